@@ -1,0 +1,3 @@
+"""caret-bridge. Every module is private: the interface is the command."""
+
+__version__ = "0.1.0"

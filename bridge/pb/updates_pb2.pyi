@@ -1,0 +1,97 @@
+from bridge.pb import common_pb2 as _common_pb2
+from bridge.pb import conversation_pb2 as _conversation_pb2
+from bridge.pb import tools_pb2 as _tools_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class InteractionUpdate(_message.Message):
+    __slots__ = ("text_delta", "tool_call_started", "tool_call_completed", "thinking_delta", "thinking_completed", "user_message_appended", "partial_tool_call", "token_delta", "summary", "summary_started", "summary_completed", "shell_output_delta", "heartbeat", "turn_ended", "tool_call_delta", "step_started", "step_completed")
+    TEXT_DELTA_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_STARTED_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    THINKING_DELTA_FIELD_NUMBER: _ClassVar[int]
+    THINKING_COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    USER_MESSAGE_APPENDED_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_DELTA_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_STARTED_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    SHELL_OUTPUT_DELTA_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    TURN_ENDED_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_DELTA_FIELD_NUMBER: _ClassVar[int]
+    STEP_STARTED_FIELD_NUMBER: _ClassVar[int]
+    STEP_COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    text_delta: Delta
+    tool_call_started: ToolCallUpdate
+    tool_call_completed: ToolCallUpdate
+    thinking_delta: Delta
+    thinking_completed: _common_pb2.Empty
+    user_message_appended: UserMessageAppended
+    partial_tool_call: ToolCallUpdate
+    token_delta: TokenDelta
+    summary: _common_pb2.Empty
+    summary_started: _common_pb2.Empty
+    summary_completed: _common_pb2.Empty
+    shell_output_delta: _common_pb2.Empty
+    heartbeat: _common_pb2.Empty
+    turn_ended: TurnEnded
+    tool_call_delta: _common_pb2.Empty
+    step_started: _common_pb2.Empty
+    step_completed: _common_pb2.Empty
+    def __init__(self, text_delta: _Optional[_Union[Delta, _Mapping]] = ..., tool_call_started: _Optional[_Union[ToolCallUpdate, _Mapping]] = ..., tool_call_completed: _Optional[_Union[ToolCallUpdate, _Mapping]] = ..., thinking_delta: _Optional[_Union[Delta, _Mapping]] = ..., thinking_completed: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., user_message_appended: _Optional[_Union[UserMessageAppended, _Mapping]] = ..., partial_tool_call: _Optional[_Union[ToolCallUpdate, _Mapping]] = ..., token_delta: _Optional[_Union[TokenDelta, _Mapping]] = ..., summary: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., summary_started: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., summary_completed: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., shell_output_delta: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., heartbeat: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., turn_ended: _Optional[_Union[TurnEnded, _Mapping]] = ..., tool_call_delta: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., step_started: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., step_completed: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
+
+class Delta(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: bytes
+    def __init__(self, text: _Optional[bytes] = ...) -> None: ...
+
+class ToolCallUpdate(_message.Message):
+    __slots__ = ("call_id", "tool_call")
+    class ToolCall(_message.Message):
+        __slots__ = ("mcp_tool_call",)
+        class Mcp(_message.Message):
+            __slots__ = ("args",)
+            ARGS_FIELD_NUMBER: _ClassVar[int]
+            args: _tools_pb2.McpArgs
+            def __init__(self, args: _Optional[_Union[_tools_pb2.McpArgs, _Mapping]] = ...) -> None: ...
+        MCP_TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
+        mcp_tool_call: ToolCallUpdate.ToolCall.Mcp
+        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ...) -> None: ...
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
+    call_id: str
+    tool_call: ToolCallUpdate.ToolCall
+    def __init__(self, call_id: _Optional[str] = ..., tool_call: _Optional[_Union[ToolCallUpdate.ToolCall, _Mapping]] = ...) -> None: ...
+
+class UserMessageAppended(_message.Message):
+    __slots__ = ("user_message",)
+    USER_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    user_message: _conversation_pb2.UserMessage
+    def __init__(self, user_message: _Optional[_Union[_conversation_pb2.UserMessage, _Mapping]] = ...) -> None: ...
+
+class TokenDelta(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: int
+    def __init__(self, tokens: _Optional[int] = ...) -> None: ...
+
+class TurnEnded(_message.Message):
+    __slots__ = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_READ_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    REASONING_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    def __init__(self, input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cache_read_tokens: _Optional[int] = ..., cache_write_tokens: _Optional[int] = ..., reasoning_tokens: _Optional[int] = ...) -> None: ...
