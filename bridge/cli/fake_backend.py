@@ -1,0 +1,179 @@
+"""The fake-backend command: the fake as a process of its own, for any client."""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import ssl
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from bridge.cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from bridge.model.settings import Settings
+    from bridge.testing.backend import FakeBackend
+
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--list", action="store_true", help="print the named scenarios, one a line")
+    add("--json", action="store_true", help="with --list: JSON lines, with each one's outcome")
+    add("--show", metavar="NAME_OR_FILE", help="check a scenario, and print it as JSON")
+    add("--schema", action="store_true", help="print the JSON Schema of scenario files")
+    add("--port", type=int, default=0, help="the port on 127.0.0.1 (default: any free one)")
+    add("--seed", type=int, default=0, help="the seed of the first run of the scenario chaos")
+    add("--scenarios", type=Path, metavar="DIR", help="your own scenarios, for use by name")
+    add("--report", type=Path, metavar="FILE", help="also write the report at exit to this file")
+    add("--tls", action="store_true", help="serve TLS, with a throw-away authority")
+    add("--cert", type=Path, metavar="FILE", help="serve TLS, with this PEM certificate")
+    add("--key", type=Path, metavar="FILE", help="the certificate's key, if in a file of its own")
+    add("--alpn", choices=("h2", "http/1.1", "none"), help="what TLS offers (default: h2)")
+    add("--no-http2", action="store_true", help="refuse HTTP/2, as some proxies do")
+
+
+def run(arguments: argparse.Namespace, settings: "Settings") -> int:
+    # Imported late, so that declaring the arguments costs other commands nothing.
+    from bridge.testing.scenario import ScenarioError
+    from bridge.testing.tls import TlsError
+
+    _check(arguments)
+    try:
+        if arguments.list or arguments.show or arguments.schema:
+            _describe(arguments)
+        else:
+            _serve(arguments, settings)
+    except (ScenarioError, TlsError) as error:
+        raise UsageError(str(error)) from None
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if not 0 <= arguments.port <= 65535:
+        raise UsageError("--port must be from 0 to 65535")
+    if not 0 <= arguments.seed < 10**17:
+        raise UsageError("--seed must be zero or more, of at most 17 digits")
+    if arguments.scenarios and not arguments.scenarios.is_dir():
+        raise UsageError(f"--scenarios: {arguments.scenarios} is not a folder")
+    if arguments.key and not arguments.cert:
+        raise UsageError("--key needs --cert")
+    if arguments.alpn and not (arguments.tls or arguments.cert):
+        raise UsageError("--alpn needs --tls or --cert")
+    if arguments.json and not arguments.list:
+        raise UsageError("--json needs --list")
+
+
+def _describe(arguments: argparse.Namespace) -> None:
+    import attrs
+
+    from bridge.testing import scenario
+    from bridge.testing.schema import scenario_schema
+
+    folder = arguments.scenarios
+    if arguments.schema:
+        _print(json.dumps(scenario_schema(), indent=2))
+    elif arguments.show:
+        source, content = scenario.scenario_json(arguments.show, folder)
+        scenario.parse_scenario(content, source)
+        _print(json.dumps(content, indent=2))
+    else:
+        for name in scenario.scenario_names(folder):
+            found = scenario.load_scenario(name, folder)
+            row = {"name": name, "description": found.description, "run": found.run}
+            row["by_marker"] = found.works_by_marker
+            if found.outcome:
+                row["outcome"] = attrs.asdict(found.outcome, filter=lambda _, v: v is not None)
+            summary = " ".join(found.description.split())
+            _print(json.dumps(row) if arguments.json else f"{name:<28} {summary}")
+
+
+def _serve(arguments: argparse.Namespace, settings: "Settings") -> None:
+    import attrs
+    import trio
+
+    from bridge.testing.backend import FakeBackend
+    from bridge.testing.scenario import load_scenario
+
+    scenario = load_scenario(settings.scenario or "default", arguments.scenarios)
+    if arguments.no_http2:
+        connections = attrs.evolve(scenario.connections, http2=False)
+        scenario = attrs.evolve(scenario, connections=connections)
+    backend = FakeBackend(scenario, seed=arguments.seed, scenario_dir=arguments.scenarios)
+    with contextlib.ExitStack() as stack:
+        report_file = stack.enter_context(_open(arguments.report)) if arguments.report else None
+        tls, ready = _tls(arguments, stack, "h2" if scenario.connections.http2 else "http/1.1")
+        report = trio.run(_listen, backend, arguments.port, tls, ready, settings.watch_stdin)
+        line = json.dumps({"type": "report", **report})
+        if report_file:
+            print(line, file=report_file)
+    _print(line)
+
+
+def _open(path: Path) -> TextIO:
+    try:
+        return path.open("w", encoding="ascii")
+    except OSError as error:
+        raise UsageError(f"--report: cannot write {path}: {error.strerror}") from None
+
+
+def _tls(
+    arguments: argparse.Namespace, stack: contextlib.ExitStack, default_alpn: str
+) -> tuple[ssl.SSLContext | None, dict[str, str]]:
+    from bridge.testing import tls
+
+    alpn = arguments.alpn or default_alpn
+    if arguments.cert:
+        return tls.own_context(arguments.cert, arguments.key, alpn), {}
+    if arguments.tls:
+        ca_file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "ca.pem"
+        return tls.generated_context(ca_file, alpn), {"ca_file": str(ca_file)}
+    return None, {}
+
+
+async def _listen(
+    backend: "FakeBackend",
+    port: int,
+    tls: ssl.SSLContext | None,
+    ready: dict[str, str],
+    watch_stdin: bool,
+) -> dict[str, Any]:
+    import trio
+
+    async def stop_at_end_of_stdin() -> None:
+        await trio.to_thread.run_sync(_read_stdin_to_its_end, abandon_on_cancel=True)
+        nursery.cancel_scope.cancel()
+
+    numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
+    with trio.open_signal_receiver(*numbers) as signals:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                url = await stack.enter_async_context(backend.listen(port, tls))
+            except OSError as error:
+                raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
+            _print(json.dumps({"type": "ready", "url": url, **ready}, separators=(",", ":")))
+            async with trio.open_nursery() as nursery:
+                if watch_stdin:
+                    nursery.start_soon(stop_at_end_of_stdin)
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+            # Taken while still listening, so that it shows what clients left open.
+            return await backend.settled_report()
+
+
+def _read_stdin_to_its_end() -> None:
+    with contextlib.suppress(OSError):
+        while os.read(0, 65536):
+            pass
+
+
+def _print(line: str) -> None:
+    """A reader that has left, such as `head`, is no reason for a stack trace."""
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

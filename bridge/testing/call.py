@@ -1,0 +1,136 @@
+"""One run in progress: what steps act on."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+import trio
+
+from bridge.pb.run_pb2 import AgentServerMessage
+from bridge.pb.updates_pb2 import InteractionUpdate
+from bridge.testing import wire
+from bridge.testing.changes import Changes
+from bridge.testing.http.exchange import Exchange
+from bridge.testing.inbox import Inbox
+from bridge.testing.options import Service
+from bridge.testing.report import Referee, RunRecord
+from bridge.testing.request import Request
+
+
+@attrs.define
+class Turn:
+    """What the fake model knows: the messages of the state's blobs, and those of this run."""
+
+    earlier: list[dict[str, Any]] = attrs.Factory(list)
+    new: list[dict[str, Any]] = attrs.Factory(list)
+    unfiled_text: str = ""
+    output_characters: int = 0
+    results: list[str] = attrs.Factory(list)
+    steers: list[str] = attrs.Factory(list)
+    settled_execs: set[int] = attrs.Factory(set)
+    saved_roots: list[bytes] = attrs.Factory(list)
+    saved_turns: list[bytes] = attrs.Factory(list)
+    saved_bytes: int = 0
+
+
+class Call:
+    background: trio.Nursery
+
+    def __init__(self, exchange: Exchange, record: RunRecord, referee: Referee) -> None:
+        self.exchange = exchange
+        self.record = record
+        self.referee = referee
+        self.inbox = Inbox(record, referee)
+        self.turn = Turn()
+        self.changes = Changes()
+        # Held for the length of a send, so that nothing lands inside another envelope.
+        self.sending = trio.Lock()
+        self.response_headers = {"content-type": wire.STREAM_TYPE}
+        self.gzip = False
+        self.split = 0
+        self.split_delay = 0.0
+        self.over = False
+        self.is_first_conversation = False
+        # Over HTTP/1.1 the response starts before the prompt is known, so a status that a
+        # scenario gives later goes to the call that brought the prompt.
+        self.first_append: Exchange | None = None
+        self.accepted = False
+
+    @property
+    def request(self) -> Request:
+        return self.inbox.request
+
+    @property
+    def service(self) -> Service:
+        return self.referee.service
+
+    def respond(self) -> None:
+        """Sends the response's headers, unless they are out already."""
+        if self.exchange.status is None:
+            if "gzip" in self.exchange.headers.get("connect-accept-encoding", ""):
+                self.response_headers.setdefault("connect-content-encoding", "gzip")
+            self.exchange.respond(200, self.response_headers)
+
+    def accept(self) -> None:
+        """Marks the point after which no HTTP status can refuse the run."""
+        self.respond()
+        if not self.accepted:
+            self.accepted = True
+            self.changes.announce()
+
+    def frame(self, payload: bytes, flags: int = 0) -> bytes:
+        return (wire.gzip_envelope if self.gzip else wire.envelope)(payload, flags)
+
+    async def send_bytes(self, pieces: Iterable[bytes]) -> None:
+        async with self.sending:
+            if self.over:
+                return
+            self.accept()
+            if not self.split_delay:
+                await self.exchange.send(self._cut(pieces))
+                return
+            for piece in self._cut(pieces):
+                await self.exchange.send([piece])
+                await trio.sleep(self.split_delay)
+
+    def _cut(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            size = self.split or len(piece) or 1
+            for start in range(0, len(piece), size):
+                part = piece[start : start + size]
+                self.record.sent_bytes += len(part)
+                yield part
+
+    def prepare(self, *messages: AgentServerMessage) -> bytes:
+        """Frames messages, and notes the answers that they call for."""
+        for message in messages:
+            self.inbox.note_sent(message)
+        return b"".join(self.frame(message.SerializeToString()) for message in messages)
+
+    async def send(self, *messages: AgentServerMessage) -> None:
+        await self.send_bytes([self.prepare(*messages)])
+
+    async def update(self, **case: Any) -> None:
+        await self.send(AgentServerMessage(interaction_update=InteractionUpdate(**case)))
+
+    def note_end(self, how: str) -> None:
+        """The first ending wins, whichever side it came from."""
+        self.record.ended = self.record.ended or how
+
+    def stop(self, how: str) -> None:
+        """Marks the response as over: no later step is played."""
+        self.note_end(how)
+        self.over = True
+
+    async def end_stream(self, body: dict[str, Any]) -> None:
+        if not self.record.ended:
+            self.record.error = body.get("error")
+        self.note_end("error" if body.get("error") else "end")
+        await self.send_bytes([self.frame(wire.json_bytes(body), wire.END_STREAM)])
+
+    async def close(self, trailers: Mapping[str, str] | None = None) -> None:
+        async with self.sending:
+            if not self.over:
+                self.accept()
+                self.stop("close")
+                await self.exchange.finish(trailers)

@@ -1,0 +1,205 @@
+"""The fake model's memory, which is nothing but the blobs that the client holds."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from bridge.pb.conversation_pb2 import (
+    ConversationState,
+    ConversationStep,
+    ConversationTurn,
+    KvClientMessage,
+    KvServerMessage,
+    UserMessage,
+)
+from bridge.pb.run_pb2 import AgentServerMessage
+from bridge.testing import wire
+from bridge.testing.call import Call
+from bridge.testing.report import clip, keep
+from bridge.testing.roots import check_roots, text_of
+
+# Our own ids hold their blob's hash, so that a fake started later can still verify them.
+_OWN_ID = b"fake-blob:"
+_ID_PADDING = {"opaque": b"", "long": b"." * 2000}
+# A field that no schema has. It tells our checkpoints, sent back whole, from a replay.
+_SEAL_FIELD = 1999
+_KV_BATCH = 64
+# A flood of output is not kept whole, or the fake's memory would grow with it.
+_REMEMBERED_CHARACTERS = 64 << 10
+_CHARACTERS_PER_TOKEN = 4
+
+_Parsed = TypeVar("_Parsed", bound=Message)
+
+
+def tokens(characters: int) -> int:
+    return -(-characters // _CHARACTERS_PER_TOKEN)
+
+
+def blob_id(data: bytes, style: str) -> bytes:
+    hashed = hashlib.sha256(data).digest()
+    return hashed if style == "sha256" else _OWN_ID + hashed + _ID_PADDING[style]
+
+
+def _seal(roots: Sequence[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(roots)).digest()
+
+
+def is_our_checkpoint(state: ConversationState) -> bool:
+    return wire.unknown_fields(state).get(_SEAL_FIELD) == _seal(state.root_prompt_messages_json)
+
+
+async def _ask_kv(call: Call, requests: Sequence[KvServerMessage]) -> list[KvClientMessage]:
+    answers = []
+    for start in range(0, len(requests), _KV_BATCH):
+        answers += await _ask_together(call, requests[start : start + _KV_BATCH])
+    return answers
+
+
+async def _ask_together(call: Call, requests: Sequence[KvServerMessage]) -> list[KvClientMessage]:
+    for request in requests:
+        request.id = call.inbox.new_id("kv")
+    frames = call.prepare(*(AgentServerMessage(kv_server_message=each) for each in requests))
+    asked = [call.inbox.kv[request.id] for request in requests]
+    await call.send_bytes([frames])
+    await call.changes.until(lambda: all(each.answer is not None for each in asked))
+    return [each.answer for each in asked if each.answer is not None]
+
+
+async def _fetch(call: Call, ids: Sequence[bytes]) -> list[bytes]:
+    requests = [KvServerMessage(get_blob_args={"blob_id": each}) for each in ids]
+    blobs = []
+    for wanted, answer in zip(ids, await _ask_kv(call, requests), strict=True):
+        data = answer.get_blob_result.blob_data
+        hashed = hashlib.sha256(data).digest()
+        if wanted == hashed or wanted.startswith(_OWN_ID + hashed):
+            blobs.append(data)
+        elif data:
+            call.referee.breach("blob_hash", f"blob {wanted.hex()[:64]} has another SHA-256")
+            blobs.append(data)
+        else:
+            if answer.get_blob_result.HasField("blob_data"):
+                call.referee.breach("empty_blob", "a miss is answered with blob_data unset")
+            call.referee.breach("blob_missing", f"Blob not found: {wanted.hex()[:64]}")
+    return blobs
+
+
+async def read_history(call: Call) -> None:
+    """Fetches and verifies every blob that the state names."""
+    record, service, state = call.record, call.service, call.request.state
+    blobs = await _fetch(call, state.root_prompt_messages_json)
+    record.root_bytes = sum(map(len, blobs))
+    roots = []
+    for number, blob in enumerate(blobs):
+        try:
+            roots.append(json.loads(blob.decode()))
+        except (ValueError, RecursionError):
+            call.referee.breach("root_shape", f"root {number} is not JSON in UTF-8")
+    record.roots = clip(roots)
+    call.turn.earlier = check_roots(roots, call.request.is_third_party, call.referee)
+    if record.root_bytes > service.max_root_bytes and not record.from_checkpoint:
+        sizes = f"{record.root_bytes} bytes of roots, of {service.max_root_bytes}"
+        call.referee.breach("replay_limit", f"the replay is too large: {sizes}")
+    await _read_turns(call)
+
+
+async def _read_turns(call: Call) -> None:
+    blobs = await _fetch(call, call.request.state.turns)
+    turns = [_parse(call, ConversationTurn, blob).agent_conversation_turn for blob in blobs]
+    prompts = await _fetch(call, [turn.user_message for turn in turns if turn.user_message])
+    for step in await _fetch(call, [step for turn in turns for step in turn.steps]):
+        _parse(call, ConversationStep, step)
+    call.record.turns = []
+    for prompt in prompts:
+        keep(call.record.turns, clip(_parse(call, UserMessage, prompt).text))
+
+
+def _parse(call: Call, kind: type[_Parsed], blob: bytes) -> _Parsed:
+    try:
+        return kind.FromString(blob)
+    except DecodeError:
+        call.referee.breach("root_shape", f"a blob under turns is not a {kind.__name__}")
+        return kind()
+
+
+def note_text(call: Call, text: str) -> None:
+    call.turn.output_characters += len(text)
+    if (room := _REMEMBERED_CHARACTERS - len(call.turn.unfiled_text)) > 0:
+        call.turn.unfiled_text += text[:room]
+
+
+def note_user(call: Call, message: UserMessage) -> None:
+    file_assistant_message(call)
+    call.turn.new.append({"role": "user", "content": [{"type": "text", "text": message.text}]})
+
+
+def file_assistant_message(call: Call, tool_calls: Sequence[dict[str, Any]] = ()) -> None:
+    text, call.turn.unfiled_text = call.turn.unfiled_text, ""
+    if content := [*([{"type": "text", "text": text}] if text else []), *tool_calls]:
+        call.turn.new.append({"role": "assistant", "content": content})
+
+
+async def save(call: Call, whole_turn: bool = False) -> None:
+    """Writes this run's new messages to the client, as blobs for the next checkpoint."""
+    turn, style = call.turn, call.service.blob_ids
+    file_assistant_message(call)
+    blobs = [wire.json_bytes(message) for message in turn.new[len(turn.saved_roots) :]]
+    turn.saved_roots += [blob_id(blob, style) for blob in blobs]
+    turn.saved_bytes += sum(map(len, blobs))
+    if whole_turn and call.request.message and not turn.saved_turns:
+        asked = call.request.message
+        prompt = UserMessage(text=asked.text, message_id=asked.message_id).SerializeToString()
+        answer = "".join(text_of(m) for m in turn.new if m["role"] == "assistant")
+        step = ConversationStep(assistant_message={"text": answer}).SerializeToString()
+        agent_turn = {"user_message": blob_id(prompt, style), "steps": [blob_id(step, style)]}
+        structure = ConversationTurn(agent_conversation_turn=agent_turn).SerializeToString()
+        blobs += [prompt, step, structure]
+        turn.saved_turns.append(blob_id(structure, style))
+    sets = [{"blob_id": blob_id(blob, style), "blob_data": blob} for blob in blobs]
+    await _ask_kv(call, [KvServerMessage(set_blob_args=each) for each in sets])
+
+
+def context_tokens(call: Call) -> int:
+    return tokens(call.record.root_bytes + call.turn.saved_bytes)
+
+
+def checkpoint(
+    call: Call, pending: int = 0, used: int | None = None, limit: int | None = None
+) -> AgentServerMessage:
+    before = call.request.state
+    roots = [*before.root_prompt_messages_json, *call.turn.saved_roots]
+    state = ConversationState(
+        root_prompt_messages_json=roots,
+        turns=[*before.turns, *call.turn.saved_turns],
+        pending_tool_calls=[wire.json_bytes({"pending": number}) for number in range(pending)],
+        token_details={
+            "used_tokens": context_tokens(call) if used is None else used,
+            "max_tokens": call.service.context_limit if limit is None else limit,
+        },
+    )
+    state.MergeFromString(wire.field(_SEAL_FIELD, _seal(roots)))
+    return AgentServerMessage(conversation_checkpoint_update=state)
+
+
+def transcript(call: Call) -> str:
+    return "".join(f"{message['role']}: {text_of(message)}\n" for message in call.turn.earlier)
+
+
+def recall(call: Call) -> str:
+    """The earlier statement that shares most words with the prompt; of equals, the latest."""
+    wanted = _words(call.request.prompt)
+    best, most = "I was never told.", 1
+    for message in call.turn.earlier:
+        for line in text_of(message).splitlines():
+            shared = len(wanted & _words(line))
+            if shared >= most and message["role"] != "assistant" and "?" not in line:
+                best, most = line, shared
+    return best
+
+
+def _words(text: str) -> set[str]:
+    unmarked = re.sub(r"\[\[scenario:[^]]*]]", "", text.lower())
+    return set(re.findall(r"\w{4,}", unmarked))

@@ -1,0 +1,121 @@
+"""The parts of a scenario that are not steps: how connections, the account and auth behave."""
+
+import re
+from typing import Any, Literal
+
+import attrs
+
+from bridge.testing import wire
+from bridge.testing.reading import bounded
+from bridge.testing.rules import Rule
+
+
+@attrs.frozen
+class Outcome:
+    """How a correct bridge ends a run of this scenario. The fake itself does not read it."""
+
+    status: Literal["completed", "failed", "cancelled"]
+    error_code: str | None = None
+    text: str | None = None
+    notice: str | None = None
+
+
+@attrs.frozen
+class Connections:
+    """What happens to a connection, before any prompt is known."""
+
+    fault: Literal["close", "reset", "silence", "garbage", "goaway"] | None = None
+    times: int | None = None
+    http2: bool = True
+    window: int = bounded(65535, 65535, 2**31 - 1)
+    withhold_credit: float = 0
+    ignore_pings: bool = False
+
+
+@attrs.frozen
+class Service:
+    """What the service accepts, and how it keeps a conversation."""
+
+    models: tuple[str, ...] | None = None
+    model_form: Literal["any", "listed", "base"] = "any"
+    refuse_combinators: bool = False
+    blob_ids: Literal["sha256", "opaque", "long"] = "sha256"
+    acknowledge_steers: bool = True
+    context_limit: int = bounded(200_000, 0, 2**32 - 1)
+    max_roots: int = 192
+    max_root_bytes: int = 512 << 10
+    max_tools: int = 330
+    max_tool_bytes: int = 120_000
+    tolerate: tuple[Rule, ...] = ()
+    enforce: tuple[Rule, ...] = ()
+
+
+def check_headers(headers: dict[str, str]) -> None:
+    """Refuses what no HTTP library would send."""
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError(f"{name!r} cannot be the name of a header")
+        if name.lower() in ("content-length", "transfer-encoding", "connection", "te"):
+            raise ValueError(f"the header {name} is the transport's to set")
+        if not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", value):
+            raise ValueError(f"the header {name} must be printable ASCII, with no outer space")
+
+
+def body_bytes(body: Any) -> bytes:
+    return body.encode(errors="replace") if isinstance(body, str) else wire.json_bytes(body)
+
+
+@attrs.frozen
+class Failure:
+    """An HTTP answer given in place of the real one: always, or the first `times` times."""
+
+    status: int = bounded(503, 200, 599)
+    headers: dict[str, str] = attrs.Factory(dict)
+    body: Any = ""
+    times: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_headers(self.headers)
+
+
+@attrs.frozen
+class ModelRow:
+    """One model of the listing."""
+
+    id: str
+    name: str = ""
+    aliases: tuple[str, ...] = ()
+    thinking: bool = False
+    max_mode: bool | None = None
+
+
+@attrs.frozen
+class Listing:
+    """How GetUsableModels answers."""
+
+    rows: tuple[ModelRow, ...] = (
+        ModelRow("default", "Auto", aliases=("auto",)),
+        ModelRow("fake-fast", "Fake Fast"),
+        ModelRow("fake-thinker-low", "Fake Thinker (low effort)", thinking=True),
+        ModelRow("fake-thinker-high", "Fake Thinker (high effort)", thinking=True),
+        ModelRow("fake-large", "Fake Large", max_mode=True),
+    )
+    enveloped: bool = False
+    delay: float = 0
+    failure: Failure | None = None
+    fail_after: int = 0
+
+
+@attrs.frozen
+class Auth:
+    """How logins and the key exchange answer, and whether tokens are checked."""
+
+    check_tokens: bool = False
+    token_lifetime: float = 3600
+    api_keys: tuple[str, ...] | None = None
+    refresh_tokens: bool = False
+    login: Literal["approve", "browser", "deny"] = "approve"
+    pending_polls: int = 1
+    delay: float = 0
+    exchange_failure: Failure | None = None
+    poll_failure: Failure | None = None

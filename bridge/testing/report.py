@@ -1,0 +1,148 @@
+"""What the fake has seen, kept within fixed bounds so that a soak stays flat."""
+
+import collections
+import hashlib
+from typing import Any
+
+import attrs
+
+from bridge.testing.options import Service
+from bridge.testing.rules import SOFT_RULES, RefusalError, Rule, refusal_for
+
+KEPT_RUNS = 256
+KEPT_FINDINGS = 100
+KEPT_ITEMS = 1000
+KEPT_CHARACTERS = 4096
+KEPT_DEPTH = 64
+_SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
+
+
+def digest(data: bytes) -> dict[str, Any]:
+    return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+
+def clip(value: Any, depth: int = 0) -> Any:
+    """A copy of a JSON value in which a long string is its start, length and hash."""
+    if isinstance(value, str) and len(value) > KEPT_CHARACTERS:
+        hashed = hashlib.sha256(value.encode(errors="replace")).hexdigest()
+        return {"start": value[:200], "length": len(value), "sha256": hashed}
+    if isinstance(value, dict | list) and depth > KEPT_DEPTH:
+        return "(nested too deeply)"
+    if isinstance(value, dict):
+        return {key: clip(item, depth + 1) for key, item in list(value.items())[:KEPT_ITEMS]}
+    if isinstance(value, list):
+        return [clip(item, depth + 1) for item in value[:KEPT_ITEMS]]
+    return value
+
+
+def keep(items: list[Any], item: Any) -> None:
+    if len(items) < KEPT_ITEMS:
+        items.append(item)
+
+
+def public_headers(headers: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name not in _SECRET_HEADERS}
+
+
+@attrs.define
+class RunRecord:
+    """One Run as the client made it. docs/scenarios.md explains each field."""
+
+    number: int
+    connection: int
+    transport: str
+    request_id: str
+    headers: dict[str, str]
+    scenario: str | None = None
+    attempt: int = 1
+    conversation_id: str | None = None
+    model: str | None = None
+    params: dict[str, str] = attrs.Factory(dict)
+    max_mode: bool = False
+    model_fields: list[str] = attrs.Factory(list)
+    action: str | None = None
+    prompt: Any = None
+    mode: int = 0
+    images: list[Any] = attrs.Factory(list)
+    tools: list[Any] | None = None
+    context_tools: list[Any] = attrs.Factory(list)
+    rules: list[Any] = attrs.Factory(list)
+    environment: dict[str, Any] = attrs.Factory(dict)
+    from_checkpoint: bool = False
+    root_count: int = 0
+    root_bytes: int = 0
+    roots: list[Any] = attrs.Factory(list)
+    turns: list[Any] = attrs.Factory(list)
+    execs: list[Any] = attrs.Factory(list)
+    tool_results: list[Any] = attrs.Factory(list)
+    queries: list[Any] = attrs.Factory(list)
+    kv: list[Any] = attrs.Factory(list)
+    steers: list[Any] = attrs.Factory(list)
+    heartbeats: int = 0
+    exec_heartbeats: int = 0
+    cancel_actions: int = 0
+    sent_bytes: int = 0
+    turn_ended: bool = False
+    ended: str | None = None
+    error: dict[str, Any] | None = None
+    closed: str | None = None
+    reset_code: int | None = None
+
+
+class Ledger:
+    """The counts and records of one backend."""
+
+    def __init__(self) -> None:
+        self.open: collections.Counter[str] = collections.Counter()
+        self.total: collections.Counter[str] = collections.Counter()
+        self.runs: collections.deque[RunRecord] = collections.deque(maxlen=KEPT_RUNS)
+        self.requests: collections.deque[Any] = collections.deque(maxlen=KEPT_RUNS)
+        self.findings: dict[str, list[Any]] = {"violations": [], "warnings": []}
+
+    def opened(self, what: str) -> int:
+        self.open[what] += 1
+        self.total[what] += 1
+        return self.total[what]
+
+    def closed(self, what: str) -> None:
+        self.open[what] -= 1
+
+    def note(self, kind: str, rule: Rule, message: str, run: int | None = None) -> None:
+        """Keeps the first findings, since later ones tend to follow from them."""
+        self.total[kind] += 1
+        if len(self.findings[kind]) < KEPT_FINDINGS:
+            self.findings[kind].append({"rule": rule, "message": message[:500], "run": run})
+
+    def snapshot(self) -> dict[str, Any]:
+        lasting = ("sockets", "streams", "runs")
+        counted = (*lasting, "pings", "listings", "appends", "violations", "warnings")
+        return {
+            "open": {what: self.open[what] for what in lasting},
+            "total": {what: self.total[what] for what in counted},
+            **{kind: list(found) for kind, found in self.findings.items()},
+            "requests": list(self.requests),
+            "runs": [attrs.asdict(run) for run in self.runs],
+        }
+
+
+@attrs.define
+class Referee:
+    """Judges one request's breaches of the rules."""
+
+    ledger: Ledger
+    service: Service
+    run: int | None = None
+
+    def breach(self, rule: Rule, message: str) -> None:
+        """Notes a breach, and raises RefusalError unless it only merits a warning."""
+        soft = rule in SOFT_RULES and rule not in self.service.enforce
+        if soft or rule in self.service.tolerate:
+            self.ledger.note("warnings", rule, message, self.run)
+            return
+        self.ledger.note("violations", rule, message, self.run)
+        raise refusal_for(rule, message)
+
+    def fatal(self, rule: Rule, message: str) -> RefusalError:
+        """Notes a breach after which no run can go on, and returns the error to raise."""
+        self.ledger.note("violations", rule, message, self.run)
+        return refusal_for(rule, message)

@@ -1,0 +1,178 @@
+"""Reads and judges the opening of a run: its headers and its run request."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from bridge.pb.context_pb2 import RequestContext
+from bridge.pb.conversation_pb2 import ConversationState, UserMessage
+from bridge.pb.run_pb2 import RunRequest
+from bridge.pb.tools_pb2 import McpToolDefinition
+from bridge.testing import wire
+from bridge.testing.report import Referee, RunRecord, clip, digest
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_IMAGE_BLOB_ID, _IMAGE_BLOB_WITH_DATA, _CLOUD_RULE = 1, 9, 16
+
+
+@attrs.frozen
+class Tool:
+    name: str
+    description: str
+    provider: str
+    input_schema: Any
+
+
+@attrs.define
+class Request:
+    """What the model is given, at full size. The record holds a clipped copy."""
+
+    state: ConversationState = attrs.Factory(ConversationState)
+    message: UserMessage | None = None
+    model: str = ""
+    tools: dict[str, Tool] = attrs.Factory(dict)
+    rules: list[str] = attrs.Factory(list)
+
+    @property
+    def prompt(self) -> str:
+        return self.message.text if self.message else ""
+
+    @property
+    def is_third_party(self) -> bool:
+        return self.model != "default" and not self.model.startswith("composer-")
+
+
+def check_call_headers(headers: dict[str, str], content_type: str, referee: Referee) -> None:
+    streaming = content_type == wire.STREAM_TYPE
+    if headers.get("content-type") != content_type:
+        referee.breach("headers", f"content-type must be {content_type}")
+    if "::" in headers.get("authorization", ""):
+        referee.breach("headers", "a token stored as USER::TOKEN is sent without its prefix")
+    required = ["x-cursor-client-type", "x-cursor-client-version", "x-ghost-mode"]
+    for name in [*required, "x-request-id"] if streaming else required:
+        if not headers.get(name):
+            referee.breach("headers", f"the header {name} is missing")
+    if streaming and headers.get("connect-protocol-version") != "1":
+        referee.breach("headers", "connect-protocol-version must be 1")
+    if streaming and not _UUID.fullmatch(headers.get("x-request-id", "")):
+        referee.breach("ids", "x-request-id is not a UUID")
+    if headers.get("x-cursor-client-type") != "cli":
+        referee.breach("header_values", "x-cursor-client-type is not cli")
+    if headers.get("x-ghost-mode") not in ("true", "false"):
+        referee.breach("header_values", "x-ghost-mode is neither true nor false")
+
+
+def read_request(run: RunRequest, record: RunRecord, referee: Referee) -> Request:
+    request = Request(state=run.conversation_state)
+    record.conversation_id = clip(run.conversation_id)
+    record.root_count = len(run.conversation_state.root_prompt_messages_json)
+    _read_action(run, request, record, referee)
+    _read_model(run, request, record, referee)
+    if not run.HasField("conversation_state"):
+        referee.breach("run_request", "conversation_state must be present, even when empty")
+    if not run.conversation_id:
+        referee.breach("run_request", "conversation_id is missing")
+    if not _UUID.fullmatch(run.conversation_id):
+        referee.breach("ids", "conversation_id is not a UUID")
+    if run.HasField("mcp_tools"):
+        record.tools = _read_tools(run.mcp_tools.mcp_tools, request, referee)
+    return request
+
+
+def _read_action(run: RunRequest, request: Request, record: RunRecord, referee: Referee) -> None:
+    match run.action.WhichOneof("action"):
+        case "user_message_action":
+            request.message = message = run.action.user_message_action.user_message
+            record.action, record.prompt, record.mode = "message", clip(message.text), message.mode
+            for image in message.selected_context.selected_images:
+                elsewhere = wire.unknown_fields(image).keys()
+                record.images.append({"mime_type": image.mime_type, **digest(image.data)})
+                if not (image.data or elsewhere & {_IMAGE_BLOB_ID, _IMAGE_BLOB_WITH_DATA}):
+                    referee.breach("run_request", "an image has no data")
+                if not (image.uuid and image.mime_type):
+                    referee.breach("run_request", "an image needs a uuid and a mime_type")
+            if not message.message_id:
+                referee.breach("run_request", "the user message has no message_id")
+        case "resume_action":
+            record.action = "resume"
+            if not record.root_count:
+                referee.breach("run_request", "resume_action needs a history to go on from")
+        case _:
+            referee.breach("run_request", "the action must be a user message or a resume")
+
+
+def _read_model(run: RunRequest, request: Request, record: RunRecord, referee: Referee) -> None:
+    old, new = run.model_details, run.requested_model
+    record.model_fields = [
+        name for name in ("model_details", "requested_model") if run.HasField(name)
+    ]
+    record.model = request.model = new.model_id or old.model_id
+    record.params = clip({parameter.id: parameter.value for parameter in new.parameters})
+    record.max_mode = new.max_mode or old.max_mode
+    if not request.model:
+        referee.breach("model_fields", "neither model_details nor requested_model names a model")
+    if request.model == "auto":
+        referee.breach("model_fields", 'the automatic model is spelled "default"')
+    if len(record.model_fields) == 2:
+        # One client pairs the listed id with its base id and a parameter.
+        is_base = bool(new.parameters) and old.model_id.startswith(f"{new.model_id}-")
+        if old.model_id != new.model_id and not is_base:
+            referee.breach("model_fields", "model_details and requested_model name two models")
+        if old.max_mode != new.max_mode:
+            referee.breach("model_fields", "model_details and requested_model differ on max_mode")
+
+
+def read_context(
+    context: RequestContext, request: Request, record: RunRecord, referee: Referee
+) -> None:
+    request.rules = [rule.content for rule in context.rules]
+    if cloud_rule := wire.unknown_fields(context).get(_CLOUD_RULE):
+        request.rules.append(cloud_rule.decode(errors="replace"))
+    record.rules = clip(request.rules)
+    record.environment = clip(wire.as_json(context.env))
+    record.context_tools = _read_tools(context.tools, request, referee)
+    for rule in context.rules:
+        if not (rule.full_path and rule.HasField("type")):
+            referee.breach("request_context", "a rule needs a full_path and a type")
+
+
+def _read_tools(
+    definitions: Iterable[McpToolDefinition], request: Request, referee: Referee
+) -> list[Any]:
+    tools: dict[str, Tool] = {}
+    size = 0
+    for definition in definitions:
+        size += definition.ByteSize()
+        name = definition.tool_name or definition.name
+        if not name or definition.name != definition.tool_name:
+            referee.breach("tool_definition", f"tool {name!r}: name and tool_name must be alike")
+        if not definition.provider_identifier:
+            referee.breach("tool_definition", f"tool {name!r} has no provider_identifier")
+        if name in tools:
+            referee.breach("tool_definition", f"tool {name!r} is declared twice")
+        schema = _read_schema(definition, referee)
+        tools[name] = Tool(name, definition.description, definition.provider_identifier, schema)
+    service = referee.service
+    if len(tools) > service.max_tools:
+        referee.breach("tool_ceiling", f"Too many tools: {len(tools)}, of {service.max_tools}")
+    if size > service.max_tool_bytes:
+        limit = service.max_tool_bytes
+        referee.breach("tool_ceiling", f"Tool definitions too large: {size} bytes, of {limit}")
+    request.tools.update(tools)
+    return [clip(attrs.asdict(tool, recurse=False)) for tool in tools.values()]
+
+
+def _read_schema(definition: McpToolDefinition, referee: Referee) -> Any:
+    try:
+        schema = wire.decode_value(definition.input_schema)
+    except wire.WireError:
+        schema = None
+    if not isinstance(schema, dict):
+        referee.breach(
+            "tool_definition",
+            f"tool {definition.name!r}: input_schema must be a serialized "
+            "google.protobuf.Value that holds an object, not JSON text or a Struct",
+        )
+    return schema

@@ -1,0 +1,177 @@
+"""The life of one run: read the client, play the script, and record how it ended."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+
+import trio
+from google.protobuf.message import DecodeError
+
+from bridge.pb.run_pb2 import AgentClientMessage, RunRequest
+from bridge.testing import account, memory, wire
+from bridge.testing.call import Call
+from bridge.testing.director import Director
+from bridge.testing.http.exchange import Exchange, GoneError
+from bridge.testing.report import Ledger, Referee, RunRecord, clip, public_headers
+from bridge.testing.request import check_call_headers, read_request
+from bridge.testing.rules import RefusalError
+from bridge.testing.scenario import named_scenario
+from bridge.testing.steps import Step, play_steps
+from bridge.testing.steps.endings import End, Finish
+
+# Some clients cancel with a half-close and then a reset, which is not a breach.
+_HALF_CLOSE_GRACE = 0.5
+
+
+class Runner:
+    """A transport hands each client message to `deliver`, from the reader that it gives `run`."""
+
+    def __init__(self, exchange: Exchange, ledger: Ledger, director: Director) -> None:
+        record = RunRecord(
+            number=ledger.opened("runs"),
+            connection=exchange.link.number,
+            transport=exchange.version,
+            request_id=exchange.headers.get("x-request-id", ""),
+            headers=clip(public_headers(exchange.headers)),
+        )
+        ledger.runs.append(record)
+        self.call = Call(
+            exchange, record, Referee(ledger, director.scenario.service, record.number)
+        )
+        self._ledger = ledger
+        self._director = director
+        self._steps: tuple[Step, ...] | None = None
+        self._refusal: RefusalError | None = None
+
+    def preempt(self, steps: tuple[Step, ...]) -> None:
+        """Plays these steps without waiting for the run request."""
+        if self._steps is None:
+            self._steps = steps
+
+    @property
+    def preempted(self) -> bool:
+        return self._steps is not None
+
+    async def run(self, read_client: Callable[[], Awaitable[None]]) -> None:
+        call = self.call
+        try:
+            with self.judging():
+                check_call_headers(call.exchange.headers, wire.STREAM_TYPE, call.referee)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._respond)
+                with contextlib.suppress(GoneError):
+                    await read_client()
+                nursery.cancel_scope.cancel()
+        finally:
+            self._record_end()
+
+    @contextlib.contextmanager
+    def judging(self) -> Iterator[None]:
+        try:
+            yield
+        except wire.WireError as error:
+            self._refuse(self.call.referee.fatal("envelope", str(error)))
+        except RefusalError as refusal:
+            self._refuse(refusal)
+
+    def _refuse(self, refusal: RefusalError) -> None:
+        self._refusal = self._refusal or refusal
+        self.call.changes.announce()
+
+    @property
+    def refused(self) -> bool:
+        return self._refusal is not None
+
+    def deliver(self, payload: bytes) -> None:
+        if self.refused:
+            return
+        with self.judging():
+            try:
+                message = AgentClientMessage.FromString(payload)
+            except DecodeError:
+                raise wire.WireError("a message is not an AgentClientMessage") from None
+            if self.call.record.scenario is not None:
+                self.call.inbox.receive(message)
+            elif message.HasField("run_request"):
+                self._begin(message.run_request)
+            else:
+                raise self.call.referee.fatal("first_message", "run_request must come first")
+        if self.call.record.cancel_actions:
+            self.call.note_end("cancelled")
+        self.call.changes.announce()
+
+    def _begin(self, run: RunRequest) -> None:
+        call, record = self.call, self.call.record
+        asked = run.action.user_message_action
+        prompt = asked.user_message.text if asked.HasField("user_message") else None
+        scenario = self._director.choose(prompt, run.conversation_id)
+        record.scenario, call.referee.service = scenario.name, scenario.service
+        call.inbox.request = request = read_request(run, record, call.referee)
+        record.from_checkpoint = memory.is_our_checkpoint(request.state)
+        self._director.begin(call)
+        if record.root_count > call.service.max_roots and not record.from_checkpoint:
+            counts = f"{record.root_count} roots, of {call.service.max_roots}"
+            call.referee.breach("replay_limit", f"the replay is too large: {counts}")
+        if request.state.pending_tool_calls and request.message:
+            call.referee.breach("pending_calls", "a new turn starts from a state with open calls")
+        account.check_model(call)
+        account.check_schemas(call)
+        if request.message:
+            memory.note_user(call, request.message)
+        if self._steps is None:
+            own = scenario.steps
+            self._steps = named_scenario("default").steps or () if own is None else own
+
+    async def half_closed(self) -> None:
+        call, record = self.call, self.call.record
+        if not (record.ended or record.turn_ended):
+            await call.exchange.pause(_HALF_CLOSE_GRACE)
+        if not (record.ended or record.turn_ended):
+            with self.judging():
+                call.referee.breach("half_close", "the request was ended while the turn was open")
+        await call.exchange.wait_closed()
+
+    async def _respond(self) -> None:
+        call = self.call
+        try:
+            async with trio.open_nursery() as call.background:
+                call.background.start_soon(self._play)
+                await call.changes.until(lambda: self._refusal)
+                # With the lock in hand, no envelope is cut short.
+                async with call.sending:
+                    call.background.cancel_scope.cancel()
+            if self._refusal and not call.over:
+                error = {"code": self._refusal.code, "message": self._refusal.message}
+                await call.end_stream({"error": error})
+                await call.close()
+        except* GoneError:
+            # The reader learns of it too, once it has handled what came before.
+            pass
+
+    async def _play(self) -> None:
+        call = self.call
+        await call.changes.until(lambda: self._steps is not None and not self.refused)
+        with self.judging():
+            try:
+                await play_steps(self._steps or (), call)
+                if call.record.ended in ("end", "error"):
+                    await call.close()
+                await play_steps([End() if call.record.turn_ended else Finish()], call)
+            finally:
+                if call.record.turn_ended:
+                    self._director.turn_ended(call)
+            call.background.cancel_scope.cancel()
+
+    def _record_end(self) -> None:
+        call, record = self.call, self.call.record
+        record.reset_code = call.exchange.reset_code
+        if record.reset_code is not None:
+            record.closed = "reset"
+        elif record.ended in ("reset", "goaway", "drop"):
+            record.closed = "server"
+        else:
+            record.closed = "disconnect" if call.exchange.gone else "end"
+        if record.ended == "end":
+            with contextlib.suppress(RefusalError):
+                call.inbox.judge_closes()
+        call.stop("abandoned")
+        self._ledger.closed("runs")

@@ -1,0 +1,228 @@
+"""Steps that break the framing, the stream or the connection."""
+
+import functools
+import zlib
+from typing import Any, Literal
+
+import attrs
+import h2.errors
+import trio
+
+from bridge.testing import wire
+from bridge.testing.call import Call
+from bridge.testing.options import body_bytes, check_headers
+from bridge.testing.reading import bounded
+from bridge.testing.steps.base import FOREVER, MAX_UINT32, Step
+
+ErrorCode = Literal[
+    "NO_ERROR",
+    "PROTOCOL_ERROR",
+    "INTERNAL_ERROR",
+    "FLOW_CONTROL_ERROR",
+    "SETTINGS_TIMEOUT",
+    "STREAM_CLOSED",
+    "FRAME_SIZE_ERROR",
+    "REFUSED_STREAM",
+    "CANCEL",
+    "COMPRESSION_ERROR",
+    "CONNECT_ERROR",
+    "ENHANCE_YOUR_CALM",
+    "INADEQUATE_SECURITY",
+    "HTTP_1_1_REQUIRED",
+]
+_MEBIBYTE = 1 << 20
+
+
+def _number(code: ErrorCode | int) -> int:
+    return code if isinstance(code, int) else int(h2.errors.ErrorCodes[code])
+
+
+@attrs.frozen
+class Raw(Step):
+    """Bytes for the response's body; or, with `socket`, for the connection, outside HTTP."""
+
+    text: str = ""
+    base64: bytes = b""
+    socket: bool = False
+
+    async def play(self, call: Call) -> None:
+        data = self.text.encode() + self.base64
+        if self.socket:
+            call.exchange.link.write(data)
+        else:
+            await call.send_bytes([data])
+
+
+@attrs.frozen
+class Envelope(Step):
+    """An envelope with any flags and payload, whose declared `length` may be a lie."""
+
+    text: str = ""
+    base64: bytes = b""
+    flags: int = bounded(0, 0, 255)
+    length: int | None = bounded(None, 0, MAX_UINT32)
+
+    async def play(self, call: Call) -> None:
+        payload = self.text.encode() + self.base64
+        length = len(payload) if self.length is None else self.length
+        if self.flags & wire.END_STREAM:
+            call.note_end("end")
+        await call.send_bytes([wire.prefix(length, self.flags) + payload])
+
+
+@attrs.frozen
+class Split(Step):
+    """Cuts all later output into pieces of `size` bytes, `delay` apart. Size 0 stops that."""
+
+    size: int = 1
+    delay: float = 0
+
+    async def play(self, call: Call) -> None:
+        call.split, call.split_delay = self.size, self.delay
+
+
+@attrs.frozen
+class Gzip(Step):
+    """Compresses later envelopes. The headers say so if they are not out yet."""
+
+    on: bool = True
+
+    async def play(self, call: Call) -> None:
+        call.gzip = self.on
+        call.response_headers.setdefault("connect-content-encoding", "gzip")
+
+
+@attrs.frozen
+class GzipBomb(Step):
+    """One small envelope that inflates to a text delta of this many MiB."""
+
+    mebibytes: int = bounded(1024, 1, 2047)
+
+    async def play(self, call: Call) -> None:
+        call.response_headers.setdefault("connect-content-encoding", "gzip")
+        await call.send_bytes([wire.envelope(_bomb(self.mebibytes), wire.COMPRESSED)])
+
+
+@functools.lru_cache(maxsize=2)
+def _bomb(mebibytes: int) -> bytes:
+    size, head = mebibytes * _MEBIBYTE, b""
+    for _ in ("text", "text_delta", "interaction_update"):
+        head = wire.field_head(1, size + len(head)) + head
+    # After a full flush a deflate block stands alone, so one can be compressed and repeated.
+    block = b"a" * _MEBIBYTE
+    deflater = zlib.compressobj(wbits=31)
+    start = deflater.compress(head) + deflater.flush(zlib.Z_FULL_FLUSH)
+    repeated = deflater.compress(block) + deflater.flush(zlib.Z_FULL_FLUSH)
+    last_block = deflater.flush()[:-8]
+    checksum = zlib.crc32(head)
+    for _ in range(mebibytes):
+        checksum = zlib.crc32(block, checksum)
+    trailer = checksum.to_bytes(4, "little") + (size + len(head)).to_bytes(4, "little")
+    return start + repeated * mebibytes + last_block + trailer
+
+
+@attrs.frozen
+class Headers(Step):
+    """Sends the 200 response's headers now, with these added or replaced."""
+
+    headers: dict[str, str] = attrs.Factory(dict)
+
+    def __attrs_post_init__(self) -> None:
+        check_headers(self.headers)
+
+    async def play(self, call: Call) -> None:
+        call.response_headers |= {name.lower(): value for name, value in self.headers.items()}
+        call.accept()
+
+
+@attrs.frozen
+class Http(Step):
+    """A plain HTTP response in place of the stream. It must come before any output."""
+
+    status: int = bounded(attrs.NOTHING, 200, 599)
+    headers: dict[str, str] = attrs.Factory(dict)
+    body: Any = ""
+
+    def __attrs_post_init__(self) -> None:
+        check_headers(self.headers)
+
+    async def play(self, call: Call) -> None:
+        kind = "text/plain" if isinstance(self.body, str) else "application/json"
+        headers = {"content-type": kind} | {k.lower(): v for k, v in self.headers.items()}
+        body = body_bytes(self.body)
+        if call.exchange.status is None:
+            call.stop("http")
+            await call.exchange.reply(self.status, headers, body)
+        elif call.first_append and not call.accepted and self.status != 200:
+            call.stop("http")
+            await call.first_append.reply(self.status, headers, body)
+            call.accept()
+        else:
+            # Too late for a status, so only the body can still be delivered.
+            call.note_end("http")
+            await call.send_bytes([body])
+            await call.close()
+
+
+@attrs.frozen
+class WithholdCredit(Step):
+    """Gives no flow-control credit for `seconds`, or for good. Later steps go on meanwhile."""
+
+    seconds: float | None = None
+
+    async def play(self, call: Call) -> None:
+        call.exchange.withhold_credit(FOREVER if self.seconds is None else self.seconds)
+
+
+@attrs.frozen
+class IgnorePings(Step):
+    """Leaves HTTP/2 PINGs on this connection unanswered."""
+
+    on: bool = True
+
+    async def play(self, call: Call) -> None:
+        call.exchange.ignore_pings(self.on)
+
+
+@attrs.frozen
+class Reset(Step):
+    """RST_STREAM."""
+
+    code: ErrorCode | int = bounded("INTERNAL_ERROR", 0, MAX_UINT32)
+
+    async def play(self, call: Call) -> None:
+        call.stop("reset")
+        await call.exchange.reset(_number(self.code))
+
+
+@attrs.frozen
+class Goaway(Step):
+    """GOAWAY. With NO_ERROR the run goes on, unless `refuse` disowns its stream."""
+
+    code: ErrorCode | int = bounded("NO_ERROR", 0, MAX_UINT32)
+    refuse: bool = False
+    debug: str = ""
+
+    async def play(self, call: Call) -> None:
+        if _number(self.code) or self.refuse:
+            call.stop("goaway")
+        await call.exchange.go_away(_number(self.code), self.refuse, self.debug.encode()[:1024])
+
+
+@attrs.frozen
+class Drop(Step):
+    """Closes the connection: with a FIN, or with a TCP `reset`."""
+
+    reset: bool = False
+
+    async def play(self, call: Call) -> None:
+        call.stop("drop")
+        await call.exchange.link.hang_up(self.reset)
+
+
+@attrs.frozen
+class Hang(Step):
+    """Sends nothing more, until the client gives up. As the first step, not even headers."""
+
+    async def play(self, call: Call) -> None:
+        await trio.sleep_forever()

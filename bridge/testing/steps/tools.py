@@ -1,0 +1,190 @@
+"""Steps that call the client's own tools, and what happens at a tool boundary."""
+
+from typing import Any
+
+import attrs
+import trio
+
+from bridge.pb.exec_pb2 import ExecServerMessage
+from bridge.pb.run_pb2 import AgentServerMessage
+from bridge.pb.tools_pb2 import McpArgs
+from bridge.pb.updates_pb2 import InteractionUpdate, ToolCallUpdate
+from bridge.testing import memory, wire
+from bridge.testing.call import Call
+from bridge.testing.inbox import OpenExec
+from bridge.testing.request import Tool
+from bridge.testing.steps.asks import new_exec
+from bridge.testing.steps.base import Step
+from bridge.testing.tool_schemas import made_up_arguments
+
+
+@attrs.frozen
+class ToolCall:
+    """One call. Without a name it takes a tool of the run; without arguments it makes them up."""
+
+    name: str | None = None
+    arguments: dict[str, Any] | None = None
+    raw_arguments: dict[str, bytes] = attrs.Factory(dict)
+    call_id: str | None = None
+
+    def build(self, call: Call, position: int) -> McpArgs | None:
+        tool = self._tool(call, position)
+        if tool is None:
+            return None
+        arguments = self.arguments
+        if arguments is None:
+            arguments = {} if self.raw_arguments else made_up_arguments(tool.input_schema)
+        minted = f"call_{call.record.number}_{len(call.inbox.execs) + position}"
+        return McpArgs(
+            name=tool.name,
+            tool_name=tool.name,
+            provider_identifier=tool.provider,
+            tool_call_id=minted if self.call_id is None else self.call_id,
+            args={key: wire.encode_value(item) for key, item in arguments.items()}
+            | self.raw_arguments,
+        )
+
+    def _tool(self, call: Call, position: int) -> Tool | None:
+        tools = call.request.tools
+        if self.name is not None:
+            return tools.get(self.name, Tool(self.name, "", "fake", {}))
+        named = [tool for tool in tools.values() if tool.name in call.request.prompt]
+        choices = named or list(tools.values())
+        return choices[position % len(choices)] if choices else None
+
+
+def _display(case: str, arguments: McpArgs) -> AgentServerMessage:
+    shown = ToolCallUpdate(
+        call_id=arguments.tool_call_id, tool_call={"mcp_tool_call": {"args": arguments}}
+    )
+    update = InteractionUpdate()
+    getattr(update, case).CopyFrom(shown)
+    return AgentServerMessage(interaction_update=update)
+
+
+@attrs.frozen
+class Tools(Step):
+    """Parallel calls of the client's tools, sent in one piece."""
+
+    calls: tuple[ToolCall, ...] = (ToolCall(),)
+    announce: bool = True
+    probe: bool = False
+    repeat: int = 1
+    wait: bool = True
+
+    async def play(self, call: Call) -> None:
+        built = [each.build(call, position) for position, each in enumerate(self.calls)]
+        batch = [arguments for arguments in built if arguments is not None]
+        if self.probe:
+            batch = [arguments for arguments in batch if await _is_approved(call, arguments)]
+        messages = []
+        for arguments in batch:
+            if self.announce:
+                messages += [_display(c, arguments) for c in ("partial_tool_call", _STARTED)]
+            messages += [new_exec(call, ExecServerMessage(mcp_args=arguments))] * self.repeat
+        if messages:
+            await call.send(*messages)
+        if self.wait:
+            await Wait(announce=self.announce).play(call)
+
+
+_STARTED = "tool_call_started"
+
+
+async def _is_approved(call: Call, arguments: McpArgs) -> bool:
+    probe = ExecServerMessage(mcp_args=arguments)
+    probe.mcp_args.smart_mode_approval_only = True
+    await call.send(new_exec(call, probe))
+    asked = call.inbox.execs[probe.id]
+    await call.changes.until(lambda: asked.answered)
+    return not asked.is_error
+
+
+@attrs.frozen
+class Wait(Step):
+    """Waits for every answer that is owed; with `closes`, also for each exec's stream_close."""
+
+    closes: bool = False
+    announce: bool = False
+
+    async def play(self, call: Call) -> None:
+        inbox, turn = call.inbox, call.turn
+        await call.changes.until(inbox.all_answered)
+        if self.closes:
+            await call.changes.until(inbox.all_closed)
+        done = [
+            each
+            for number, each in inbox.execs.items()
+            if each.is_tool_call and not each.aborted and number not in turn.settled_execs
+        ]
+        if not done:
+            return
+        turn.settled_execs.update(each.message.id for each in done)
+        _remember(call, done)
+        if self.announce:
+            await call.send(*(_display("tool_call_completed", e.message.mcp_args) for e in done))
+        if call.service.acknowledge_steers:
+            await Steers().play(call)
+
+
+def _remember(call: Call, done: list[OpenExec]) -> None:
+    calls, results = [], []
+    for each in done:
+        arguments = each.message.mcp_args
+        call_id = f"call_{call.record.number}_{each.message.id}"
+        names = {"toolCallId": call_id, "toolName": arguments.tool_name or arguments.name}
+        values = {key: _decoded(value) for key, value in sorted(arguments.args.items())}
+        calls.append({"type": "tool-call", **names, "args": values})
+        result = {"type": "tool-result", **names, "result": each.text}
+        result |= {"isError": True} if each.is_error else {}
+        results.append({"role": "tool", "id": call_id, "content": [result]})
+        call.turn.results.append(each.text)
+    memory.file_assistant_message(call, calls)
+    call.turn.new += results
+
+
+def _decoded(value: bytes) -> Any:
+    try:
+        return wire.decode_value(value)
+    except wire.WireError:
+        return value.decode(errors="replace")
+
+
+@attrs.frozen
+class Abort(Step):
+    """Withdraws the exec with this `id`, or every exec that is still unanswered."""
+
+    id: int | None = None
+
+    async def play(self, call: Call) -> None:
+        for number, each in list(call.inbox.execs.items()):
+            if number == self.id or (self.id is None and not (each.answered or each.aborted)):
+                control = {"abort": {"id": number}}
+                await call.send(AgentServerMessage(exec_server_control_message=control))
+
+
+@attrs.frozen
+class Resend(Step):
+    """Sends the latest exec again, under the same id."""
+
+    async def play(self, call: Call) -> None:
+        if call.inbox.execs:
+            latest = next(reversed(call.inbox.execs.values()))
+            await call.send(AgentServerMessage(exec_server_message=latest.message))
+
+
+@attrs.frozen
+class Steers(Step):
+    """Acknowledges the steering messages that have come, waiting up to `within` for one."""
+
+    within: float = 0
+
+    async def play(self, call: Call) -> None:
+        with trio.move_on_after(self.within):
+            await call.changes.until(lambda: call.inbox.steers)
+        while call.inbox.steers:
+            message, entry = call.inbox.steers.pop(0)
+            entry["acknowledged"] = True
+            memory.note_user(call, message)
+            call.turn.steers.append(message.text)
+            await call.update(user_message_appended={"user_message": message})
