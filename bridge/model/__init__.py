@@ -1,0 +1,1 @@
+"""Requests, events, failures, limits and settings: the words that every layer shares."""

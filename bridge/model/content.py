@@ -1,0 +1,78 @@
+"""What people, models and tools say: content, messages and tool declarations."""
+
+from typing import Any, NewType
+
+from attrs import field, frozen
+
+JsonObject = dict[str, Any]
+JsonSchema = NewType("JsonSchema", dict[str, Any])
+
+
+@frozen
+class TextPart:
+    text: str
+
+
+@frozen
+class ImagePart:
+    mime_type: str
+    data: bytes = field(repr=False)
+
+
+@frozen
+class ImageFile:
+    """An image still on disk. The runtime turns it into an ImagePart before any use."""
+
+    path: str
+    mime_type: str | None = None
+
+
+Part = TextPart | ImagePart | ImageFile
+Content = tuple[Part, ...]
+
+
+@frozen
+class PastCall:
+    call: str
+    name: str
+    arguments: JsonObject = field(factory=dict)
+
+
+@frozen
+class UserMessage:
+    content: Content
+
+
+@frozen
+class AssistantMessage:
+    content: Content = ()
+    tool_calls: tuple[PastCall, ...] = ()
+
+
+@frozen
+class ToolMessage:
+    call: str
+    content: Content
+    is_error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolMessage
+
+
+@frozen
+class Tool:
+    name: str
+    description: str = ""
+    input_schema: JsonSchema = field(factory=lambda: JsonSchema({}))
+
+
+def text_of(content: Content) -> str:
+    return "\n".join(part.text for part in content if isinstance(part, TextPart))
+
+
+def images_of(content: Content) -> list[ImagePart]:
+    return [part for part in content if isinstance(part, ImagePart)]
+
+
+def is_empty(content: Content) -> bool:
+    return all(isinstance(part, TextPart) and not part.text for part in content)

@@ -1,0 +1,89 @@
+"""The one failure value that every layer reports."""
+
+from enum import StrEnum
+
+from attrs import Factory, field, frozen
+
+
+class Code(StrEnum):
+    INVALID_REQUEST = "invalid_request"
+    NOT_FOUND = "not_found"
+    BUSY = "busy"
+    LIMIT_EXCEEDED = "limit_exceeded"
+    CONNECT_FAILED = "connect_failed"
+    CONNECTION_LOST = "connection_lost"
+    PING_TIMEOUT = "ping_timeout"
+    STALLED = "stalled"
+    PROTOCOL_ERROR = "protocol_error"
+    UNAUTHENTICATED = "unauthenticated"
+    PERMISSION_DENIED = "permission_denied"
+    RATE_LIMITED = "rate_limited"
+    QUOTA_EXCEEDED = "quota_exceeded"
+    CONTEXT_OVERFLOW = "context_overflow"
+    RESOURCE_EXHAUSTED = "resource_exhausted"
+    MODEL_UNAVAILABLE = "model_unavailable"
+    UNAVAILABLE = "unavailable"
+    UPSTREAM_ERROR = "upstream_error"
+    TOOL_TIMEOUT = "tool_timeout"
+    DEADLINE_EXCEEDED = "deadline_exceeded"
+    STORAGE_ERROR = "storage_error"
+    INTERNAL = "internal"
+
+
+RETRYABLE = frozenset(
+    {
+        Code.CONNECT_FAILED,
+        Code.CONNECTION_LOST,
+        Code.PING_TIMEOUT,
+        Code.STALLED,
+        Code.UNAVAILABLE,
+        Code.RATE_LIMITED,
+        Code.BUSY,
+    }
+)
+
+
+@frozen
+class Failure:
+    """What happened and what to do next. `message` never holds a token or a prompt."""
+
+    code: Code
+    message: str
+    retryable: bool = field(
+        init=False, default=Factory(lambda self: self.code in RETRYABLE, takes_self=True)
+    )
+    upstream_code: str | None = None
+    http_status: int | None = None
+    retry_after: float | None = None
+    request_id: str | None = None
+
+
+class FailureError(Exception):
+    """Carries a Failure. Any other exception that reaches a supervisor is our bug."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def failed(code: Code, message: str) -> FailureError:
+    return FailureError(Failure(code, message))
+
+
+def failure_from(error: BaseException) -> Failure:
+    """The failure that an exception carries, or else `internal` with the bug's place."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, FailureError):
+        return error.failure
+    # The exception's own text could quote a prompt, so only its type and place are given.
+    place, trace = "", error.__traceback__
+    while trace is not None:
+        module = trace.tb_frame.f_globals.get("__name__", "")
+        if module.startswith("bridge."):
+            place = f" in {module}:{trace.tb_lineno}"
+        trace = trace.tb_next
+    return Failure(
+        Code.INTERNAL,
+        f"caret-bridge hit a bug ({type(error).__name__}{place}). Please report it.",
+    )

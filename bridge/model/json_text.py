@@ -1,0 +1,65 @@
+"""JSON as protobuf, SQLite and every host can take it: finite, shallow and whole Unicode."""
+
+import json
+import math
+import re
+from typing import Any
+
+import attrs
+
+from bridge.model.failure import Code, failed
+from bridge.model.limits import MAX_NESTING
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def to_json(instance: attrs.AttrsInstance) -> dict[str, Any]:
+    """Fields that are None are left out. A null inside free-form JSON stays."""
+    return attrs.asdict(instance, filter=lambda _, value: value is not None)
+
+
+def whole_unicode(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError
+    return number
+
+
+_decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
+def _checked(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return whole_unicode(value)
+    if not isinstance(value, dict | list):
+        return value
+    if depth >= MAX_NESTING:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_checked(item, depth + 1) for item in value]
+    return {whole_unicode(key): _checked(item, depth + 1) for key, item in value.items()}
+
+
+def decode_json(raw: bytes | bytearray | str) -> Any:
+    """Invalid UTF-8 and lone surrogates become U+FFFD. Errors never quote the input."""
+    text = raw if isinstance(raw, str) else raw.decode("utf-8-sig", "replace")
+    try:
+        value = _decoder.decode(text)
+        may_be_deep = text.count("[") + text.count("{") > MAX_NESTING
+        return _checked(value, 0) if may_be_deep or _SURROGATE_ESCAPE.search(text) else value
+    except RecursionError:
+        problem = f"The JSON is nested more than {MAX_NESTING} levels deep."
+        raise failed(Code.LIMIT_EXCEEDED, problem) from None
+    except json.JSONDecodeError as error:
+        hint = " It looks like UTF-16: send UTF-8." if "\0" in text[:8] else ""
+        problem = f"Not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}.{hint}"
+    except ValueError:
+        problem = "Not JSON: it holds NaN, Infinity or a number that is out of range."
+    raise failed(Code.INVALID_REQUEST, problem)

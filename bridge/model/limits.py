@@ -1,0 +1,13 @@
+"""The bounds that a host can run into. Each is refused with `limit_exceeded`."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_LINE_BYTES = 64 * MIB
+MAX_NESTING = 200
+MAX_MESSAGE_BYTES = 32 * MIB
+MAX_OPEN_RUNS = 256
+MAX_OPEN_QUERIES = 1024
+MAX_PENDING_STEERS = 64
+# For all the image files of one request or tool result: what a line could have held.
+MAX_IMAGE_FILE_BYTES = 48 * MIB

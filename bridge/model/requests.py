@@ -1,0 +1,109 @@
+"""What a host can ask for. A request opens an id; a follow-up names an open one."""
+
+from collections import Counter
+from pathlib import PurePosixPath, PureWindowsPath
+
+from attrs import field, frozen
+
+from bridge.model.content import Content, Message, Tool, ToolMessage, is_empty
+from bridge.model.failure import Code, failed
+
+AUTO_MODEL = "auto"
+
+ParamValue = str | bool | int | float
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise failed(Code.INVALID_REQUEST, problem)
+
+
+@frozen
+class ModelChoice:
+    model: str
+    model_params: dict[str, ParamValue] = field(factory=dict)
+
+
+@frozen
+class Environment:
+    """Where the host's tools run, if that differs from where the bridge does."""
+
+    os: str | None = None
+    shell: str | None = None
+
+
+@frozen(kw_only=True)
+class Run:
+    prompt: Content = ()
+    model: str = AUTO_MODEL
+    model_params: dict[str, ParamValue] = field(factory=dict)
+    fallback_models: tuple[ModelChoice, ...] = ()
+    timeout: float | None = None
+    system: str = ""
+    tools: tuple[Tool, ...] = ()
+    history: tuple[Message, ...] | None = None
+    workspace: str | None = None
+    environment: Environment = Environment()
+
+    def __attrs_post_init__(self) -> None:
+        ends_in_results = self.history and isinstance(self.history[-1], ToolMessage)
+        _require(
+            ends_in_results or not is_empty(self.prompt),
+            "prompt: missing or empty. It may be left out only when history ends in tool results.",
+        )
+        _require(self.model, "model: empty. Name a model, or leave it out for auto.")
+        _require(all(choice.model for choice in self.fallback_models), "fallback_models: empty id.")
+        _require(self.timeout is None or self.timeout > 0, "timeout: must be more than 0 seconds.")
+        for name, count in Counter(tool.name for tool in self.tools).items():
+            _require(name, "tools: a tool has an empty name.")
+            _require(count == 1, f"tools: the name {name[:80]!r} is used more than once.")
+        _require(
+            self.workspace is None
+            or PurePosixPath(self.workspace).is_absolute()
+            or PureWindowsPath(self.workspace).is_absolute(),
+            "workspace: must be an absolute path.",
+        )
+
+    @property
+    def choices(self) -> tuple[ModelChoice, ...]:
+        """The models to try, in order."""
+        return (ModelChoice(self.model, self.model_params), *self.fallback_models)
+
+
+@frozen
+class ListModels:
+    refresh: bool = False
+
+
+@frozen
+class Stats:
+    pass
+
+
+@frozen
+class Prewarm:
+    workspace: str | None = None
+
+
+@frozen
+class ToolResult:
+    call: str
+    content: Content
+    is_error: bool = False
+
+
+@frozen
+class Steer:
+    text: str
+
+    def __attrs_post_init__(self) -> None:
+        _require(self.text, "text: empty. A steer needs something to say.")
+
+
+@frozen
+class Cancel:
+    pass
+
+
+Request = Run | ListModels | Stats | Prewarm
+FollowUp = ToolResult | Steer | Cancel

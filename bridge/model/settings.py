@@ -1,0 +1,133 @@
+"""Every setting, declared once. Its flag, variable and row in the manual come from here."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from attrs import field, fields, frozen
+
+from bridge.model import setting_values as values
+from bridge.model.endpoint import Endpoint
+from bridge.model.quirks import Quirk
+
+T = TypeVar("T")
+
+
+@frozen
+class Declaration:
+    name: str
+    default: object
+    parse: Callable[[str], Any]
+    # None for a switch, whose flag takes no value.
+    metavar: str | None
+    help: str
+    # Read when neither the flag nor our own variable is set.
+    fallback_variable: str | None
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "CARET_BRIDGE_" + self.name.upper()
+
+    @property
+    def repeatable(self) -> bool:
+        return isinstance(self.default, tuple)
+
+
+def _setting(
+    default: T,
+    parse: Callable[[str], Any],
+    metavar: str | None,
+    help: str,
+    fallback_variable: str | None = None,
+) -> T:
+    return field(default=default, metadata={"setting": (parse, metavar, help, fallback_variable)})
+
+
+def _seconds(default: float, help: str) -> float:
+    return _setting(default, values.seconds, "SECONDS", help)
+
+
+def _switch(help: str) -> bool:
+    return _setting(False, values.switch, None, help)
+
+
+@frozen(kw_only=True)
+class Settings:
+    endpoint: Endpoint = _setting(
+        Endpoint.parse("https://api2.cursor.sh"),
+        Endpoint.parse,
+        "URL",
+        "Where runs, the model listing and logins go. http:// is for loopback only",
+        "CURSOR_API_URL",
+    )
+    agent_endpoint: Endpoint | None = _setting(
+        None, Endpoint.parse, "URL", "Where runs go, if not to the endpoint"
+    )
+    header: tuple[tuple[str, str], ...] = _setting(
+        (), values.headers, "'NAME: VALUE'", "An extra header for every call to the service"
+    )
+    client_version: str = _setting(
+        "cli-2026.07.23-e383d2b",
+        values.header_value,
+        "VERSION",
+        "The protocol level that the service asks for in x-cursor-client-version",
+    )
+    privacy_mode: bool = _setting(
+        True, values.switch, "true|false", "The value of the privacy header, x-ghost-mode"
+    )
+    quirk: tuple[Quirk, ...] = _setting(
+        (),
+        values.quirks,
+        "NAME",
+        f"Take the other side of a disputed behaviour: {', '.join(Quirk)}",
+    )
+    quiet_end: float = _seconds(2, "The quiet time that ends a turn under --quirk end-after-kv")
+    context_limit: tuple[tuple[str, int], ...] = _setting(
+        (), values.context_limits, "[MODEL=]TOKENS", "Report this context limit for the model"
+    )
+    state_dir: Path | None = _setting(
+        None, values.path, "DIR", "Where the bridge keeps its files, if not in the platform's place"
+    )
+
+    fake: bool = _switch("Use the embedded fake backend: no account and no network")
+    scenario: str | None = _setting(None, str, "NAME_OR_FILE", "The fake backend's script")
+    watch_stdin: bool = _switch("Shut down when stdin ends")
+
+    connect_timeout: float = _seconds(15, "For DNS, TCP, the proxy, TLS and the HTTP/2 handshake")
+    heartbeat_interval: float = _seconds(5, "Between heartbeats to the service")
+    ping_interval: float = _seconds(15, "The silence after which a PING is sent")
+    ping_timeout: float = _seconds(10, "For any sign of life after a PING")
+    first_progress_timeout: float = _seconds(180, "For a run's first progress")
+    progress_timeout: float = _seconds(180, "For each further progress")
+    tool_timeout: float = _seconds(1800, "For the host's answer to a call")
+    run_timeout: float = _seconds(14400, "For a whole run that has no timeout of its own")
+    end_grace: float = _seconds(1, "For the stream's end once the turn has ended")
+    retry_delay: float = _seconds(
+        0.25, "Before a run's second attempt; twice that before its third"
+    )
+
+    log_level: str | None = _setting(
+        None,
+        values.one_of(["off", "error", "warning", "info", "debug"]),
+        "LEVEL",
+        "Log in JSON lines: off, error, warning, info or debug",
+    )
+    log_file: Path | None = _setting(
+        None, values.path, "FILE", "Log to this file in place of stderr; alone, it means info"
+    )
+    record: Path | None = _setting(
+        None, values.path, "FILE", "Save each run's frames as a scenario. The file holds content"
+    )
+
+    @property
+    def run_endpoint(self) -> Endpoint:
+        return self.agent_endpoint or self.endpoint
+
+
+def declarations() -> Iterator[Declaration]:
+    for attribute in fields(Settings):
+        yield Declaration(attribute.name, attribute.default, *attribute.metadata["setting"])

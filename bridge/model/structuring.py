@@ -1,0 +1,216 @@
+"""Strict conversion from a host's JSON to the attrs classes. Errors name a path, never a value.
+
+The leniency is that of Lua and Emacs encoders: null is absent, and [] and {} are both empty.
+"""
+
+import base64
+import difflib
+import re
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn
+
+from bridge.model import content
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.requests import ModelChoice, ParamValue
+from bridge.model.schema_repair import repair_schema
+
+T = TypeVar("T")
+_Hook = Callable[[Any, Any], Any]
+
+_MAX_PROBLEMS = 5
+_JSON_TYPES = {
+    str: "a string",
+    bool: "true or false",
+    int: "an integer",
+    float: "a number",
+    list: "a list",
+    dict: "an object",
+    NoneType: "null",
+}
+_PARTS = {"text": content.TextPart, "image": content.ImagePart}
+_ROLES = {
+    "user": content.UserMessage,
+    "assistant": content.AssistantMessage,
+    "tool": content.ToolMessage,
+}
+
+
+class _ProblemError(Exception):
+    """Its text is safe to show."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to a right one."""
+    options = sorted(known)
+    if not options:
+        return "There are none."
+    close = difflib.get_close_matches(name[:80].lower(), options, n=1, cutoff=0)
+    return f"The nearest known one is {close[0]!r}."
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if type(value) in kinds:
+        return value
+    if value in ([], {}) and kinds[0] in (list, dict):
+        return kinds[0]()
+    raise _ProblemError(f"expected {_JSON_TYPES[kinds[0]]}, not {_JSON_TYPES[type(value)]}")
+
+
+def _present(value: Any) -> dict[str, Any]:
+    return {name: item for name, item in _expect(value, dict).items() if item is not None}
+
+
+def _class_hook(cls: type) -> _Hook:
+    build: _Hook = make_dict_structure_fn(cls, _converter)
+    known = attrs.fields_dict(cls).keys()
+
+    def hook(value: Any, _: Any) -> Any:
+        given = _present(value)
+        for name in given:
+            if name not in known:
+                raise _ProblemError(f"unknown field {name[:80]!r}. {nearest(name, known)}")
+        return build(given, cls)
+
+    return hook
+
+
+def _choose(value: Any, choices: Iterable[str], what: str = "") -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise _ProblemError(f"{what}must be one of {', '.join(choices)}")
+    return value
+
+
+def _tagged(value: Any, tag: str, classes: Mapping[str, type]) -> tuple[type, dict[str, Any]]:
+    given = _present(value)
+    return classes[_choose(given.pop(tag, None), classes, f"{tag} ")], given
+
+
+def _part(value: Any, _: Any) -> Any:
+    cls, given = _tagged(value, "type", _PARTS)
+    from_file = cls is content.ImagePart and "path" in given
+    return _converter.structure(given, content.ImageFile if from_file else cls)
+
+
+def _message(value: Any, _: Any) -> Any:
+    cls, given = _tagged(value, "role", _ROLES)
+    return _converter.structure(given, cls)
+
+
+def _tuple_hook(kind: Any) -> _Hook:
+    items: Any = list[typing.get_args(kind)[0]]  # type: ignore[misc]  # built at run time
+
+    def hook(value: Any, _: Any) -> Any:
+        if kind == content.Content and not isinstance(value, list) and value != {}:
+            return (content.TextPart(_expect(value, str)),)
+        return tuple(_converter.structure(_expect(value, list), items))
+
+    return hook
+
+
+def _dict_hook(kind: Any) -> _Hook:
+    if typing.get_args(kind)[1] is Any:
+        return lambda value, _: _expect(value, dict)
+    build = _converter.gen_structure_mapping(kind)
+    return lambda value, _: build(_present(value), kind)
+
+
+def _is_a(origin: object) -> Callable[[Any], bool]:
+    return lambda kind: typing.get_origin(kind) is origin
+
+
+def _is_optional(kind: Any) -> bool:
+    is_union = typing.get_origin(kind) in (UnionType, typing.Union)
+    return is_union and len(typing.get_args(kind)) == 2 and NoneType in typing.get_args(kind)
+
+
+def _base64(value: Any, _: Any) -> bytes:
+    # As hosts write it: wrapped, URL-safe, unpadded, or as a data URL.
+    text = re.sub(r"^data:[^,]{0,100},", "", _expect(value, str))
+    text = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
+    try:
+        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise _ProblemError("not valid base64") from None
+    if not data:
+        raise _ProblemError("empty")
+    return data
+
+
+def _number(value: Any, _: Any) -> float:
+    try:
+        return float(_expect(value, float, int))
+    except OverflowError:
+        raise _ProblemError("the number is out of range") from None
+
+
+def _model_choice_hook(cls: type) -> _Hook:
+    build = _class_hook(cls)
+    return lambda value, _: build({"model": value} if isinstance(value, str) else value, cls)
+
+
+def _make_converter() -> cattrs.Converter:
+    # Later hooks win. Those of a class are compiled when it is first met.
+    converter = cattrs.Converter()
+    register = converter.register_structure_hook_func
+    factory = converter.register_structure_hook_factory
+    factory(attrs.has, _class_hook)
+    factory(lambda kind: kind is ModelChoice, _model_choice_hook)
+    factory(_is_a(tuple), _tuple_hook)
+    factory(_is_a(dict), _dict_hook)
+    register(
+        _is_a(Literal),
+        lambda value, kind: _choose(value, typing.get_args(kind)),
+    )
+    register(_is_optional, lambda value, kind: converter.structure(value, typing.get_args(kind)[0]))
+    register(lambda kind: kind == content.Part, _part)
+    register(lambda kind: kind == content.Message, _message)
+    register(
+        lambda kind: kind == ParamValue, lambda value, _: _expect(value, str, bool, int, float)
+    )
+    register(
+        lambda kind: kind is content.JsonSchema,
+        lambda value, _: repair_schema(_expect(value, dict)),
+    )
+    for scalar in (str, bool, int):
+        converter.register_structure_hook(scalar, _expect)
+    converter.register_structure_hook(float, _number)
+    converter.register_structure_hook(bytes, _base64)
+    return converter
+
+
+_converter = _make_converter()
+
+
+def _problems(error: BaseException, path: str) -> Iterator[str]:
+    if isinstance(error, cattrs.ClassValidationError):
+        by_field, others = error.group_exceptions()
+        for inner, field in by_field:
+            yield from _problems(inner, f"{path}.{field.name}")
+    elif isinstance(error, cattrs.IterableValidationError):
+        by_index, others = error.group_exceptions()
+        for inner, item in by_index:
+            yield from _problems(inner, f"{path}[{repr(item.index)[:80]}]")
+    else:
+        others = []
+        if not isinstance(error, KeyError | _ProblemError | FailureError):
+            raise error
+        said = "missing" if isinstance(error, KeyError) else str(error)
+        yield f"{path.removeprefix('.')}: {said}" if path else said
+    for inner in others:
+        yield from _problems(inner, path)
+
+
+def structure(value: Any, cls: type[T]) -> T:
+    """Raises FailureError with `invalid_request`."""
+    try:
+        return _converter.structure(value, cls)
+    except (_ProblemError, cattrs.BaseValidationError) as error:
+        problems = zip(range(_MAX_PROBLEMS), _problems(error, ""), strict=False)
+        message = " ".join(f"{problem.rstrip('.')}." for _, problem in problems)
+    raise failed(Code.INVALID_REQUEST, message)
