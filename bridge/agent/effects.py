@@ -1,0 +1,75 @@
+"""What the turn asks its driver to do. The turn itself does no I/O."""
+
+from typing import Any
+
+from attrs import frozen
+
+from bridge.model.content import JsonObject
+from bridge.model.events import Notice, Text, Thinking
+from bridge.pb import run_pb2
+
+
+@frozen
+class Send:
+    message: bytes
+
+    @classmethod
+    def of(cls, **fields: Any) -> "Send":
+        return cls(run_pb2.AgentClientMessage(**fields).SerializeToString())
+
+
+@frozen
+class CallTool:
+    """Have a declared tool run, and give its result to `Turn.answer_call`."""
+
+    exec_id: int
+    name: str
+    arguments: JsonObject
+
+
+@frozen
+class Withdraw:
+    """The service no longer wants this exec's result."""
+
+    exec_id: int
+
+
+@frozen
+class GetBlob:
+    kv_id: int
+    blob_id: bytes
+    metadata: bytes | None
+
+    def answer(self, data: bytes | None) -> Send:
+        return _kv_answer(self.kv_id, self.metadata, get_blob_result={"blob_data": data})
+
+
+@frozen
+class SetBlob:
+    kv_id: int
+    blob_id: bytes
+    data: bytes
+    metadata: bytes | None
+
+    def answer(self, problem: str | None) -> Send:
+        result = {"error": {"message": problem}} if problem else {}
+        return _kv_answer(self.kv_id, self.metadata, set_blob_result=result)
+
+
+@frozen
+class SteerAccepted:
+    message_id: str
+
+
+def _kv_answer(kv_id: int, metadata: bytes | None, **result: Any) -> Send:
+    return Send.of(kv_client_message={"id": kv_id, "span_context": metadata, **result})
+
+
+def exec_heartbeat(exec_id: int) -> Send:
+    return Send.of(exec_client_control_message={"heartbeat": {"id": exec_id}})
+
+
+Effect = Text | Thinking | Notice | Send | CallTool | Withdraw | GetBlob | SetBlob | SteerAccepted
+
+HEARTBEAT = Send.of(client_heartbeat={})
+CANCEL = Send.of(conversation_action={"cancel_action": {}})

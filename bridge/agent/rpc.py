@@ -1,0 +1,29 @@
+"""Where the service's methods live, and the headers that it requires."""
+
+import re
+
+from bridge import __version__
+from bridge.model.failure import Code, failed
+from bridge.model.settings import Settings
+
+RUN = "/agent.v1.AgentService/Run"
+LIST_MODELS = "/agent.v1.AgentService/GetUsableModels"
+
+USER_AGENT = f"caret-bridge/{__version__}"
+
+
+def call_headers(settings: Settings, token: str, request_id: str) -> dict[str, str]:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise failed(
+            Code.UNAUTHENTICATED,
+            "The credential holds a space or a character that no token has. Copy it again.",
+        )
+    return {
+        "authorization": f"Bearer {token}",
+        "user-agent": USER_AGENT,
+        "x-request-id": request_id,
+        "x-cursor-client-type": "cli",
+        "x-cursor-client-version": settings.client_version,
+        "x-ghost-mode": "true" if settings.privacy_mode else "false",
+        **dict(settings.header),
+    }

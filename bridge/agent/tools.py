@@ -1,0 +1,89 @@
+"""The tools that a run declares, in the forms that the service takes and gives."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bridge.agent.values import encode_value
+from bridge.model.content import Content, ImagePart, TextPart, Tool, images_of, text_of
+from bridge.pb import tools_pb2 as pb
+
+PROVIDER = "caret-bridge"
+
+# Reported: the service refuses a run at about these sizes.
+_TOOL_CEILING = 330
+_TOOL_BYTES_CEILING = 120_000
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_DATA_KEYWORDS = ("default", "const", "enum", "examples")
+
+
+def _keywords(schema: Any) -> Iterator[str]:
+    """Every keyword of a schema. A property that is merely named like one is not."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _keywords(item)
+    elif isinstance(schema, dict):
+        for keyword, value in schema.items():
+            yield keyword
+            if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+                yield from _keywords(list(value.values()))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from _keywords(value)
+
+
+def _definition(tool: Tool) -> pb.McpToolDefinition:
+    return pb.McpToolDefinition(
+        name=tool.name,
+        tool_name=tool.name,
+        description=tool.description,
+        provider_identifier=PROVIDER,
+        input_schema=encode_value(tool.input_schema or {"type": "object", "properties": {}}),
+    )
+
+
+class ToolSet:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self.names = list(self._tools)
+        self.definitions = [_definition(tool) for tool in tools]
+
+    def find(self, name: str) -> Tool | None:
+        # Observed: models sometimes call a tool by its display name.
+        return self._tools.get(name) or self._tools.get(name.removeprefix(f"mcp_{PROVIDER}_"))
+
+    def oversize(self) -> str | None:
+        """Says so if these tools are past what the service is reported to take."""
+        size = sum(definition.ByteSize() for definition in self.definitions)
+        if len(self.names) <= _TOOL_CEILING and size <= _TOOL_BYTES_CEILING:
+            return None
+        return (
+            f"The run offers too many tools: {len(self.names)}, in {size:,} bytes. The service is "
+            f"reported to take about {_TOOL_CEILING} and {_TOOL_BYTES_CEILING:,}. Offer fewer."
+        )
+
+    def refusable_schemas(self) -> str | None:
+        """Names the tools whose schemas some models are reported to refuse."""
+        names = [
+            tool.name
+            for tool in self._tools.values()
+            if any(keyword in _COMBINATORS for keyword in _keywords(tool.input_schema))
+        ]
+        if not names:
+            return None
+        return (
+            f"Some models refuse a tool schema with anyOf, oneOf or allOf, which these tools use: "
+            f"{', '.join(names[:10])}. Simplify the schema, or choose another model."
+        )
+
+
+def tool_result(content: Content, *, is_error: bool) -> pb.McpResult:
+    # The error case holds text alone, so a failure with an image goes as a flagged success.
+    if is_error and not images_of(content):
+        return pb.McpResult(error={"reason": text_of(content)})
+    items = []
+    for part in content:
+        if isinstance(part, TextPart):
+            items.append(pb.McpContent(text={"text": part.text}))
+        elif isinstance(part, ImagePart):
+            items.append(pb.McpContent(image={"data": part.data, "mime_type": part.mime_type}))
+    return pb.McpResult(success=pb.McpResult.Success(content=items, is_error=is_error))

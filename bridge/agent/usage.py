@@ -1,0 +1,54 @@
+"""Keeps the run's billed totals apart from the context's size, and marks guesses."""
+
+from bridge.model.events import Usage
+from bridge.pb import conversation_pb2, updates_pb2
+
+_TOTALS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+)
+
+
+def estimate_tokens(characters: int) -> int:
+    return -(-characters // 4)
+
+
+class UsageMeter:
+    def __init__(self) -> None:
+        self._totals: dict[str, int] = {}
+        self._streamed_tokens = 0
+        self.context_tokens: int | None = None
+        self.context_limit: int | None = None
+
+    def add_streamed(self, tokens: int) -> None:
+        self._streamed_tokens += max(tokens, 0)
+
+    def read_totals(self, ended: updates_pb2.TurnEnded) -> None:
+        for field, value in ended.ListFields():
+            if field.name in _TOTALS and value >= 0:
+                self._totals[field.name] = value
+
+    def read_checkpoint(self, checkpoint: conversation_pb2.ConversationState) -> None:
+        # Zero means that the service does not know yet.
+        self.context_tokens = checkpoint.token_details.used_tokens or self.context_tokens
+        self.context_limit = checkpoint.token_details.max_tokens or self.context_limit
+
+    def usage(self, context_guess: int | None = None) -> Usage | None:
+        """`context_guess` stands in for the context's size if no checkpoint gave it."""
+        output = self._totals.get("output_tokens", self._streamed_tokens or None)
+        context = self.context_tokens or context_guess
+        guessed = (output and "output_tokens" not in self._totals) or context != self.context_tokens
+        usage = Usage(
+            input_tokens=self._totals.get("input_tokens"),
+            output_tokens=output,
+            cache_read_tokens=self._totals.get("cache_read_tokens"),
+            cache_write_tokens=self._totals.get("cache_write_tokens"),
+            reasoning_tokens=self._totals.get("reasoning_tokens"),
+            context_tokens=context,
+            context_limit=self.context_limit,
+            estimated=True if guessed else None,
+        )
+        return None if usage == Usage() else usage

@@ -1,0 +1,106 @@
+"""JSON to and from protobuf's Value, in which schemas and tool arguments travel."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from bridge.model.content import JsonObject, JsonSchema
+from bridge.model.failure import FailureError
+from bridge.model.json_text import decode_json
+from bridge.model.limits import MAX_NESTING
+from bridge.pb import json_pb2 as pb
+
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+def encode_value(value: Any) -> bytes:
+    match value:
+        case None:
+            message = pb.JsonValue(null_value=0)
+        case bool():
+            message = pb.JsonValue(bool_value=value)
+        case int() | float():
+            largest = sys.float_info.max
+            message = pb.JsonValue(number_value=max(-largest, min(value, largest)))
+        case str():
+            message = pb.JsonValue(string_value=value)
+        case dict():
+            entries = [pb.JsonObject.Entry(key=k, value=encode_value(v)) for k, v in value.items()]
+            message = pb.JsonValue(object_value=pb.JsonObject(entries=entries).SerializeToString())
+        case _:
+            items = pb.JsonList(values=[encode_value(item) for item in value])
+            message = pb.JsonValue(list_value=items.SerializeToString())
+    return message.SerializeToString()
+
+
+def _number(number: float) -> int | float | None:
+    if not math.isfinite(number):
+        return None
+    # Every number travels as a double, and a tool that wants 3 may refuse 3.0.
+    return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT_INTEGER else number
+
+
+def _decode(raw: bytes, depth: int) -> Any:
+    message = pb.JsonValue.FromString(raw)
+    # Plain text can parse by accident, but hardly as exactly one known field.
+    if depth > MAX_NESTING or len(UnknownFieldSet(message)) or message.ByteSize() != len(raw):
+        raise DecodeError
+    match message.WhichOneof("kind"):
+        case "number_value":
+            return _number(message.number_value)
+        case "string_value":
+            return message.string_value
+        case "bool_value" if raw[1:] in (b"\0", b"\1"):
+            return message.bool_value
+        case "object_value":
+            entries = pb.JsonObject.FromString(message.object_value).entries
+            return {entry.key: _decode(entry.value, depth + 1) for entry in entries}
+        case "list_value":
+            items = pb.JsonList.FromString(message.list_value).values
+            return [_decode(item, depth + 1) for item in items]
+        case "null_value":
+            return None
+        case None if depth:
+            return None
+    raise DecodeError
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return decode_json(text)
+    except FailureError:
+        return text
+
+
+def _wanted_types(schema: Any) -> list[Any]:
+    wanted = schema.get("type") if isinstance(schema, dict) else None
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
+def _argument(raw: bytes, schema: Any) -> Any:
+    wanted = _wanted_types(schema)
+    try:
+        value = _decode(raw, 0)
+    except DecodeError:
+        # Observed: some values arrive as bare UTF-8.
+        text = raw.decode(errors="replace")
+        parsed = _parsed(text)
+        return text if wanted == ["string"] and not isinstance(parsed, str) else parsed
+    if isinstance(value, str) and "string" not in wanted:
+        # Observed: models put an object in a string. Nothing else is retyped: "007" stays.
+        parsed = _parsed(value) if "object" in wanted or "array" in wanted else value
+        if isinstance(parsed, dict if "object" in wanted else list):
+            return parsed
+    return value
+
+
+def decode_arguments(raw: Mapping[str, bytes], schema: JsonSchema) -> JsonObject:
+    """The map has no order of its own, so keys come in the schema's, and the rest sorted."""
+    properties = schema.get("properties")
+    known = properties if isinstance(properties, dict) else {}
+    names = [name for name in known if name in raw] + sorted(set(raw) - set(known))
+    return {name: _argument(raw[name], known.get(name)) for name in names}

@@ -1,0 +1,1 @@
+"""The Connect protocol, from the client's side. No I/O."""

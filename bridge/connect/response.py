@@ -1,0 +1,137 @@
+"""Turns the parts of an HTTP response into Connect messages, or into the error that it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from attrs import frozen
+
+from bridge.connect import errors
+from bridge.connect.envelope import EnvelopeDecoder, inflate, protocol_error, too_large
+from bridge.model.limits import KIB, MAX_MESSAGE_BYTES
+
+STREAM_CONTENT_TYPE = "application/connect+proto"
+UNARY_CONTENT_TYPE = "application/proto"
+MAX_ERROR_BODY_BYTES = 64 * KIB
+
+
+@frozen
+class Head:
+    status: int
+    headers: Mapping[str, str]
+
+
+@frozen
+class Trailers:
+    headers: Mapping[str, str]
+
+
+@frozen
+class EndOfBody:
+    pass
+
+
+ResponsePart = Head | bytearray | Trailers | EndOfBody
+
+
+def _check_grpc_status(headers: Mapping[str, str]) -> None:
+    if error := errors.from_grpc_status(headers):
+        raise error
+
+
+def _is_gzip(head: Head, content_type: str, encoding_header: str) -> bool:
+    """Check the head of a 200 response, and say whether its messages may be compressed."""
+    _check_grpc_status(head.headers)
+    found = head.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if found != content_type:
+        raise protocol_error(f"answered with the content type {found[:60]!r}, not {content_type}")
+    encoding = head.headers.get(encoding_header, "").strip().lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise protocol_error(f"used the compression {encoding[:60]!r}, which we did not offer")
+    return encoding == "gzip"
+
+
+class StreamDecoder:
+    """Raises ServiceError or FailureError, after yielding every good message before it."""
+
+    def __init__(self) -> None:
+        self._envelopes = EnvelopeDecoder(gzip=False)
+        self._refusal: Head | None = None
+        self._refusal_body = bytearray()
+        self.ended_cleanly = False
+        self.body_ended = False
+
+    @property
+    def decided(self) -> bool:
+        """No message can follow. Only an error's body or the trailers are still of interest."""
+        return self.ended_cleanly or self._refusal is not None
+
+    def feed(self, part: ResponsePart) -> Iterator[bytes]:
+        match part:
+            case bytearray() if self._refusal:
+                self._refusal_body += part
+                if len(self._refusal_body) > MAX_ERROR_BODY_BYTES:
+                    self.close()
+            case bytearray():
+                yield from self._messages(part)
+            case Head(status=200):
+                gzip = _is_gzip(part, STREAM_CONTENT_TYPE, "connect-content-encoding")
+                self._envelopes = EnvelopeDecoder(gzip=gzip)
+            case Head():
+                self._refusal = part
+            case Trailers() if not self._refusal:
+                _check_grpc_status(part.headers)
+            case EndOfBody():
+                self.body_ended = True
+
+    def _messages(self, data: bytearray) -> Iterator[bytes]:
+        if self.ended_cleanly:
+            if data:
+                raise protocol_error("sent more data after its end-stream message")
+            return
+        for is_end, payload in self._envelopes.feed(data):
+            if not is_end:
+                yield payload
+                continue
+            if error := errors.from_end_stream(payload):
+                raise error
+            self.ended_cleanly = True
+            if self._envelopes.has_leftover:
+                raise protocol_error("sent more data after its end-stream message")
+
+    def close(self) -> None:
+        """Nothing more will be read: raise what a refused call was waiting to say."""
+        if self._refusal:
+            head = self._refusal
+            raise errors.from_status(head.status, head.headers, self._refusal_body)
+
+    def check_whole(self) -> None:
+        if self._envelopes.has_leftover:
+            raise protocol_error("ended its stream in the middle of a frame")
+
+
+class UnaryDecoder:
+    def __init__(self) -> None:
+        self._head = Head(0, {})
+        self._body = bytearray()
+
+    def feed(self, parts: Sequence[ResponsePart]) -> bytes | None:
+        """The response's message, once it is whole."""
+        for part in parts:
+            match part:
+                case Head():
+                    self._head = part
+                case bytearray():
+                    self._body += part
+                    if len(self._body) > MAX_MESSAGE_BYTES:
+                        raise too_large()
+                case Trailers():
+                    _check_grpc_status(part.headers)
+                case EndOfBody():
+                    return self._message()
+        return None
+
+    def _message(self) -> bytes:
+        head, body = self._head, bytes(self._body)
+        if head.status != 200:
+            raise errors.from_status(head.status, head.headers, body)
+        gzip = _is_gzip(head, UNARY_CONTENT_TYPE, "content-encoding")
+        return inflate(body) if gzip and body else body
