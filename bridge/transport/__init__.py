@@ -1,0 +1,1 @@
+"""Sockets, TLS, HTTP and standard streams, on Trio."""

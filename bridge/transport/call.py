@@ -1,0 +1,26 @@
+"""What the runtime needs of a two-way Connect call, whatever carries it."""
+
+from typing import Protocol
+
+from bridge.connect.response import ResponsePart
+
+# Cleanup never waits longer than this for a peer.
+CLOSE_SECONDS = 0.25
+
+
+class Call(Protocol):
+    @property
+    def unsent(self) -> int:
+        """Bytes that were queued and have not been written."""
+
+    def send(self, message: bytes) -> None:
+        """Queue one whole message. A failure to deliver it shows in `receive`."""
+
+    async def wait_until_sent(self, leaving: int) -> None:
+        """Wait until at most `leaving` bytes are unsent, or the response is over."""
+
+    async def receive(self) -> list[ResponsePart]:
+        """What has arrived. Raises FailureError if the link is lost, after all that came first."""
+
+    async def close(self, *, healthy: bool) -> None:
+        """Shielded, and bounded by CLOSE_SECONDS. Only a `healthy` link is used again."""

@@ -1,0 +1,35 @@
+"""The bridge's own files. These calls block, so run them in a thread."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from bridge.model.settings import Settings
+
+
+def state_folder(settings: Settings) -> Path:
+    """It may not exist yet. The fake's state is kept apart from the account's."""
+    if settings.state_dir:
+        return settings.state_dir
+    import platformdirs
+
+    folder = platformdirs.user_state_path("caret-bridge", appauthor=False)
+    return folder / "fake" if settings.fake else folder
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Owner-only and atomic: after a crash the file is either the old one or the new."""
+    import tempfile
+
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(temporary).replace(path)
+    except BaseException:
+        with suppress(OSError):
+            Path(temporary).unlink()
+        raise

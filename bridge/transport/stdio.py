@@ -1,0 +1,150 @@
+"""Standard input and output for Trio, on every platform.
+
+Raw reads and writes in threads, which are abandoned at exit. Trio's own FdStream would set
+O_NONBLOCK on a file that the parent shares, and it handles neither regular files nor Windows.
+"""
+
+import os
+import select
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import trio
+
+from bridge.model.limits import KIB
+
+T = TypeVar("T")
+
+_READ_BYTES = 256 * KIB
+# A pipe that polls as writable takes this much without blocking (POSIX's least PIPE_BUF).
+_ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
+_END_OF_TRANSMISSION = b"\x04"
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    # A limiter of its own: a blocked pipe must not hold a slot of the shared one.
+    limiter = trio.CapacityLimiter(1)
+    return await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
+
+
+def _wait(descriptor: int, *, writing: bool) -> None:
+    """For a descriptor that the parent left non-blocking."""
+    if sys.platform == "win32":
+        time.sleep(0.01)
+    else:
+        select.select([] if writing else [descriptor], [descriptor] if writing else [], [])
+
+
+def write_all(descriptor: int, data: bytes | bytearray) -> None:
+    """Blocks. Raises OSError if the reader is gone."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            _wait(descriptor, writing=True)
+
+
+class Input:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._is_terminal = os.isatty(descriptor)
+        self._ended = False
+
+    async def read(self) -> bytes:
+        """Empty at the end. Cancel it only to exit: the read in progress is lost."""
+        if self._ended:
+            return b""
+        data = await _in_thread(self._read)
+        if self._is_terminal:
+            # Outside line mode, a terminal passes its end-of-file key on as a byte.
+            data, end, _ = data.partition(_END_OF_TRANSMISSION)
+            self._ended = bool(end)
+        return data
+
+    def _read(self) -> bytes:
+        while True:
+            try:
+                return os.read(self._descriptor, _READ_BYTES)
+            except BlockingIOError:
+                _wait(self._descriptor, writing=False)
+            except OSError:
+                return b""
+
+
+class Output:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._is_writable: Callable[[], bool] = lambda: False
+        if sys.platform != "win32":
+            poller = select.poll()
+            poller.register(descriptor, select.POLLOUT)
+            self._is_writable = lambda: poller.poll(0) == [(descriptor, select.POLLOUT)]
+
+    async def write(self, data: bytes | bytearray) -> None:
+        """Raises OSError if the reader is gone. Cancel it only to exit: it may cut a line."""
+        # A thread costs more than all the rest of a delta's way.
+        if len(data) <= _ATOMIC_BYTES and self._is_writable():
+            with suppress(BlockingIOError):
+                data = data[os.write(self._descriptor, data) :]
+        if data:
+            await _in_thread(lambda: write_all(self._descriptor, data))
+
+    async def wait_until_gone(self) -> None:
+        """Returns once nobody reads. Never, where the system cannot tell without a write."""
+        if sys.platform != "win32":
+            poller = select.poll()
+            poller.register(self._descriptor, select.POLLHUP)
+            events = await _in_thread(poller.poll)
+            if events[0][1] & (select.POLLERR | select.POLLHUP):
+                return
+        await trio.sleep_forever()
+
+
+@contextmanager
+def _whole_lines(descriptor: int) -> Iterator[None]:
+    """A terminal in line mode cuts lines at 4,096 bytes, and Emacs gives us one by default."""
+    if sys.platform == "win32" or not os.isatty(descriptor):
+        yield
+        return
+    import termios
+
+    before, changed = termios.tcgetattr(descriptor), termios.tcgetattr(descriptor)
+    # With echo on, a person is typing, and wants to edit the line.
+    if not before[3] & termios.ECHO:
+        changed[3] &= ~termios.ICANON
+        changed[6][termios.VMIN], changed[6][termios.VTIME] = 1, 0
+        termios.tcsetattr(descriptor, termios.TCSANOW, changed)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(descriptor, termios.TCSANOW, before)
+
+
+def _fill_closed_descriptors() -> None:
+    """Or the first socket would become standard input, output or error."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+@contextmanager
+def claim_stdio() -> Iterator[tuple[Input, Output]]:
+    """From here on, no stray print reaches the host, and no child process eats its lines."""
+    _fill_closed_descriptors()
+    reading, writing = os.dup(0), os.dup(1)
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.setmode(reading, os.O_BINARY)
+        msvcrt.setmode(writing, os.O_BINARY)
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+    os.dup2(2, 1)
+    with _whole_lines(reading):
+        yield Input(reading), Output(writing)
