@@ -1,0 +1,1 @@
+"""Open requests, and the tasks that carry each to its one end."""

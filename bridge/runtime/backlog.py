@@ -1,0 +1,69 @@
+"""The events of one request that its host has not taken yet."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+import trio
+
+from bridge.model.events import End, Event, Text, Thinking, ToolCall
+from bridge.model.json_text import encode_json
+from bridge.model.limits import MIB
+
+# Past this the run stops reading from the service. One message can overshoot it.
+MAX_BACKLOG_BYTES = MIB
+_EVENT_BYTES = 128
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._events: list[Event] = []
+        self._bytes = 0
+        self._changed = trio.lowlevel.ParkingLot()
+        self.full = False
+        self.closed = False
+        # For a front that serves many backlogs from one task: told when there is news to take.
+        self.on_news: Callable[[], None] | None = None
+
+    def put(self, event: Event) -> None:
+        """Never waits, so an End always has its place. Nothing is added after it."""
+        if self.closed:
+            return
+        if isinstance(event, Text | Thinking):
+            self._bytes += len(event.text)
+        elif isinstance(event, ToolCall):
+            self._bytes += len(encode_json(event.arguments))
+        self._bytes += _EVENT_BYTES
+        self.full = self._bytes > MAX_BACKLOG_BYTES
+        self.closed = isinstance(event, End)
+        self._events.append(event)
+        if len(self._events) == 1 or self.closed:
+            self._changed.unpark_all()
+            if self.on_news:
+                self.on_news()
+
+    def take(self) -> list[Event]:
+        """All that waits, with neighbouring deltas merged."""
+        events, self._events = self._events, []
+        self._bytes, self.full = 0, False
+        self._changed.unpark_all()
+        if len(events) < 2:
+            return events
+        merged: list[Event] = []
+        for kind, group in groupby(events, type):
+            if kind is Text or kind is Thinking:
+                texts = [event.text for event in group if isinstance(event, Text | Thinking)]
+                merged.append((Text if kind is Text else Thinking)("".join(texts)))
+            else:
+                merged += group
+        return merged
+
+    async def next_batch(self) -> list[Event]:
+        """Wait for events, and take them. Empty once the End is gone. Cancelling loses nothing."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while not self._events and not self.closed:
+            await self._changed.park()
+        return self.take()
+
+    async def wait_for_room(self) -> None:
+        while self.full:
+            await self._changed.park()

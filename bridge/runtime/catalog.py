@@ -1,0 +1,116 @@
+"""What is known of the account's models: the last listing, and context limits seen in runs.
+
+Its file is only a cache. If it is missing, damaged or cannot be written, nothing fails.
+"""
+
+import json
+import time
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import trio
+from attrs import asdict, define, field
+
+from bridge.agent.listing import ListedModel
+from bridge.agent.selection import Selection
+from bridge.model.content import JsonObject
+from bridge.model.requests import AUTO_MODEL, ModelChoice
+from bridge.model.settings import Settings
+from bridge.transport.files import state_folder, write_private
+
+DEFAULT_CONTEXT_LIMIT = 200_000
+_FRESH_SECONDS = 600
+_MAX_LEARNED_LIMITS = 1024
+_DISK_SECONDS = 0.25
+_FILE = "models.json"
+
+
+@define
+class _Cache:
+    # The account and endpoint that the listing is of.
+    owner: str = ""
+    listed_at: float = 0
+    models: list[ListedModel] = field(factory=list)
+    limits: dict[str, int] = field(factory=dict)
+
+
+class Catalog:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cache = _Cache()
+        self._loaded = False
+
+    def is_fresh(self, owner: str) -> bool:
+        age = time.time() - self._cache.listed_at
+        return self._cache.owner == owner and 0 <= age < _FRESH_SECONDS
+
+    def rows(self, owner: str | None) -> list[JsonObject]:
+        """Auto comes first, whether or not anything was ever listed for this owner."""
+        models = {AUTO_MODEL: ListedModel(AUTO_MODEL, "Auto")}
+        if self._cache.owner == owner:
+            models |= {model.id: model for model in self._cache.models}
+        return [self._row(model) for model in models.values()]
+
+    def known_limit(self, model: str) -> int | None:
+        return self._override(model) or self._cache.limits.get(model)
+
+    async def select(self, choice: ModelChoice) -> Selection:
+        """Max mode is copied from the model's row if there is one. No listing is fetched."""
+        await self.load()
+        listed = any(row.id == choice.model and row.max_mode for row in self._cache.models)
+        return Selection.of(choice, listed_max_mode=listed)
+
+    async def keep_listing(self, owner: str, models: list[ListedModel]) -> None:
+        self._cache.owner, self._cache.listed_at, self._cache.models = owner, time.time(), models
+        await self._save()
+
+    async def learn(self, model: str, limit: int | None) -> None:
+        limits = self._cache.limits
+        if limit and limits.get(model) != limit:
+            limits[model] = limit
+            if len(limits) > _MAX_LEARNED_LIMITS:
+                del limits[next(iter(limits))]
+            await self._save()
+
+    async def load(self) -> None:
+        if not self._loaded:
+            with trio.move_on_after(_DISK_SECONDS * 8):
+                cache = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+                self._cache = self._cache if self._loaded else cache
+            self._loaded = True
+
+    def _override(self, model: str) -> int | None:
+        given = reversed(self._settings.context_limit)
+        matches = [(p == "*", tokens) for p, tokens in given if fnmatchcase(model, p)]
+        return min(matches, key=lambda match: match[0])[1] if matches else None
+
+    def _row(self, model: ListedModel) -> JsonObject:
+        learned = "learned" if model.id in self._cache.limits else "default"
+        return {
+            # Whatever is false or empty is left out.
+            **{name: value for name, value in asdict(model).items() if value},
+            "context_limit": self.known_limit(model.id) or DEFAULT_CONTEXT_LIMIT,
+            "context_limit_source": "override" if self._override(model.id) else learned,
+        }
+
+    def _read(self) -> _Cache:
+        try:
+            raw = json.loads((state_folder(self._settings) / _FILE).read_bytes())
+            return _Cache(
+                str(raw["owner"]),
+                float(raw["listed_at"]),
+                [ListedModel.from_json(row) for row in raw["models"]],
+                {model: int(limit) for model, limit in raw["limits"].items()},
+            )
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError):
+            return _Cache()
+
+    async def _save(self) -> None:
+        data = json.dumps(asdict(self._cache)).encode()
+
+        def write() -> None:
+            with suppress(OSError):
+                write_private(state_folder(self._settings) / _FILE, data)
+
+        with trio.move_on_after(_DISK_SECONDS):
+            await trio.to_thread.run_sync(write, abandon_on_cancel=True)

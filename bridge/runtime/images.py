@@ -1,0 +1,82 @@
+"""Reads the images that a host names by path."""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from bridge.model.content import Content, ImageFile, ImagePart, TextPart
+from bridge.model.events import Notice
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.limits import MAX_IMAGE_FILE_BYTES, MIB
+from bridge.model.requests import Run, ToolResult
+
+_READ_SECONDS = 30
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+
+
+def _unusable(image: ImageFile, why: str) -> FailureError:
+    return failed(Code.INVALID_REQUEST, f"The image {image.path[:200]!r} {why}.")
+
+
+def _read(image: ImageFile, room: int) -> ImagePart:
+    try:
+        path = Path(image.path).expanduser()
+        # A pipe or a device could block, or never end.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise _unusable(image, "is not a regular file")
+        with path.open("rb") as file:
+            data = file.read(room + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else "not a valid path"
+        raise _unusable(image, f"cannot be read: {cause.lower()}") from None
+    if len(data) > room:
+        problem = f"The image files hold more than {MAX_IMAGE_FILE_BYTES // MIB} MiB, the limit."
+        raise failed(Code.LIMIT_EXCEEDED, problem)
+    sniffed = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, data))
+    mime_type = next(sniffed, image.mime_type)
+    if not mime_type:
+        raise _unusable(image, "is not a PNG, JPEG, GIF or WebP file")
+    return ImagePart(mime_type, data)
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._room = MAX_IMAGE_FILE_BYTES
+
+    async def load(self, content: Content) -> Content:
+        return tuple([await self._load(p) if isinstance(p, ImageFile) else p for p in content])
+
+    async def _load(self, image: ImageFile) -> ImagePart:
+        with trio.move_on_after(_READ_SECONDS):
+            loaded = await trio.to_thread.run_sync(_read, image, self._room, abandon_on_cancel=True)
+            self._room -= len(loaded.data)
+            return loaded
+        raise _unusable(image, f"was not read within {_READ_SECONDS} s")
+
+
+async def load_run_images(run: Run) -> Run:
+    loader = _Loader()
+    history = run.history and tuple(
+        [evolve(message, content=await loader.load(message.content)) for message in run.history]
+    )
+    return evolve(run, prompt=await loader.load(run.prompt), history=history)
+
+
+async def load_result_images(result: ToolResult, notify: Callable[[Notice], None]) -> ToolResult:
+    """An image that cannot be read costs a tool error, and not the run."""
+    try:
+        return evolve(result, content=await _Loader().load(result.content))
+    except FailureError as error:
+        notify(Notice("unreadable_image", error.failure.message))
+        rest = [part for part in result.content if not isinstance(part, ImageFile)]
+        return evolve(result, content=(*rest, TextPart(error.failure.message)), is_error=True)

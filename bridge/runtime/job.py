@@ -1,0 +1,77 @@
+"""The supervisor of one request. It is what makes the End come exactly once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from bridge.model.content import JsonObject
+from bridge.model.events import CANCELLED, End, Status
+from bridge.model.failure import Code, failed, failure_from
+from bridge.model.requests import Cancel, FollowUp
+from bridge.runtime.backlog import Backlog
+
+
+class Job(ABC):
+    def __init__(self) -> None:
+        self.backlog = Backlog()
+        self._scope = trio.CancelScope()
+        self._outcome: End | None = None
+
+    @abstractmethod
+    async def _work(self) -> End:
+        """Raises FailureError, or returns the outcome. Its cleanup is shielded and bounded."""
+
+    async def _wrap_up(self, outcome: End) -> End:
+        """Runs once, shielded, whatever the outcome. Each wait in it needs a deadline."""
+        return outcome
+
+    def finish(self, outcome: End) -> None:
+        """Keep the first outcome, and stop the work. Safe to call at any time, and again."""
+        if self._outcome is None:
+            self._outcome = outcome
+            self._scope.cancel()
+
+    def follow_up(self, message: FollowUp) -> None:
+        """Raises FailureError if the message changes nothing."""
+        if not isinstance(message, Cancel):
+            raise failed(Code.NOT_FOUND, "That id is not a run, so it takes only a cancel.")
+        self.finish(CANCELLED)
+
+    def shut_down(self) -> None:
+        self.finish(CANCELLED)
+
+    def host_left(self) -> None:  # noqa: B027 - most requests never need the host again
+        """No follow-up can come any more."""
+
+    async def supervise(self, on_over: Callable[[], None]) -> None:
+        """`on_over` is called just before the End, so the host never sees the job still open."""
+        try:
+            with self._scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self.finish(await self._work())
+        except* Exception as errors:
+            self.finish(End.failed(failure_from(errors)))
+        finally:
+            self.finish(CANCELLED)
+            end = self._outcome or CANCELLED
+            try:
+                with trio.CancelScope(shield=True):
+                    end = await self._wrap_up(end)
+            except Exception as error:
+                end = End.failed(failure_from(error))
+            finally:
+                on_over()
+                self.backlog.put(end)
+
+
+class Query(Job):
+    """A request whose answer is a result. `answer` may put notices in the backlog first."""
+
+    def __init__(self, answer: Callable[[Backlog], Awaitable[JsonObject | End]]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    async def _work(self) -> End:
+        answer = await self._answer(self.backlog)
+        return answer if isinstance(answer, End) else End(Status.COMPLETED, result=answer)
