@@ -1,0 +1,1 @@
+"""Arguments and wiring. A command is imported only when it is run."""

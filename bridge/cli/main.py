@@ -1,0 +1,74 @@
+"""The console script."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from bridge import __version__
+from bridge.cli.errors import UsageError
+from bridge.cli.settings import add_flags, split_settings
+from bridge.model.settings import Settings
+
+# Each is the module of the same name in this package.
+COMMANDS = {
+    "stdio": "Serve a host in JSON lines on stdin and stdout (the default)",
+    "ask": "Run one turn, and stream the answer to the terminal",
+    "models": "List the account's models",
+    "fake-backend": "Serve the fake backend on loopback, for testing hosts and other clients",
+}
+
+_DESCRIPTION = """\
+Use the models of your own Cursor account from any program.
+
+Unofficial: not affiliated with Cursor, untested against its private endpoint, and using that
+can cost you the account (see the README)."""
+
+
+class Command(Protocol):
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+    def run(self, arguments: argparse.Namespace, settings: Settings) -> int: ...
+
+
+def _overview() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<15}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="caret-bridge",
+        usage="%(prog)s [COMMAND] [OPTIONS]",
+        description=f"{_DESCRIPTION}\n\ncommands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    add_flags(parser)
+    return parser
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    settings, rest = split_settings(argv, os.environ)
+    if rest and rest[0].startswith("-"):
+        _overview().parse_args(rest)
+    name, *rest = rest or ["stdio"]
+    if name not in COMMANDS:
+        raise UsageError(f"unknown command {name[:40]!r}. The commands: {', '.join(COMMANDS)}")
+    command = cast(Command, importlib.import_module(f"bridge.cli.{name.replace('-', '_')}"))
+    parser = argparse.ArgumentParser(
+        prog=f"caret-bridge {name}",
+        description=COMMANDS[name],
+        epilog="The settings of `caret-bridge --help` work here too.",
+        allow_abbrev=False,
+    )
+    command.add_arguments(parser)
+    return command.run(parser.parse_args(rest), settings)
+
+
+def main() -> int:
+    try:
+        return _dispatch(sys.argv[1:])
+    except UsageError as error:
+        print(f"caret-bridge: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

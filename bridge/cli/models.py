@@ -1,0 +1,33 @@
+"""`caret-bridge models`: the account's models, as a table."""
+
+import argparse
+
+from bridge.cli.terminal import printable, run_request, tell_trouble
+from bridge.model.content import JsonObject
+from bridge.model.events import End, Event
+from bridge.model.json_text import encode_json
+from bridge.model.requests import ListModels
+from bridge.model.settings import Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--refresh", action="store_true", help="Do not use the cached listing")
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON")
+
+
+def _table(models: list[JsonObject]) -> str:
+    rows = [("ID", "NAME", "CONTEXT")]
+    for model in models:
+        limit = f"{model['context_limit']:,} ({model['context_limit_source']})"
+        rows.append((printable(model["id"]), printable(model["name"]), limit))
+    ids, names = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{row[0]:<{ids}}  {row[1]:<{names}}  {row[2]}" for row in rows)
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    async def show(event: Event) -> None:
+        if isinstance(event, End) and event.result and not event.error:
+            print(encode_json(event.result) if arguments.json else _table(event.result["models"]))
+        tell_trouble(event)
+
+    return run_request(settings, ListModels(arguments.refresh), show)

@@ -1,0 +1,23 @@
+"""`caret-bridge stdio`: serve a host in JSON lines."""
+
+import argparse
+
+from bridge.cli.wiring import Opening, run_command
+from bridge.fronts.stdio.front import StdioFront
+from bridge.model.settings import Settings
+from bridge.transport.stdio import claim_stdio
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none but the settings."""
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    with claim_stdio() as (stdin, stdout):
+        front = StdioFront(stdin.read, stdout, watch_stdin=settings.watch_stdin)
+
+        async def serve(opening: Opening) -> int:
+            await front.serve(opening)
+            return 0
+
+        return run_command(settings, serve, front.stop)

@@ -1,0 +1,1 @@
+"""The native front: one JSON object per line, as bridge/protocol.md describes."""

@@ -1,0 +1,43 @@
+"""Writes the bridge's lines: ASCII-only JSON, with what is absent left out."""
+
+from collections.abc import Iterable
+from json.encoder import encode_basestring_ascii
+
+from bridge import __version__
+from bridge.fronts.stdio.vocabulary import EVENTS, PROTOCOL_VERSION, RequestId, capabilities
+from bridge.model.events import Event, Text, Thinking
+from bridge.model.failure import Failure
+from bridge.model.json_text import encode_json, to_json
+
+# Escaped, this many characters stay under the 64 KiB at which some line readers give up.
+_MAX_DELTA_CHARACTERS = 4096
+
+
+def _line(**fields: object) -> bytes:
+    return f"{encode_json(fields)}\n".encode()
+
+
+def ready_line() -> bytes:
+    return _line(
+        type="ready", protocol=PROTOCOL_VERSION, version=__version__, capabilities=capabilities()
+    )
+
+
+def refused_line(number: int, failure: Failure, request_id: RequestId | None) -> bytes:
+    named = {} if request_id is None else {"request": request_id}
+    return _line(type="refused", line=number, error=to_json(failure), **named)
+
+
+def event_lines(request_id: RequestId, events: Iterable[Event]) -> bytes:
+    lines = []
+    for event in events:
+        kind = EVENTS[type(event)]
+        if not isinstance(event, Text | Thinking):
+            lines.append(_line(type=kind, id=request_id, **to_json(event)))
+            continue
+        # The hot path, so a template.
+        head = f'{{"type":"{kind}","id":{encode_json(request_id)},"text":'
+        for start in range(0, len(event.text), _MAX_DELTA_CHARACTERS):
+            piece = event.text[start : start + _MAX_DELTA_CHARACTERS]
+            lines.append(f"{head}{encode_basestring_ascii(piece)}}}\n".encode())
+    return b"".join(lines)

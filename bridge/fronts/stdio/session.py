@@ -1,0 +1,105 @@
+"""Routes a host's lines to the requests that it has open."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+from attrs import frozen
+
+from bridge.fronts.stdio.decoding import MAX_ID_LENGTH, HostLine, decode_line, leading_id
+from bridge.fronts.stdio.encoding import event_lines, refused_line
+from bridge.fronts.stdio.lines import Line, LineSplitter
+from bridge.fronts.stdio.vocabulary import FOLLOW_UPS, SHUTDOWN, RequestId
+from bridge.fronts.stdio.writer import Writer
+from bridge.model.events import End
+from bridge.model.failure import Code, failed, failure_from
+from bridge.model.requests import Cancel
+from bridge.model.structuring import structure
+from bridge.runtime.job import Job
+from bridge.runtime.runtime import Runtime
+
+# So many lines, and then the runs get a turn.
+_LINES_PER_TURN = 256
+
+
+@frozen
+class _Shutdown:
+    pass
+
+
+class Session:
+    def __init__(self, runtime: Runtime, writer: Writer) -> None:
+        self._runtime = runtime
+        self._writer = writer
+        self._open: dict[RequestId, Job] = {}
+        self._ends = trio.lowlevel.ParkingLot()
+        self._shutting_down = False
+
+    async def read(self, read: Callable[[], Awaitable[bytes]]) -> bool:
+        """Serve lines. True at a shutdown line, and false at the end of input."""
+        splitter = LineSplitter()
+        while True:
+            data = await read()
+            for line in splitter.feed(data):
+                await self._serve(line)
+                if self._shutting_down:
+                    return True
+                if line.number % _LINES_PER_TURN == 0:
+                    await trio.lowlevel.checkpoint()
+            if not data:
+                return False
+
+    async def finish_without_host(self) -> None:
+        for job in list(self._open.values()):
+            job.host_left()
+        while self._open:
+            await self._ends.park()
+
+    async def _serve(self, line: Line) -> None:
+        message = None
+        try:
+            message = decode_line(line)
+            await self._route(message)
+        except Exception as error:
+            # A bug, too, costs only this line.
+            failure = failure_from(error)
+            request_id = message.id if message else None
+            if message is None and failure.code is Code.LIMIT_EXCEEDED:
+                request_id = leading_id(line)
+            await self._writer.wait_for_room()
+            self._writer.put(refused_line(line.number, failure, request_id))
+
+    async def _route(self, message: HostLine) -> None:
+        if message.type == SHUTDOWN:
+            structure(message.fields, _Shutdown)
+            self._shutting_down = True
+        elif message.id is None:
+            problem = f"id: must be an integer, or a string of at most {MAX_ID_LENGTH} characters."
+            raise failed(Code.INVALID_REQUEST, problem)
+        elif isinstance(message.type, str) and message.type in FOLLOW_UPS:
+            follow_up = structure(message.fields, FOLLOW_UPS[message.type])
+            if job := self._open.get(message.id):
+                job.follow_up(follow_up)
+            elif not isinstance(follow_up, Cancel):
+                raise failed(Code.NOT_FOUND, "id: not open. It is unknown, or has had its end.")
+        elif message.id in self._open:
+            problem = "id: already open. Wait for its end, or use another."
+            raise failed(Code.INVALID_REQUEST, problem)
+        else:
+            await self._writer.wait_for_room()
+            self._start(message.id, message)
+
+    def _start(self, request_id: RequestId, message: HostLine) -> None:
+        try:
+            job = self._runtime.start(message.request())
+        except Exception as error:
+            self._writer.put(event_lines(request_id, [End.failed(failure_from(error))]))
+        else:
+            self._open[request_id] = job
+            job.backlog.on_news = partial(self._on_news, request_id, job)
+
+    def _on_news(self, request_id: RequestId, job: Job) -> None:
+        if job.backlog.closed:
+            del self._open[request_id]
+            self._ends.unpark_all()
+        self._writer.collect(request_id, job.backlog)

@@ -1,0 +1,38 @@
+"""The `type` of each line. The capabilities in the ready line follow from it."""
+
+import attrs
+
+from bridge.model import events, requests
+
+PROTOCOL_VERSION = 1
+
+RequestId = str | int
+
+REQUESTS: dict[str, type[requests.Request]] = {
+    "run": requests.Run,
+    "models": requests.ListModels,
+    "stats": requests.Stats,
+    "prewarm": requests.Prewarm,
+}
+FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
+    "tool_result": requests.ToolResult,
+    "steer": requests.Steer,
+    "cancel": requests.Cancel,
+}
+SHUTDOWN = "shutdown"
+
+EVENTS: dict[type[events.Event], str] = {
+    events.Started: "started",
+    events.Text: "text",
+    events.Thinking: "thinking",
+    events.ToolCall: "tool_call",
+    events.CallCancelled: "call_cancelled",
+    events.Steered: "steered",
+    events.Notice: "notice",
+    events.End: "end",
+}
+
+
+def capabilities() -> list[str]:
+    run_fields = [f"run.{name}" for name in attrs.fields_dict(requests.Run) if name != "prompt"]
+    return [*REQUESTS, *FOLLOW_UPS, SHUTDOWN, *run_fields]
