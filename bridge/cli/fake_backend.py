@@ -84,8 +84,8 @@ def _describe(arguments: argparse.Namespace) -> None:
     else:
         for name in scenario.scenario_names(folder):
             found = scenario.load_scenario(name, folder)
-            row = {"name": name, "description": found.description, "run": found.run}
-            row["by_marker"] = found.works_by_marker
+            row: dict[str, Any] = {"name": name, "description": found.description}
+            row |= {"by_marker": found.works_by_marker, "run": found.run}
             if found.outcome:
                 row["outcome"] = attrs.asdict(found.outcome, filter=lambda _, v: v is not None)
             summary = " ".join(found.description.split())

@@ -64,6 +64,10 @@ class Call:
     def service(self) -> Service:
         return self.referee.service
 
+    @property
+    def sent_end_stream(self) -> bool:
+        return self.record.ended in ("end", "error")
+
     def respond(self) -> None:
         """Sends the response's headers, unless they are out already."""
         if self.exchange.status is None:

@@ -13,6 +13,7 @@ from bridge.pb.tools_pb2 import McpResult
 from bridge.testing import wire
 from bridge.testing.report import KEPT_ITEMS, Referee, RunRecord, clip, digest, keep
 from bridge.testing.request import Request, read_context
+from bridge.testing.rules import Rule
 
 _SHELL, _REQUEST_CONTEXT, _MCP, _SHELL_STREAM = 2, 10, 11, 14
 _RESULT_NUMBERS = {**{number: number + 1 for number in range(45, 52)}, 52: 55, 14: _SHELL}
@@ -102,7 +103,7 @@ class Inbox:
             return
         self._reserve("exec", message.id)
         case = wire.case_number(message, "message")
-        entry = {
+        entry: dict[str, Any] = {
             "id": message.id,
             "kind": message.WhichOneof("message") or case,
             "results": [],
@@ -145,7 +146,7 @@ class Inbox:
 
     def _check_unanswered(self, known: OpenExec) -> None:
         if known.answered or known.closed:
-            rule: Any = "repeat_answered" if known.repeated else "exec_answer"
+            rule: Rule = "repeat_answered" if known.repeated else "exec_answer"
             self._referee.breach(rule, f"exec {known.message.id} was already answered or closed")
 
     def _exec_result(self, result: ExecClientMessage) -> None:
@@ -209,7 +210,7 @@ class Inbox:
         known.entry["closes"] += 1
         number = known.message.id
         if known.closed:
-            rule: Any = "repeat_answered" if known.repeated else "exec_close"
+            rule: Rule = "repeat_answered" if known.repeated else "exec_close"
             self._referee.breach(rule, f"exec {number} was closed twice")
         known.closed = True
         if not (known.answered or known.aborted or self._record.cancel_actions):

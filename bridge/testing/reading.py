@@ -4,7 +4,6 @@ import base64
 import difflib
 import functools
 import json
-import math
 import re
 import types
 import typing
@@ -53,10 +52,10 @@ def is_family(kind: Any) -> bool:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    names = sorted(known)
+    names = {name.lower(): name for name in sorted(known)}
     if nearest := difflib.get_close_matches(wrong.lower(), names, n=1, cutoff=0.5):
-        return f'did you mean "{nearest[0]}"?'
-    return f"known are: {', '.join(names)}" if names else "none is taken here"
+        return f'did you mean "{names[nearest[0]]}"?'
+    return f"known are: {', '.join(names.values())}" if names else "none is taken here"
 
 
 def read(kind: Any, value: Any, path: str) -> Any:
@@ -102,7 +101,7 @@ def _read_one(kind: Any, value: Any, path: str) -> Any:
         return _read_object(kind, value, path)
     if kind is bytes:
         return _read_base64(value, path)
-    if kind in (int, float) and not 0 <= value < min(math.inf, 2**63):
+    if kind in (int, float) and not 0 <= value < 2**63:
         raise ScenarioError(f"{path}: expected a finite number, zero or more, not {value}")
     if kind is str and re.search("[\ud800-\udfff]", value):
         raise ScenarioError(f"{path}: holds half of a surrogate pair, which UTF-8 cannot carry")

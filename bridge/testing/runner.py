@@ -11,6 +11,7 @@ from bridge.testing import account, memory, wire
 from bridge.testing.call import Call
 from bridge.testing.director import Director
 from bridge.testing.http.exchange import Exchange, GoneError
+from bridge.testing.options import Service
 from bridge.testing.report import Ledger, Referee, RunRecord, clip, public_headers
 from bridge.testing.request import check_call_headers, read_request
 from bridge.testing.rules import RefusalError
@@ -43,7 +44,7 @@ class Runner:
         self._refusal: RefusalError | None = None
 
     def preempt(self, steps: tuple[Step, ...]) -> None:
-        """Plays these steps without waiting for the run request."""
+        """Plays these steps, the first without waiting for the run request."""
         if self._steps is None:
             self._steps = steps
 
@@ -104,7 +105,9 @@ class Runner:
         asked = run.action.user_message_action
         prompt = asked.user_message.text if asked.HasField("user_message") else None
         scenario = self._director.choose(prompt, run.conversation_id)
-        record.scenario, call.referee.service = scenario.name, scenario.service
+        record.scenario = scenario.name
+        if scenario.service != Service():
+            call.referee.service = scenario.service
         call.inbox.request = request = read_request(run, record, call.referee)
         record.from_checkpoint = memory.is_our_checkpoint(request.state)
         self._director.begin(call)
@@ -139,9 +142,10 @@ class Runner:
                 # With the lock in hand, no envelope is cut short.
                 async with call.sending:
                     call.background.cancel_scope.cancel()
-            if self._refusal and not call.over:
+            if self._refusal and not (call.over or call.sent_end_stream):
                 error = {"code": self._refusal.code, "message": self._refusal.message}
                 await call.end_stream({"error": error})
+            if self._refusal:
                 await call.close()
         except* GoneError:
             # The reader learns of it too, once it has handled what came before.
@@ -152,8 +156,12 @@ class Runner:
         await call.changes.until(lambda: self._steps is not None and not self.refused)
         with self.judging():
             try:
-                await play_steps(self._steps or (), call)
-                if call.record.ended in ("end", "error"):
+                steps = self._steps or ()
+                await play_steps(steps[:1], call)
+                # Only the first step of a preempting script does without the request.
+                await call.changes.until(lambda: call.over or call.record.scenario is not None)
+                await play_steps(steps[1:], call)
+                if call.sent_end_stream:
                     await call.close()
                 await play_steps([End() if call.record.turn_ended else Finish()], call)
             finally:
@@ -170,7 +178,8 @@ class Runner:
             record.closed = "server"
         else:
             record.closed = "disconnect" if call.exchange.gone else "end"
-        if record.ended == "end":
+        # An append can still be on its way when RunSSE ends, so only Run is judged.
+        if record.ended == "end" and call.exchange.path.endswith("/Run"):
             with contextlib.suppress(RefusalError):
                 call.inbox.judge_closes()
         call.stop("abandoned")

@@ -88,7 +88,8 @@ class Http2Server:
     def retire(self, stream: "_Stream") -> None:
         """A stream counts as open until both sides have ended it, or one has reset it."""
         over = stream.gone or (stream.request_ended and stream.response_ended)
-        if over and self._streams.pop(stream.id, None):
+        if over and stream.id in self._streams:
+            del self._streams[stream.id]
             self._ledger.closed("streams")
         self.link.changes.announce()
 

@@ -30,6 +30,7 @@ ErrorCode = Literal[
     "INADEQUATE_SECURITY",
     "HTTP_1_1_REQUIRED",
 ]
+_CODE_RANGE = {"minimum": 0, "maximum": MAX_UINT32}
 _MEBIBYTE = 1 << 20
 
 
@@ -188,7 +189,7 @@ class IgnorePings(Step):
 class Reset(Step):
     """RST_STREAM."""
 
-    code: ErrorCode | int = bounded("INTERNAL_ERROR", 0, MAX_UINT32)
+    code: ErrorCode | int = attrs.field(default="INTERNAL_ERROR", metadata=_CODE_RANGE)
 
     async def play(self, call: Call) -> None:
         call.stop("reset")
@@ -199,7 +200,7 @@ class Reset(Step):
 class Goaway(Step):
     """GOAWAY. With NO_ERROR the run goes on, unless `refuse` disowns its stream."""
 
-    code: ErrorCode | int = bounded("NO_ERROR", 0, MAX_UINT32)
+    code: ErrorCode | int = attrs.field(default="NO_ERROR", metadata=_CODE_RANGE)
     refuse: bool = False
     debug: str = ""
 

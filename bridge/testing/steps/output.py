@@ -118,7 +118,7 @@ class Heartbeats(Step):
 
     async def _beat(self, call: Call) -> None:
         left = FOREVER if self.count is None else self.count
-        while left and not call.record.ended:
+        while left and not (call.over or call.sent_end_stream):
             await call.update(heartbeat={})
             await trio.sleep(self.interval)
             left -= 1

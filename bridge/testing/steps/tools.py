@@ -80,15 +80,13 @@ class Tools(Step):
         messages = []
         for arguments in batch:
             if self.announce:
-                messages += [_display(c, arguments) for c in ("partial_tool_call", _STARTED)]
+                messages.append(_display("partial_tool_call", arguments))
+                messages.append(_display("tool_call_started", arguments))
             messages += [new_exec(call, ExecServerMessage(mcp_args=arguments))] * self.repeat
         if messages:
             await call.send(*messages)
         if self.wait:
             await Wait(announce=self.announce).play(call)
-
-
-_STARTED = "tool_call_started"
 
 
 async def _is_approved(call: Call, arguments: McpArgs) -> bool:
@@ -135,7 +133,7 @@ def _remember(call: Call, done: list[OpenExec]) -> None:
         names = {"toolCallId": call_id, "toolName": arguments.tool_name or arguments.name}
         values = {key: _decoded(value) for key, value in sorted(arguments.args.items())}
         calls.append({"type": "tool-call", **names, "args": values})
-        result = {"type": "tool-result", **names, "result": each.text}
+        result: dict[str, Any] = {"type": "tool-result", **names, "result": each.text}
         result |= {"isError": True} if each.is_error else {}
         results.append({"role": "tool", "id": call_id, "content": [result]})
         call.turn.results.append(each.text)
