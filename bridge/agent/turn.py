@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from google.protobuf.message import DecodeError
 
+from bridge.agent.announced import AnnouncedCalls
 from bridge.agent.effects import CallTool, Effect, GetBlob, Send, SetBlob, SteerAccepted
 from bridge.agent.exec_ledger import ExecLedger
 from bridge.agent.markup import Output, OutputSorter
@@ -31,6 +32,7 @@ class Turn:
         self._text_came_last = False
         self.phase = Phase.WAITING
         self.meter = UsageMeter()
+        self.announced = AnnouncedCalls()
         self.checkpoint: conversation_pb2.ConversationState | None = None
         # Counters for the watchdog. Progress moves the turn on; activity is any real message.
         self.progress = 0
@@ -39,6 +41,11 @@ class Turn:
         self.has_output = False
         # Text, then a KV set, then no progress: what one client takes for the turn's end.
         self.stored_after_text = False
+
+    @property
+    def accepted(self) -> bool:
+        """The handshake does not count: limits and overflow are reported after it."""
+        return self.has_output or self.announced.any_seen or self.meter.is_counting
 
     def receive(self, payload: bytes) -> Sequence[Effect]:
         try:
@@ -117,9 +124,13 @@ class Turn:
             case "user_message_appended":
                 self._advance()
                 return [SteerAccepted(update.user_message_appended.user_message.message_id)]
-            case "tool_call_started" | "partial_tool_call":
+            case ("tool_call_started" | "partial_tool_call") as kind:
                 self._advance()
                 self._text_came_last = False
+                self.announced.announce(getattr(update, kind))
+            case "tool_call_completed":
+                self._advance()
+                self.announced.complete(update.tool_call_completed)
             case _:
                 self._advance()
         return ()
@@ -139,6 +150,8 @@ class Turn:
             return ()
         self._advance()
         self._text_came_last = False
+        if request.HasField("mcp_args") and not request.mcp_args.smart_mode_approval_only:
+            self.announced.make(request.mcp_args.tool_call_id)
         if not isinstance(effects[0], CallTool):
             return effects
         self._step(Step.CALL_OPENED)

@@ -23,6 +23,10 @@ class UsageMeter:
         self.context_tokens: int | None = None
         self.context_limit: int | None = None
 
+    @property
+    def is_counting(self) -> bool:
+        return bool(self._streamed_tokens)
+
     def add_streamed(self, tokens: int) -> None:
         self._streamed_tokens += max(tokens, 0)
 

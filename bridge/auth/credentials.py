@@ -3,9 +3,12 @@
 import hashlib
 from collections.abc import Mapping
 
+import trio
 from attrs import field, frozen
 
 from bridge.model.failure import Code, failed
+from bridge.model.settings import Settings
+from bridge.transport.dial import Dialler
 
 
 @frozen
@@ -16,7 +19,13 @@ class Credential:
 
 
 class Credentials:
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        environ: Mapping[str, str],
+        dialler: Dialler,
+        background: trio.Nursery,
+    ) -> None:
         self._environ = environ
 
     async def current(self) -> Credential:

@@ -16,7 +16,13 @@ from bridge.model.settings import Settings
 COMMANDS = {
     "stdio": "Serve a host in JSON lines on stdin and stdout (the default)",
     "ask": "Run one turn, and stream the answer to the terminal",
+    "serve": "Serve the OpenAI and Anthropic APIs on loopback",
+    "login": "Log in with a browser, or store an API key",
+    "logout": "Forget the stored login",
+    "account": "Show which credential is in use",
     "models": "List the account's models",
+    "conversations": "List, show, delete, export and import stored conversations",
+    "doctor": "Check the credential and the network, and say what to try",
     "fake-backend": "Serve the fake backend on loopback, for testing hosts and other clients",
 }
 

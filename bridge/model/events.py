@@ -43,6 +43,11 @@ class Steered:
 
 
 @frozen
+class LoginUrl:
+    url: str
+
+
+@frozen
 class Notice:
     code: str
     message: str
@@ -76,6 +81,7 @@ class End:
     model: str | None = None
     model_params: dict[str, str] | None = None
     usage: Usage | None = None
+    saved: bool | None = None
 
     @classmethod
     def failed(cls, failure: Failure) -> "End":
@@ -85,4 +91,4 @@ class End:
 COMPLETED = End(Status.COMPLETED)
 CANCELLED = End(Status.CANCELLED)
 
-Event = Started | Text | Thinking | ToolCall | CallCancelled | Steered | Notice | End
+Event = Started | Text | Thinking | ToolCall | CallCancelled | Steered | LoginUrl | Notice | End

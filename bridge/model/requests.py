@@ -42,11 +42,15 @@ class Run:
     system: str = ""
     tools: tuple[Tool, ...] = ()
     history: tuple[Message, ...] | None = None
+    conversation: str | None = None
+    preempt: bool = False
     workspace: str | None = None
     environment: Environment = Environment()
 
     def __attrs_post_init__(self) -> None:
         ends_in_results = self.history and isinstance(self.history[-1], ToolMessage)
+        _require(self.conversation != "", "conversation: empty. Give a name, or leave it out.")
+        _require(self.conversation or not self.preempt, "preempt: needs a conversation.")
         _require(
             ends_in_results or not is_empty(self.prompt),
             "prompt: missing or empty. It may be left out only when history ends in tool results.",
@@ -86,6 +90,49 @@ class Prewarm:
 
 
 @frozen
+class Login:
+    pass
+
+
+@frozen
+class Logout:
+    pass
+
+
+@frozen
+class Account:
+    pass
+
+
+@frozen
+class ConversationList:
+    pass
+
+
+@frozen
+class ConversationGet:
+    conversation: str
+
+
+@frozen
+class ConversationDelete:
+    conversation: str
+
+
+@frozen
+class ConversationExport:
+    conversation: str
+    path: str
+
+
+@frozen
+class ConversationImport:
+    path: str
+    # The default is the name in the file.
+    conversation: str | None = None
+
+
+@frozen
 class ToolResult:
     call: str
     content: Content
@@ -105,5 +152,14 @@ class Cancel:
     pass
 
 
-Request = Run | ListModels | Stats | Prewarm
-FollowUp = ToolResult | Steer | Cancel
+AccountRequest = Login | Logout | Account
+ConversationRequest = (
+    ConversationList
+    | ConversationGet
+    | ConversationDelete
+    | ConversationExport
+    | ConversationImport
+)
+Request = Run | ListModels | Stats | Prewarm | AccountRequest | ConversationRequest
+Reply = ToolResult | Steer
+FollowUp = Reply | Cancel

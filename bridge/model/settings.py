@@ -8,6 +8,7 @@ from attrs import field, fields, frozen
 
 from bridge.model import setting_values as values
 from bridge.model.endpoint import Endpoint
+from bridge.model.limits import MIB
 from bridge.model.quirks import Quirk
 
 T = TypeVar("T")
@@ -92,6 +93,29 @@ class Settings:
     state_dir: Path | None = _setting(
         None, values.path, "DIR", "Where the bridge keeps its files, if not in the platform's place"
     )
+
+    mirror: Path | None = _setting(
+        None, values.path, "DIR", "Keep a copy of each conversation here, for other machines"
+    )
+    blob_memory: int = _setting(64 * MIB, values.count, "BYTES", "For all the blobs in memory")
+    blob_entries: int = _setting(4096, values.count, "COUNT", "The most blobs in memory")
+    blob_size: int = _setting(16 * MIB, values.count, "BYTES", "The largest blob")
+    blob_idle: float = _seconds(900, "How long an unused blob stays in memory")
+
+    transport: str = _setting(
+        "auto",
+        values.one_of(["auto", "h2", "http1"]),
+        "auto|h2|http1",
+        "What carries a run. auto takes HTTP/1.1 where HTTP/2 cannot be had",
+    )
+    ca_file: Path | None = _setting(
+        None, values.path, "FILE", "Certificates to trust beside the system's, in PEM"
+    )
+
+    settle_time: float = _seconds(0.05, "serve: the wait for more calls of a batch")
+    status_timeout: float = _seconds(45, "serve: the longest that a stream's HTTP status is held")
+    keepalive_interval: float = _seconds(5, "serve: between keep-alives in a quiet stream")
+    max_pauses: int = _setting(64, values.count, "COUNT", "serve: the most runs paused on tools")
 
     fake: bool = _switch("Use the embedded fake backend: no account and no network")
     scenario: str | None = _setting(None, str, "NAME_OR_FILE", "The fake backend's script")

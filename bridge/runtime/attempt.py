@@ -1,6 +1,7 @@
 """One try at a turn: one stream, and the tasks that live exactly as long as it does."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import assert_never
 
 import trio
@@ -13,18 +14,21 @@ from bridge.agent.turn import Turn
 from bridge.connect.envelope import protocol_error
 from bridge.connect.errors import ServiceError
 from bridge.connect.response import Head, ResponsePart, StreamDecoder
+from bridge.model.content import ImageFile
 from bridge.model.events import Notice, Text, Thinking
 from bridge.model.failure import Failure, FailureError
 from bridge.model.limits import KIB, MIB
 from bridge.model.log import Log
 from bridge.model.quirks import Quirk
+from bridge.model.requests import ToolResult
 from bridge.model.settings import Settings
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.calls import OpenCall, OpenCalls
 from bridge.runtime.images import load_result_images
 from bridge.runtime.steering import Steering
+from bridge.runtime.transcript import Transcript
 from bridge.runtime.watchdog import Watchdog
-from bridge.store.blobs import RunBlobs
+from bridge.store.blobs import Blobs
 from bridge.transport.call import Call
 
 # Reported: an exec that gets no heartbeat can hang the turn.
@@ -56,11 +60,12 @@ class RunPorts:
     backlog: Backlog
     calls: OpenCalls
     steering: Steering
+    transcript: Transcript
     log: Log
 
 
 class Attempt:
-    def __init__(self, ports: RunPorts, turn: Turn, blobs: RunBlobs, call: Call) -> None:
+    def __init__(self, ports: RunPorts, turn: Turn, blobs: Blobs, call: Call) -> None:
         self._ports = ports
         self._turn = turn
         self._blobs = blobs
@@ -99,6 +104,7 @@ class Attempt:
             outcome = error.failure
         if self._outcome is None:
             self._outcome = outcome
+            self._ports.calls.abandon()
             self._scope.cancel()
 
     async def _clean_up(self) -> None:
@@ -106,7 +112,7 @@ class Attempt:
             self._ports.steering.detach()
             self._ports.calls.abandon()
             for event in self._turn.flush():
-                self._ports.backlog.put(event)
+                self._output(event)
             service_is_done = isinstance(self._outcome, Completed | ServiceError)
             if not service_is_done and self._turn.phase is not Phase.DRAINING:
                 self._send(effects.CANCEL)
@@ -115,6 +121,11 @@ class Attempt:
                 _NO_END_STREAM
             )
             await self._call.close(healthy=not faulty)
+
+    def _output(self, event: Text | Thinking | Notice) -> None:
+        self._ports.backlog.put(event)
+        if isinstance(event, Text):
+            self._ports.transcript.said(event.text)
 
     def _send(self, send: Send) -> None:
         self._call.send(send.message)
@@ -168,7 +179,7 @@ class Attempt:
                     self._watchdog.host_is_behind = False
                 for effect in turn.receive(payload):
                     if isinstance(effect, Text | Thinking | Notice):
-                        backlog.put(effect)
+                        self._output(effect)
                     else:
                         await self._apply(effect, tasks)
 
@@ -176,7 +187,7 @@ class Attempt:
         self._ports.log.write("debug", "effect", kind=type(effect).__name__)
         match effect:
             case Text() | Thinking() | Notice():
-                self._ports.backlog.put(effect)
+                self._output(effect)
             case Send():
                 self._send(effect)
             case effects.GetBlob():
@@ -185,9 +196,10 @@ class Attempt:
                 self._send(effect.answer(await self._blobs.put(effect.blob_id, effect.data)))
             case effects.CallTool():
                 self._ports.log.write("info", "tool_call")
-                call = self._ports.calls.open(effect.name, effect.arguments)
+                on_result = partial(self._take_result, effect.exec_id, tasks)
+                call = self._ports.calls.open(effect.name, effect.arguments, on_result)
                 self._open_calls[effect.exec_id] = call
-                tasks.start_soon(self._relay_result, effect.exec_id, call)
+                tasks.start_soon(self._keep_exec_alive, effect.exec_id, call)
             case effects.Withdraw():
                 self._ports.calls.withdraw(self._open_calls.pop(effect.exec_id))
             case effects.SteerAccepted():
@@ -197,22 +209,32 @@ class Attempt:
         if self._call.unsent > _MAX_UNSENT_BYTES:
             await self._call.wait_until_sent(_MAX_UNSENT_BYTES)
 
-    async def _relay_result(self, exec_id: int, call: OpenCall) -> None:
+    async def _keep_exec_alive(self, exec_id: int, call: OpenCall) -> None:
         interval = min(_EXEC_HEARTBEAT_SECONDS, self._ports.settings.heartbeat_interval)
         while True:
             with trio.move_on_after(interval):
                 await call.settled.wait()
             if call.settled.is_set():
-                break
+                return
             self._send_heartbeat(effects.exec_heartbeat(exec_id))
-        if call.result is None:
-            return
-        result = await load_result_images(call.result, self._ports.backlog.put)
-        # Withdrawn meanwhile, and its id perhaps in use again.
-        if self._open_calls.get(exec_id) is not call:
+
+    def _take_result(self, exec_id: int, tasks: trio.Nursery, result: ToolResult) -> None:
+        # At once where possible, so that results reach the service in the host's order.
+        if any(isinstance(part, ImageFile) for part in result.content):
+            tasks.start_soon(self._load_and_relay, exec_id, result)
+        else:
+            self._relay(exec_id, result)
+
+    async def _load_and_relay(self, exec_id: int, result: ToolResult) -> None:
+        self._relay(exec_id, await load_result_images(result, self._ports.backlog.put))
+
+    def _relay(self, exec_id: int, result: ToolResult) -> None:
+        # It may have been withdrawn meanwhile, and its exec's id put to new use.
+        if exec_id not in self._open_calls or self._open_calls[exec_id].id != result.call:
             return
         del self._open_calls[exec_id]
         self._ports.log.write("info", "tool_result")
+        self._ports.transcript.answered(result.call, result.content, is_error=result.is_error)
         for send in self._turn.answer_call(exec_id, result.content, is_error=result.is_error):
             self._send(send)
 

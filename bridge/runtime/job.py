@@ -26,6 +26,10 @@ class Job(ABC):
         """Runs once, shielded, whatever the outcome. Each wait in it needs a deadline."""
         return outcome
 
+    @property
+    def finished(self) -> bool:
+        return self._outcome is not None
+
     def finish(self, outcome: End) -> None:
         """Keep the first outcome, and stop the work. Safe to call at any time, and again."""
         if self._outcome is None:

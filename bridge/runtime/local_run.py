@@ -2,69 +2,75 @@
 
 import time
 import uuid
-from typing import assert_never
 
 import trio
 from attrs import evolve
 
-from bridge.agent import rpc
 from bridge.agent.errors import classify
 from bridge.agent.explanation import explain
 from bridge.agent.history import replay
-from bridge.agent.run_request import request_context, run_request
 from bridge.agent.selection import Selection
-from bridge.agent.tools import ToolSet
-from bridge.agent.turn import Turn
 from bridge.auth.credentials import Credential
 from bridge.connect.errors import ServiceError
 from bridge.model.content import text_of
-from bridge.model.events import CANCELLED, COMPLETED, End, Notice, Started
-from bridge.model.failure import Code, Failure, FailureError, failed
-from bridge.model.requests import Cancel, FollowUp, Run, Steer, ToolResult
-from bridge.runtime.attempt import Attempt, Completed, Outcome, RunPorts
-from bridge.runtime.calls import OpenCalls
+from bridge.model.events import CANCELLED, COMPLETED, End, Notice, Started, Usage
+from bridge.model.failure import Code, Failure, failed
+from bridge.model.requests import Cancel, FollowUp, Run
+from bridge.runtime.attempt import Completed, Outcome
 from bridge.runtime.images import load_run_images
 from bridge.runtime.job import Job
 from bridge.runtime.retries import Retries, Retry
 from bridge.runtime.services import Services
-from bridge.runtime.steering import Steering
+from bridge.runtime.stage import Opening, Stage
+from bridge.runtime.transcript import Transcript
 from bridge.store.blobs import RunBlobs
 
 
 class LocalRun(Job):
-    def __init__(self, services: Services, run: Run) -> None:
+    def __init__(self, services: Services, run: Run, *, transient: bool = False) -> None:
         super().__init__()
         self._services = services
         self._run = run
         self._first_request_id = self._request_id = str(uuid.uuid4())
         self._log = services.log.for_request(self._request_id)
-        self._calls = OpenCalls(self.backlog.put, self._cancel_if_stranded)
-        self._steering = Steering(self.backlog.put)
+        self._transcript = Transcript(enabled=run.conversation is not None)
+        self._stage = Stage(
+            services, run, self.backlog, self._transcript, self._log, self._cancel_if_stranded
+        )
         self._host_has_left = False
         self._began = trio.current_time()
         self._attempts = 0
         self._selection = Selection.of(run.choices[0])
-        self._turn: Turn | None = None
 
     def follow_up(self, message: FollowUp) -> None:
-        match message:
-            case ToolResult():
-                self._calls.answer(message)
-            case Steer():
-                if self.backlog.closed:
-                    raise failed(Code.NOT_FOUND, "That run has ended.")
-                self._steering.add(message.text)
-            case Cancel():
-                self.finish(CANCELLED)
-            case _:
-                assert_never(message)
+        if isinstance(message, Cancel):
+            self.finish(CANCELLED)
+        elif self.finished:
+            raise failed(Code.NOT_FOUND, "That run has ended.")
+        else:
+            self._stage.reply(message)
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the model is at work, so that the turn can no longer be refused outright."""
+        return bool(self._stage.turn and self._stage.turn.accepted)
+
+    @property
+    def announced_calls(self) -> int:
+        """Tool calls that the service has announced, and not yet made."""
+        return self._stage.turn.announced.outstanding if self._stage.turn else 0
+
+    @property
+    def usage(self) -> Usage | None:
+        """As it stands now."""
+        return self._stage.turn.meter.usage() if self._stage.turn else None
 
     def host_left(self) -> None:
         self._host_has_left = True
         self._cancel_if_stranded()
 
     def _cancel_if_stranded(self) -> None:
-        if self._host_has_left and self._calls:
+        if self._host_has_left and self._stage.calls:
             self.finish(CANCELLED)
 
     async def _work(self) -> End:
@@ -73,20 +79,20 @@ class LocalRun(Job):
             self._run = await load_run_images(self._run)
             self.backlog.put(Started(self._request_id))
             self._log.write("info", "started", count=len(self._run.tools))
-            return await self._try_until_decided()
+            async with self._stage.prepared():
+                return await self._try_until_decided()
         problem = f"The run did not end within its timeout of {timeout:g} s. Raise it, or ask less."
         return End.failed(Failure(Code.DEADLINE_EXCEEDED, problem))
 
     async def _try_until_decided(self) -> End:
         services, run = self._services, self._run
-        tools = ToolSet(run.tools)
         selections = [await services.catalog.select(choice) for choice in run.choices]
         retries = Retries(selections, services.settings.retry_delay)
         conversation_id = str(uuid.uuid4())
         while True:
             self._selection = retries.selection
             credential = await services.credentials.current()
-            outcome = await self._attempt(credential, tools, conversation_id)
+            outcome = await self._attempt(credential, conversation_id)
             if isinstance(outcome, Completed):
                 if outcome.notice:
                     self.backlog.put(outcome.notice)
@@ -94,7 +100,9 @@ class LocalRun(Job):
             unexplained = isinstance(outcome, ServiceError) and not explain(outcome).text
             if isinstance(outcome, ServiceError):
                 secrets = [credential.token, text_of(run.prompt), run.system]
-                outcome = classify(outcome, now=time.time(), secrets=secrets, tools=tools)
+                outcome = classify(
+                    outcome, now=time.time(), secrets=secrets, tools=self._stage.tools
+                )
             retry = await self._remedy(outcome, unexplained, retries, credential)
             if retry is None:
                 self._selection = retries.chosen
@@ -107,7 +115,7 @@ class LocalRun(Job):
     async def _remedy(
         self, failure: Failure, unexplained: bool, retries: Retries, credential: Credential
     ) -> Retry | None:
-        if (self._turn and self._turn.has_output) or self._steering.any_delivered:
+        if self._stage.has_acted:
             return None
         if failure.code is Code.UNAUTHENTICATED:
             if retries.may_use("renewal") and await self._services.credentials.renew(credential):
@@ -115,43 +123,29 @@ class LocalRun(Job):
             return None
         return retries.after(failure, unexplained=unexplained)
 
-    async def _attempt(
-        self, credential: Credential, tools: ToolSet, conversation_id: str
-    ) -> Outcome:
-        services, run = self._services, self._run
-        settings = services.settings
-        history = replay(run.system, run.history or ())
-        request = run_request(
-            prompt=run.prompt,
-            system=run.system,
-            state=history.state,
-            conversation_id=conversation_id,
-            message_id=str(uuid.uuid4()),
-            selection=self._selection,
-            tools=tools,
-            quirks=settings.quirk,
-        )
-        context = request_context(run, tools, services.machine, settings.quirk)
-        self._turn = Turn(tools, context, settings.quirk)
+    async def _attempt(self, credential: Credential, conversation_id: str) -> Outcome:
+        history = replay(self._run.system, self._run.history or ())
         self._attempts += 1
         self._log.write("info", "dialling", attempt=self._attempts, attempt_id=self._request_id)
-        headers = rpc.call_headers(settings, credential.token, self._request_id)
-        headers["x-original-request-id"] = self._first_request_id
-        try:
-            call = await services.client.open_call(settings.run_endpoint, rpc.RUN, headers)
-        except FailureError as error:
-            return error.failure
-        self._log.write("info", "stream_open", bytes=len(request.message))
-        ports = RunPorts(settings, self.backlog, self._calls, self._steering, self._log)
-        return await Attempt(ports, self._turn, RunBlobs(history.blobs), call).run(request)
+        opening = Opening(
+            prompt=self._run.prompt,
+            state=history.state,
+            conversation_id=conversation_id,
+            blobs=RunBlobs(history.blobs),
+            selection=self._selection,
+            token=credential.token,
+            request_id=self._request_id,
+            first_request_id=self._first_request_id,
+        )
+        return await self._stage.attempt(opening)
 
     async def _wrap_up(self, outcome: End) -> End:
         catalog, selection = self._services.catalog, self._selection
-        usage = self._turn.meter.usage() if self._turn else None
+        usage = self.usage
         if usage:
             await catalog.learn(selection.name, usage.context_limit)
             usage = evolve(usage, context_limit=catalog.known_limit(selection.name))
-        self._steering.give_up()
+        self._stage.steering.give_up()
         error = outcome.error
         if error and self._attempts:
             error = evolve(error, request_id=self._request_id)

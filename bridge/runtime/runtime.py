@@ -5,7 +5,7 @@ import platform
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import assert_never
+from typing import TypeVar
 
 import trio
 
@@ -14,16 +14,31 @@ from bridge.model.content import JsonObject
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_OPEN_QUERIES, MAX_OPEN_RUNS
 from bridge.model.log import Log
-from bridge.model.requests import Environment, ListModels, Prewarm, Request, Run, Stats
+from bridge.model.requests import (
+    Account,
+    Environment,
+    ListModels,
+    Login,
+    Logout,
+    Prewarm,
+    Request,
+    Run,
+    Stats,
+)
 from bridge.model.settings import Settings
+from bridge.runtime.account import account_job
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.catalog import Catalog
+from bridge.runtime.conversations import open_conversations
 from bridge.runtime.job import Job, Query
 from bridge.runtime.local_run import LocalRun
 from bridge.runtime.models import list_models
+from bridge.runtime.recorder import Recorder
 from bridge.runtime.services import Services
 from bridge.transport.client import Client
-from bridge.transport.dial import Dialler
+from bridge.transport.dial import Connect, Dialler
+
+J = TypeVar("J", bound=Job)
 
 
 def _count_tasks(nursery: trio.Nursery) -> int:
@@ -41,12 +56,20 @@ class Runtime:
 
     def start(self, request: Request) -> Job:
         """Raises FailureError if too many are open. Else the job's backlog will get one End."""
-        is_run = isinstance(request, Run)
+        return self._supervised(self._job_for(request), is_run=isinstance(request, Run))
+
+    def start_transient(self, run: Run) -> LocalRun:
+        """The same, for a host that keeps its own transcript and never names a conversation.
+
+        `run.conversation` is then only a cache key, apart from the stored conversations.
+        """
+        return self._supervised(LocalRun(self.services, run, transient=True), is_run=True)
+
+    def _supervised(self, job: J, *, is_run: bool) -> J:
         peers, limit = (self._runs, MAX_OPEN_RUNS) if is_run else (self._queries, MAX_OPEN_QUERIES)
         if len(peers) >= limit:
             what = "runs" if is_run else "requests"
             raise failed(Code.LIMIT_EXCEEDED, f"{limit} {what} are open. Wait for one to end.")
-        job = self._job_for(request)
         peers.add(job)
         self._jobs.start_soon(job.supervise, partial(peers.discard, job))
         return job
@@ -65,8 +88,10 @@ class Runtime:
                 return Query(self._stats)
             case Prewarm():
                 return Query(self._prewarm)
+            case Login() | Logout() | Account():
+                return account_job(self.services, request)
             case _:
-                assert_never(request)
+                return self.services.conversations.job_for(request)
 
     async def _stats(self, _: Backlog) -> JsonObject:
         return {
@@ -75,6 +100,7 @@ class Runtime:
             "connections": self.services.client.connection_count,
             # Less the one that is counting.
             "tasks": _count_tasks(self._jobs) + _count_tasks(self._links) - 1,
+            "blobs": await self.services.conversations.blob_stats(),
         }
 
     async def _prewarm(self, _: Backlog) -> JsonObject:
@@ -100,16 +126,22 @@ async def open_runtime(
     settings: Settings,
     environ: Mapping[str, str],
     log: Log | None = None,
-    dialler: Dialler | None = None,
+    connect: Connect = trio.open_tcp_stream,
 ) -> AsyncIterator[Runtime]:
     """On the way out, every open job gets its End, and then the connections close."""
+    log, dialler = log or Log(), Dialler(settings, environ, connect)
     async with trio.open_nursery() as links:
-        async with trio.open_nursery() as jobs:
+        async with (
+            open_conversations(settings, links, log) as conversations,
+            trio.open_nursery() as jobs,
+        ):
             services = Services(
                 settings=settings,
-                log=log or Log(),
-                client=Client(links, settings, dialler or Dialler()),
-                credentials=Credentials(environ),
+                log=log,
+                client=Client(links, settings, dialler),
+                credentials=Credentials(settings, environ, dialler, links),
+                conversations=conversations,
+                recorder=Recorder(settings.record) if settings.record else None,
                 catalog=Catalog(settings),
                 machine=_this_machine(environ),
             )

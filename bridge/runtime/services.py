@@ -7,6 +7,8 @@ from bridge.model.log import Log
 from bridge.model.requests import Environment
 from bridge.model.settings import Settings
 from bridge.runtime.catalog import Catalog
+from bridge.runtime.conversations import Conversations
+from bridge.runtime.recorder import Recorder
 from bridge.transport.client import Client
 
 
@@ -17,4 +19,6 @@ class Services:
     client: Client
     credentials: Credentials
     catalog: Catalog
+    conversations: Conversations
+    recorder: Recorder | None
     machine: Environment

@@ -8,11 +8,13 @@ from bridge.agent.run_request import steer_message
 from bridge.model.events import Event, Steered
 from bridge.model.failure import Code, failed
 from bridge.model.limits import MAX_PENDING_STEERS
+from bridge.runtime.transcript import Transcript
 
 
 class Steering:
-    def __init__(self, emit: Callable[[Event], None]) -> None:
+    def __init__(self, emit: Callable[[Event], None], transcript: Transcript) -> None:
         self._emit = emit
+        self._transcript = transcript
         self._pending: dict[str, str] = {}
         self._send: Callable[[Send], None] | None = None
         self.any_delivered = False
@@ -39,6 +41,7 @@ class Steering:
         # The service confirms the prompt in the same way, and that is not a steer.
         if (text := self._pending.pop(message_id, None)) is not None:
             self.any_delivered = True
+            self._transcript.steered(text)
             self._emit(Steered(text, "delivered"))
 
     def give_up(self) -> None:

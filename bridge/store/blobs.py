@@ -1,11 +1,19 @@
 """The blobs of one run."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from bridge.model.limits import MIB
 
 _MAX_BYTES = 256 * MIB
 _MAX_ENTRIES = 65536
+
+
+class Blobs(Protocol):
+    async def get(self, blob_id: bytes) -> bytes | None: ...
+
+    async def put(self, blob_id: bytes, data: bytes) -> str | None:
+        """Says why, if the blob cannot be kept."""
 
 
 class RunBlobs:

@@ -4,13 +4,14 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 
 import trio
 
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import Code, FailureError, failed
+from bridge.model.settings import Settings
 
 # What opens the TCP connection. Tests put streams in memory in its place.
 Connect = Callable[[str, int], Awaitable[trio.abc.Stream]]
@@ -44,7 +45,7 @@ def _system_trust() -> ssl.SSLContext:
 
 
 class Dialler:
-    def __init__(self, connect: Connect = trio.open_tcp_stream) -> None:
+    def __init__(self, settings: Settings, environ: Mapping[str, str], connect: Connect) -> None:
         self._connect = connect
 
     @cached_property

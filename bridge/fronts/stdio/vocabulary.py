@@ -13,6 +13,14 @@ REQUESTS: dict[str, type[requests.Request]] = {
     "models": requests.ListModels,
     "stats": requests.Stats,
     "prewarm": requests.Prewarm,
+    "login": requests.Login,
+    "logout": requests.Logout,
+    "account": requests.Account,
+    "conversation_list": requests.ConversationList,
+    "conversation_get": requests.ConversationGet,
+    "conversation_delete": requests.ConversationDelete,
+    "conversation_export": requests.ConversationExport,
+    "conversation_import": requests.ConversationImport,
 }
 FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
     "tool_result": requests.ToolResult,
@@ -28,6 +36,7 @@ EVENTS: dict[type[events.Event], str] = {
     events.ToolCall: "tool_call",
     events.CallCancelled: "call_cancelled",
     events.Steered: "steered",
+    events.LoginUrl: "login_url",
     events.Notice: "notice",
     events.End: "end",
 }

@@ -1,0 +1,45 @@
+"""Tracks tool calls from their announcement to their exec. No frame marks a batch's end."""
+
+from bridge.pb import updates_pb2
+
+_REMEMBERED_CALLS = 1024
+
+
+class AnnouncedCalls:
+    """A hint only. Updates can come before or after the exec, and their ids can differ from its."""
+
+    def __init__(self) -> None:
+        # By display id: the id that the exec will carry, or None once there is nothing to await.
+        self._awaited: dict[str, str | None] = {}
+        self._made_unannounced = 0
+        self.any_seen = False
+
+    @property
+    def outstanding(self) -> int:
+        return sum(call_id is not None for call_id in self._awaited.values())
+
+    def announce(self, update: updates_pb2.ToolCallUpdate) -> None:
+        self.any_seen = True
+        # The service runs some tools itself, and no exec follows those.
+        if not update.tool_call.HasField("mcp_tool_call"):
+            return
+        call_id = update.tool_call.mcp_tool_call.args.tool_call_id or update.call_id
+        if update.call_id not in self._awaited and self._made_unannounced:
+            self._made_unannounced -= 1
+            self._awaited[update.call_id] = None
+        elif self._awaited.get(update.call_id, "") is not None:
+            self._awaited[update.call_id] = call_id
+        if len(self._awaited) > _REMEMBERED_CALLS:
+            del self._awaited[next(iter(self._awaited))]
+
+    def make(self, call_id: str) -> None:
+        waiting = [shown for shown, awaited in self._awaited.items() if awaited is not None]
+        named = [shown for shown in waiting if self._awaited[shown] == call_id]
+        if waiting:
+            self._awaited[(named or waiting)[0]] = None
+        else:
+            self._made_unannounced += 1
+
+    def complete(self, update: updates_pb2.ToolCallUpdate) -> None:
+        if update.call_id in self._awaited:
+            self._awaited[update.call_id] = None
