@@ -173,6 +173,7 @@ def _read_schema(definition: McpToolDefinition, referee: Referee) -> Any:
         referee.breach(
             "tool_definition",
             f"tool {definition.name!r}: input_schema must be a serialized "
-            "google.protobuf.Value that holds an object, not JSON text or a Struct",
+            "google.protobuf.Value that holds an object, not JSON text or a Struct, "
+            "and is at most 32 levels deep",
         )
     return schema

@@ -1,7 +1,9 @@
 """A small blocking client of the protocol, which does only what a test tells it to."""
 
+import contextlib
 import gzip
 import hashlib
+import http.client
 import json
 import socket
 import ssl
@@ -13,9 +15,11 @@ import h2.connection
 import h2.events
 from google.protobuf import json_format, struct_pb2
 
+from bridge.pb.http1_pb2 import BidiAppendRequest, BidiRequestId
 from bridge.pb.run_pb2 import AgentClientMessage, AgentServerMessage
 
 RUN = "/agent.v1.AgentService/Run"
+APPEND = "/aiserver.v1.BidiService/BidiAppend"
 PATIENCE = 30
 
 
@@ -165,16 +169,21 @@ def connect(fake, alpn=("h2",)):
     return context.wrap_socket(connection, server_hostname="127.0.0.1")
 
 
+def opened_stream(path=RUN, method="POST", **header_changes):
+    state = _Surviving(h2.config.H2Configuration(header_encoding="utf-8"))
+    state.initiate_connection()
+    pseudo = {":method": method, ":scheme": "http", ":authority": "fake", ":path": path}
+    state.send_headers(1, list((pseudo | headers(**header_changes)).items()))
+    return state
+
+
 class Http2Turn(Turn):
     def __init__(self, fake, path=RUN, method="POST", blobs=None, **header_changes):
         super().__init__(blobs)
         self.socket = connect(fake)
         self.events = []
         self.over = None
-        self.state = _Surviving(h2.config.H2Configuration(header_encoding="utf-8"))
-        self.state.initiate_connection()
-        pseudo = {":method": method, ":scheme": "http", ":authority": "fake", ":path": path}
-        self.state.send_headers(1, list((pseudo | headers(**header_changes)).items()))
+        self.state = opened_stream(path, method, **header_changes)
         self.flush()
 
     def flush(self):
@@ -239,3 +248,46 @@ class Http2Turn(Turn):
 
     def close(self):
         self.socket.close()
+
+
+def request(fake, method, path, body=None, request_headers=None):
+    """One HTTP/1.1 request, by the standard library's client: its status and body."""
+    with contextlib.closing(
+        http.client.HTTPConnection("127.0.0.1", fake.port, timeout=PATIENCE)
+    ) as peer:
+        peer.request(method, path, body, request_headers or {})
+        response = peer.getresponse()
+        return response.status, response.read()
+
+
+class Http1Turn(Turn):
+    def __init__(self, fake):
+        super().__init__()
+        self.fake = fake
+        self.id = str(uuid.uuid4())
+        self.statuses = []
+        self.dropped = False
+        self.connection = http.client.HTTPConnection("127.0.0.1", fake.port, timeout=PATIENCE)
+        body = enveloped(BidiRequestId(request_id=self.id).SerializeToString())
+        self.connection.request("POST", f"{RUN}SSE", body, headers(x_request_id=self.id))
+        self.response = self.connection.getresponse()
+
+    def append(self, data, number):
+        body = BidiAppendRequest(data=data, request_id={"request_id": self.id}, append_seqno=number)
+        sent = headers("application/proto", x_request_id=self.id)
+        self.statuses.append(request(self.fake, "POST", APPEND, body.SerializeToString(), sent)[0])
+
+    def write(self, payload):
+        self.append(payload.hex(), len(self.statuses))
+
+    def read(self):
+        try:
+            data = self.response.read1(1 << 16)
+        except (http.client.IncompleteRead, ConnectionResetError):
+            self.dropped, data = True, b""
+        self.buffer += data
+        return bool(data)
+
+    def close(self):
+        self.response.close()
+        self.connection.close()

@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 import trio
+from google.protobuf.json_format import ParseError
 
 from bridge.pb.exec_pb2 import ExecServerMessage
 from bridge.pb.run_pb2 import AgentServerMessage
@@ -26,6 +27,12 @@ class ToolCall:
     arguments: dict[str, Any] | None = None
     raw_arguments: dict[str, bytes] = attrs.Factory(dict)
     call_id: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            wire.encode_value([self.arguments, list(self.raw_arguments)])
+        except (ParseError, OverflowError, ValueError) as error:
+            raise ValueError(f"protobuf cannot carry these arguments: {error}") from None
 
     def build(self, call: Call, position: int) -> McpArgs | None:
         tool = self._tool(call, position)
