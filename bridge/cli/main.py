@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol, cast
 
 from bridge import __version__
@@ -52,6 +53,13 @@ def _overview() -> argparse.ArgumentParser:
     return parser
 
 
+def _announce_recording(path: Path) -> None:
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not path.is_file()):
+        raise UsageError(f"--record: cannot write a file at {path}")
+    warning = f"recording to {path}, which will hold prompts and answers. Share it with care."
+    print(f"caret-bridge: {warning}", file=sys.stderr)
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     settings, rest = split_settings(argv, os.environ)
     if rest and rest[0].startswith("-"):
@@ -67,7 +75,10 @@ def _dispatch(argv: Sequence[str]) -> int:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    return command.run(parser.parse_args(rest), settings)
+    arguments = parser.parse_args(rest)
+    if settings.record:
+        _announce_recording(settings.record)
+    return command.run(arguments, settings)
 
 
 def main() -> int:

@@ -52,8 +52,9 @@ class EnvelopeDecoder:
         self._buffer = bytearray()
 
     @property
-    def has_leftover(self) -> bool:
-        return bool(self._buffer)
+    def leftover(self) -> bytes:
+        """The start of an unfinished frame, or of one that was refused."""
+        return bytes(self._buffer)
 
     def feed(self, data: bytes | bytearray) -> Iterator[tuple[bool, bytes]]:
         """Yield (is end-stream, payload). Lazy, so one read never inflates all at once."""
@@ -69,10 +70,10 @@ class EnvelopeDecoder:
             if len(buffer) < end:
                 return
             payload = bytes(memoryview(buffer)[_HEADER.size : end])
-            # CPython drops a bytearray's head in constant time.
-            del buffer[:end]
             if flags & COMPRESSED:
                 if not self._gzip:
                     raise protocol_error("compressed a frame without naming an encoding")
                 payload = inflate(payload) if payload else payload
+            # CPython drops a bytearray's head in constant time.
+            del buffer[:end]
             yield flags >= END_STREAM, payload

@@ -94,7 +94,7 @@ class StreamDecoder:
             if error := errors.from_end_stream(payload):
                 raise error
             self.ended_cleanly = True
-            if self._envelopes.has_leftover:
+            if self._envelopes.leftover:
                 raise protocol_error("sent more data after its end-stream message")
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class StreamDecoder:
             raise errors.from_status(head.status, head.headers, self._refusal_body)
 
     def check_whole(self) -> None:
-        if self._envelopes.has_leftover:
+        if self._envelopes.leftover:
             raise protocol_error("ended its stream in the middle of a frame")
 
 

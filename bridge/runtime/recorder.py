@@ -1,14 +1,77 @@
-"""Saves a run's frames as a scenario that the fake replays."""
+"""Saves each stream of a run as a scenario that the fake backend replays."""
 
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
+import trio
+
+from bridge.agent.recording import Recording
+from bridge.connect.response import ResponsePart
+from bridge.model.failure import FailureError
 from bridge.model.requests import Run
 from bridge.transport.call import Call
+from bridge.transport.files import write_private
+
+# Past this, the oldest files are written over.
+MAX_RECORDINGS = 100
+_WRITE_SECONDS = 5
+
+
+class _RecordedCall:
+    def __init__(
+        self, call: Call, recording: Recording, save: Callable[[Recording], Awaitable[None]]
+    ) -> None:
+        self._call = call
+        self._recording = recording
+        self._save = save
+
+    @property
+    def unsent(self) -> int:
+        return self._call.unsent
+
+    def send(self, message: bytes) -> None:
+        self._recording.sent(message)
+        self._call.send(message)
+
+    async def wait_until_sent(self, leaving: int) -> None:
+        await self._call.wait_until_sent(leaving)
+
+    async def receive(self) -> list[ResponsePart]:
+        try:
+            parts = await self._call.receive()
+        except FailureError as error:
+            self._recording.lost(error.failure)
+            raise
+        for part in parts:
+            self._recording.received(part)
+        return parts
+
+    async def close(self, *, healthy: bool) -> None:
+        await self._call.close(healthy=healthy)
+        await self._save(self._recording)
 
 
 class Recorder:
+    """The first stream goes to `run.json`, the next to `run.2.json`, and so on."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._saved = 0
 
     def watch(self, call: Call, run: Run, token: str) -> Call:
-        raise NotImplementedError
+        return _RecordedCall(call, Recording(run, token), self._save)
+
+    async def _save(self, recording: Recording) -> None:
+        number, first = self._saved % MAX_RECORDINGS + 1, self._path
+        self._saved += 1
+        path = first if number == 1 else first.with_name(f"{first.stem}.{number}{first.suffix}")
+
+        def write() -> None:
+            # A recording is not worth a run.
+            with suppress(OSError):
+                write_private(path, json.dumps(recording.scenario(), indent=1).encode())
+
+        with trio.CancelScope(shield=True), trio.move_on_after(_WRITE_SECONDS):
+            await trio.to_thread.run_sync(write, abandon_on_cancel=True)
