@@ -25,6 +25,8 @@ def clean_environment(home, **variables):
         "CARET_BRIDGE_STATE_DIR": str(Path(home) / "state"),
         "CARET_BRIDGE_ENDPOINT": NOWHERE,
         "CARET_BRIDGE_RETRY_DELAY": "0.01",
+        # On a busy machine the usual second could pass before the fake ends its stream.
+        "CARET_BRIDGE_END_GRACE": "6",
         "CURSOR_ACCESS_TOKEN": TOKEN,
     }
     merged = kept | defaults | variables
@@ -115,6 +117,9 @@ class Host:
             self._skipped.append(event)
         self._lines.put(b"")
         raise EOFError(f"the bridge exited: {self.process.stderr and self.process.stderr.read()}")
+
+    def put_back(self, event):
+        self._skipped.insert(0, event)
 
     def expect(self, kind, request_id=None):
         """The next event of this type. Fails at once if the request ends without one."""
