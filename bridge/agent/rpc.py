@@ -7,6 +7,9 @@ from bridge.model.failure import Code, failed
 from bridge.model.settings import Settings
 
 RUN = "/agent.v1.AgentService/Run"
+# A run over HTTP/1.1: the service's side, and one call for each message of ours.
+RUN_DOWNLINK = "/agent.v1.AgentService/RunSSE"
+RUN_APPEND = "/aiserver.v1.BidiService/BidiAppend"
 LIST_MODELS = "/agent.v1.AgentService/GetUsableModels"
 
 USER_AGENT = f"caret-bridge/{__version__}"

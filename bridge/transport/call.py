@@ -1,11 +1,19 @@
 """What the runtime needs of a two-way Connect call, whatever carries it."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from bridge.connect.response import ResponsePart
+from bridge.connect.response import STREAM_CONTENT_TYPE, UNARY_CONTENT_TYPE, ResponsePart
 
 # Cleanup never waits longer than this for a peer.
 CLOSE_SECONDS = 0.25
+
+_CONNECT = {"connect-protocol-version": "1"}
+STREAM_HEADERS = _CONNECT | {"content-type": STREAM_CONTENT_TYPE, "connect-accept-encoding": "gzip"}
+UNARY_HEADERS = _CONNECT | {"content-type": UNARY_CONTENT_TYPE, "accept-encoding": "gzip"}
+
+# Given the token in use, the one to use from now on. It never raises.
+Refresh = Callable[[str], Awaitable[str]]
 
 
 class Call(Protocol):
@@ -20,7 +28,10 @@ class Call(Protocol):
         """Wait until at most `leaving` bytes are unsent, or the response is over."""
 
     async def receive(self) -> list[ResponsePart]:
-        """What has arrived. Raises FailureError if the link is lost, after all that came first."""
+        """What has arrived. Raises FailureError if the link is lost, after all that came first.
+
+        Over HTTP/1.1 it raises ServiceError if the service refuses the first message.
+        """
 
     async def close(self, *, healthy: bool) -> None:
         """Shielded, and bounded by CLOSE_SECONDS. Only a `healthy` link is used again."""

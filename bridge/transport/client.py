@@ -1,128 +1,159 @@
-"""The Connect client: two-way and unary calls, each on a connection of its own."""
+"""The Connect client: two-way and unary calls, each on the transport that suits its endpoint."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 
-from bridge.connect.envelope import enveloped
 from bridge.connect.errors import ServiceError
-from bridge.connect.response import (
-    STREAM_CONTENT_TYPE,
-    UNARY_CONTENT_TYPE,
-    ResponsePart,
-    UnaryDecoder,
-)
 from bridge.model.endpoint import Endpoint
-from bridge.model.failure import Code, failed
+from bridge.model.failure import Code, FailureError, failed
 from bridge.model.settings import Settings
-from bridge.transport.call import CLOSE_SECONDS, Call
+from bridge.transport.call import STREAM_HEADERS, UNARY_HEADERS, Call, Refresh
 from bridge.transport.connection import Connection
 from bridge.transport.dial import Dialler
-from bridge.transport.h2_session import Stream
-from bridge.transport.pool import Pool
+from bridge.transport.fallback import DOWNGRADED, FallbackCall
+from bridge.transport.h2_call import Http2Call
+from bridge.transport.pool import NoHttp2Error, Pool
+
+if TYPE_CHECKING:
+    from bridge.transport.http1_lane import Lane
+    from bridge.transport.http1_link import Links
 
 _UNARY_SECONDS = 30
-_STREAM_HEADERS = {"content-type": STREAM_CONTENT_TYPE, "connect-accept-encoding": "gzip"}
-_UNARY_HEADERS = {"content-type": UNARY_CONTENT_TYPE, "accept-encoding": "gzip"}
-
-
-class _Http2Call:
-    def __init__(
-        self, connection: Connection, stream: Stream, release: Callable[[bool], None]
-    ) -> None:
-        self._connection = connection
-        self._stream = stream
-        self._release = release
-
-    @property
-    def unsent(self) -> int:
-        return self._stream.unsent
-
-    def send(self, message: bytes) -> None:
-        self._connection.send(self._stream, enveloped(message))
-
-    def send_whole_body(self, body: bytes) -> None:
-        self._connection.send(self._stream, body, last=True)
-
-    async def wait_until_sent(self, leaving: int) -> None:
-        await self._connection.wait_until_sent(self._stream, leaving)
-
-    async def receive(self) -> list[ResponsePart]:
-        return await self._connection.receive(self._stream)
-
-    async def close(self, *, healthy: bool) -> None:
-        flushed = False
-        try:
-            with trio.move_on_after(CLOSE_SECONDS, shield=True):
-                await self._connection.close_stream(self._stream)
-                flushed = True
-        finally:
-            self._release(healthy and flushed)
-        if self._connection.failure:
-            with trio.move_on_after(CLOSE_SECONDS, shield=True):
-                await self._connection.closed.wait()
+# Then HTTP/2 is tried again: a laptop changes networks.
+HTTP1_MEMORY_SECONDS = 600
 
 
 class Client:
     """Its connections live in `nursery`, and close when that is cancelled."""
 
     def __init__(self, nursery: trio.Nursery, settings: Settings, dialler: Dialler) -> None:
+        self.dialler = dialler
+        self._nursery = nursery
         self._settings = settings
         self._pool = Pool(nursery, settings, dialler)
+        self._links: Links | None = None
+        self._http1_until: dict[Endpoint, float] = {}
         self.stream_count = 0
 
     @property
     def connection_count(self) -> int:
-        return self._pool.open_count
+        return self._pool.open_count + (self._links.open_count if self._links else 0)
 
-    async def open_call(self, endpoint: Endpoint, path: str, headers: Mapping[str, str]) -> Call:
-        """The caller must `close` it. Cancelling leaves nothing open."""
-        return await self._open(endpoint, path, {**headers, **_STREAM_HEADERS})
+    def uses_http1(self, endpoint: Endpoint) -> bool:
+        fell_back = trio.current_time() < self._http1_until.get(endpoint, float("-inf"))
+        return fell_back or self._settings.transport == "http1"
+
+    async def open_call(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        headers: Mapping[str, str],
+        refresh: Refresh | None = None,
+    ) -> Call:
+        """A run. The caller must `close` it. Cancelling leaves nothing open."""
+        call: Call
+        reopen = None
+        if connection := await self._lease_http2(endpoint):
+            call = Http2Call(self._pool, connection, endpoint, path, {**headers, **STREAM_HEADERS})
+            if self._settings.transport == "auto":
+                reopen = partial(self._reopen_on_http1, endpoint, headers, refresh)
+        else:
+            call = await self._open_http1(endpoint, headers, refresh)
+        self._count(+1)
+        return FallbackCall(call, reopen, partial(self._count, -1))
 
     async def unary(
         self, endpoint: Endpoint, path: str, headers: Mapping[str, str], message: bytes
     ) -> bytes:
         """Raises ServiceError or FailureError."""
-        call = await self._open(endpoint, path, {**headers, **_UNARY_HEADERS})
-        decoder, healthy = UnaryDecoder(), False
-        timeout = min(_UNARY_SECONDS, self._settings.first_progress_timeout)
+        if connection := await self._lease_http2(endpoint):
+            call = Http2Call(self._pool, connection, endpoint, path, {**headers, **UNARY_HEADERS})
+            try:
+                with self._awaiting_answer():
+                    return await call.unary(message)
+            except ServiceError as error:
+                if error.http_status != DOWNGRADED or not self._fall_back(endpoint):
+                    raise
+        lane = self._lane(endpoint)
         try:
-            call.send_whole_body(message)
-            with trio.move_on_after(timeout):
-                while (answer := decoder.feed(await call.receive())) is None:
-                    pass
-                healthy = True
-                return answer
-            raise failed(Code.STALLED, f"The service did not answer in {timeout:g} s. Try again.")
-        except ServiceError:
-            healthy = True
-            raise
+            await self._connect(lane, endpoint)
+            with self._awaiting_answer():
+                return await lane.unary(path, headers, message)
         finally:
-            await call.close(healthy=healthy)
+            await lane.close(healthy=True)
 
     async def warm(self, endpoint: Endpoint) -> None:
         """Leave a live connection in the pool."""
-        self._pool.release(await self._pool.lease(endpoint), healthy=True)
+        if connection := await self._lease_http2(endpoint):
+            self._pool.release(connection, healthy=True)
+            return
+        lane = self._lane(endpoint)
+        await self._connect(lane, endpoint)
+        await lane.close(healthy=True)
 
-    async def _open(self, endpoint: Endpoint, path: str, headers: Mapping[str, str]) -> _Http2Call:
-        connection = await self._pool.lease(endpoint)
-        head = {
-            ":method": "POST",
-            ":scheme": endpoint.scheme,
-            ":authority": endpoint.authority,
-            ":path": endpoint.prefix + path,
-            "connect-protocol-version": "1",
-            "te": "trailers",
-        }
+    def _count(self, change: int) -> None:
+        self.stream_count += change
+
+    @contextmanager
+    def _awaiting_answer(self) -> Iterator[None]:
+        timeout = min(_UNARY_SECONDS, self._settings.first_progress_timeout)
+        self._count(+1)
         try:
-            stream = connection.open_stream([*head.items(), *headers.items()])
-        except BaseException:
-            connection.close()
+            with trio.fail_after(timeout):
+                yield
+        except trio.TooSlowError:
+            problem = f"The service did not answer in {timeout:g} s. Try again."
+            raise failed(Code.STALLED, problem) from None
+        finally:
+            self._count(-1)
+
+    def _fall_back(self, endpoint: Endpoint) -> bool:
+        if self._settings.transport == "auto":
+            self._http1_until[endpoint] = trio.current_time() + HTTP1_MEMORY_SECONDS
+        return self._settings.transport == "auto"
+
+    async def _lease_http2(self, endpoint: Endpoint) -> Connection | None:
+        """None if the call is to go over HTTP/1.1."""
+        try:
+            return None if self.uses_http1(endpoint) else await self._pool.lease(endpoint)
+        except NoHttp2Error:
+            if not self._fall_back(endpoint):
+                raise
+            return None
+
+    def _lane(self, endpoint: Endpoint) -> "Lane":
+        # Imported here, since most networks never need h11.
+        from bridge.transport.http1_lane import Lane
+        from bridge.transport.http1_link import Links
+
+        self._links = self._links or Links(self._nursery, self.dialler)
+        return Lane(self._links, endpoint)
+
+    async def _connect(self, lane: "Lane", endpoint: Endpoint) -> None:
+        try:
+            await lane.connect()
+        except FailureError:
+            # The network that needed HTTP/1.1 may be gone.
+            self._http1_until.pop(endpoint, None)
             raise
-        self.stream_count += 1
 
-        def release(healthy: bool) -> None:
-            self.stream_count -= 1
-            self._pool.release(connection, healthy=healthy)
+    async def _reopen_on_http1(
+        self, endpoint: Endpoint, headers: Mapping[str, str], refresh: Refresh | None
+    ) -> Call:
+        self._fall_back(endpoint)
+        return await self._open_http1(endpoint, headers, refresh)
 
-        return _Http2Call(connection, stream, release)
+    async def _open_http1(
+        self, endpoint: Endpoint, headers: Mapping[str, str], refresh: Refresh | None
+    ) -> Call:
+        from bridge.transport.http1_call import Http1Call
+
+        down = self._lane(endpoint)
+        call = Http1Call(down, self._lane(endpoint), self._settings, headers, refresh)
+        await self._connect(down, endpoint)
+        self._nursery.start_soon(call.serve)
+        return call

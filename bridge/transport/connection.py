@@ -11,13 +11,11 @@ from bridge.model.limits import KIB
 from bridge.model.settings import Settings
 from bridge.transport.awake import sleep_tick, tick_for
 from bridge.transport.h2_session import Http2Session, NotHttp2Error, Stream, lost
+from bridge.transport.wire import SOCKET_ERRORS
 
-_READ_BYTES = 256 * KIB
+READ_BYTES = 256 * KIB
 _IDLE_SECONDS = 300
-# After a failed write, the reader may still find the service's last words.
-_LAST_READ_SECONDS = 0.05
-_SOCKET_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
-_DROPPED = lost("The connection to the service was dropped")
+DROPPED = lost("The connection to the service was dropped")
 
 
 class Connection:
@@ -63,7 +61,7 @@ class Connection:
             finally:
                 self.closed.set()
 
-    def close(self, failure: Failure = _DROPPED) -> None:
+    def close(self, failure: Failure = DROPPED) -> None:
         """Idempotent: the first reason is the one that the open stream gets."""
         self.failure = self.failure or failure
         if self._session.stream:
@@ -88,7 +86,7 @@ class Connection:
 
     def open_stream(self, headers: Sequence[tuple[str, str]]) -> Stream:
         if not self.reusable:
-            raise FailureError(self.failure or _DROPPED)
+            raise FailureError(self.failure or DROPPED)
         stream = self._session.open_stream(headers)
         self._wake_writer()
         self._leases.unpark_all()
@@ -137,13 +135,12 @@ class Connection:
                 continue
             try:
                 await self._wire.send_all(output)
-            except _SOCKET_ERRORS:
-                await trio.sleep(_LAST_READ_SECONDS)
+            except SOCKET_ERRORS:
                 return self.close()
 
     async def _read(self) -> None:
         try:
-            while data := await self._wire.receive_some(_READ_BYTES):
+            while data := await self._wire.receive_some(READ_BYTES):
                 self._reads += 1
                 self._last_read = (trio.current_time(), time.time())
                 self._session.receive(data)
@@ -154,7 +151,7 @@ class Connection:
             self.spoke_otherwise = True
         except FailureError as error:
             self.close(error.failure)
-        except _SOCKET_ERRORS:
+        except SOCKET_ERRORS:
             pass
         self.close()
 

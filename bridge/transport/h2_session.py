@@ -20,7 +20,7 @@ from bridge.transport.inbox import Inbox
 # All that the service can make us hold for a run whose host is not reading.
 STREAM_WINDOW = MIB
 _CONNECTION_WINDOW = 16 * MIB
-_MAX_HEADER_BYTES = 64 * KIB
+MAX_HEADER_BYTES = 64 * KIB
 # Data per socket write, so that a PING or a reset never waits behind a whole upload.
 _WRITE_BYTES = 256 * KIB
 # Answers to a peer that sends PINGs or SETTINGS and does not read.
@@ -52,7 +52,7 @@ class NotHttp2Error(Exception):
     """The peer's first bytes were not those of an HTTP/2 server."""
 
 
-def _as_dict(headers: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+def header_map(headers: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
 
 
@@ -77,7 +77,7 @@ class Http2Session:
             initial_values={
                 SettingCodes.ENABLE_PUSH: 0,
                 SettingCodes.INITIAL_WINDOW_SIZE: STREAM_WINDOW,
-                SettingCodes.MAX_HEADER_LIST_SIZE: _MAX_HEADER_BYTES,
+                SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
             },
         )
         self._h2.initiate_connection()
@@ -129,13 +129,13 @@ class Http2Session:
                     stream.uncredited += event.flow_controlled_length
                     stream.inbox.put_data(event.data)
                 case h2.events.ResponseReceived():
-                    headers = _as_dict(event.headers)
+                    headers = header_map(event.headers)
                     status = headers.pop(":status", "")
                     if not (len(status) == 3 and status.isascii() and status.isdigit()):
                         raise protocol_error("answered without a valid HTTP status")
                     stream.inbox.put(Head(int(status), headers))
                 case h2.events.TrailersReceived():
-                    stream.inbox.put(Trailers(_as_dict(event.headers)))
+                    stream.inbox.put(Trailers(header_map(event.headers)))
                 case h2.events.StreamEnded():
                     stream.inbox.put(EndOfBody())
                 case h2.events.StreamReset():

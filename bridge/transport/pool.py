@@ -1,8 +1,11 @@
 """Leases whole HTTP/2 connections, so that no run can starve or break another."""
 
+from math import inf
+
 import trio
 
 from bridge.model.endpoint import Endpoint
+from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
 from bridge.transport.connection import Connection
 from bridge.transport.dial import Dialler, unreachable
@@ -10,7 +13,15 @@ from bridge.transport.dial import Dialler, unreachable
 MAX_IDLE_CONNECTIONS = 4
 _PROBE_AFTER_SECONDS = 5
 _PROBE_SECONDS = 2
-_NO_HTTP2 = "it does not speak HTTP/2. Check the endpoint and any proxy in between."
+
+
+class NoHttp2Error(FailureError):
+    """The endpoint can be reached, so HTTP/1.1 may work."""
+
+    def __init__(self, endpoint: Endpoint, sign: str) -> None:
+        cause = f"it does not speak HTTP/2 ({sign}). Use --transport auto or http1."
+        super().__init__(unreachable(endpoint, cause).failure)
+        self.sign = sign
 
 
 class Pool:
@@ -56,25 +67,31 @@ class Pool:
         return connection if alive else None
 
     async def _dial(self, endpoint: Endpoint) -> Connection:
-        timeout = self._settings.connect_timeout
-        with trio.move_on_after(timeout):
+        with self._dialler.deadline(endpoint):
             wire, protocol = await self._dialler.dial(endpoint, ["h2", "http/1.1"])
             # Reported: inspecting proxies strip ALPN and still relay HTTP/2, so None is tried.
             if protocol not in ("h2", None):
                 await trio.aclose_forcefully(wire)
-                raise unreachable(endpoint, _NO_HTTP2)
+                raise NoHttp2Error(endpoint, "its TLS offers only HTTP/1.1")
+            unagreed = endpoint.secure and protocol is None
             connection = Connection(wire, self._settings)
             self._open[connection] = endpoint
             self._nursery.start_soon(self._serve, connection)
+            greeted = False
             try:
-                if await connection.greeting():
-                    return connection
-            except BaseException:
-                connection.close()
-                raise
-            closed = "it closed the connection before the HTTP/2 handshake. Try again."
-            raise unreachable(endpoint, _NO_HTTP2 if connection.spoke_otherwise else closed)
-        raise unreachable(endpoint, f"no answer within {timeout:g} s. Check the network.")
+                with trio.move_on_after(self._settings.connect_timeout / 2 if unagreed else inf):
+                    greeted = await connection.greeting()
+            finally:
+                if not greeted:
+                    connection.close()
+        if greeted:
+            return connection
+        if connection.spoke_otherwise:
+            raise NoHttp2Error(endpoint, "it answered in another protocol")
+        if unagreed:
+            raise NoHttp2Error(endpoint, "its TLS has no ALPN, and HTTP/2 got no answer")
+        closed = "it closed the connection before the HTTP/2 handshake. Try again."
+        raise unreachable(endpoint, closed)
 
     async def _serve(self, connection: Connection) -> None:
         try:
