@@ -9,6 +9,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from tests.line_schema import check_line
+
 COMMAND = str(Path(sys.executable).with_name("caret-bridge"))
 TOKEN = "test-token-0123456789"
 # Wide, since CI machines are busy. No passing test waits this long.
@@ -33,17 +35,11 @@ def clean_environment(home, **variables):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
-def _has_null(value):
-    if isinstance(value, dict):
-        return any(_has_null(item) for name, item in value.items() if name != "arguments")
-    return value is None or (isinstance(value, list) and any(map(_has_null, value)))
-
-
 def parse_line(line):
     assert line.isascii(), line[:200]
     assert line.endswith(b"}\n"), line[-200:]
     event = json.loads(line)
-    assert not _has_null(event), event
+    check_line(event)
     return event
 
 

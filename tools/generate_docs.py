@@ -1,4 +1,4 @@
-"""Rewrite the generated parts of the manual. With --check, fail if they are out of date."""
+"""Rewrite the generated types and parts of the manual. With --check, fail if they are stale."""
 
 import argparse
 import re
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from bridge.agent.states import ENDINGS, NEXT_PHASE, Phase
 from bridge.cli.settings import shown_default
+from bridge.fronts.stdio.schema import protocol_schema
+from bridge.fronts.stdio.typescript import typescript
 from bridge.model.settings import declarations
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -39,21 +41,28 @@ def settings_table() -> str:
     return "\n".join(lines)
 
 
-PARTS = {"bridge/protocol.md": state_diagram, "docs/settings.md": settings_table}
+def with_part(name: str, part: str) -> str:
+    page = (ROOT / name).read_text(encoding="utf-8")
+    before, _, after = re.split(r"(?s)(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", page)
+    return f"{before}{part}\n{after}"
+
+
+def generated_files() -> dict[str, str]:
+    parts = {"bridge/protocol.md": state_diagram(), "docs/settings.md": settings_table()}
+    pages = {name: with_part(name, part) for name, part in parts.items()}
+    return pages | {"hosts/node/protocol.d.ts": typescript(protocol_schema())}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    for name, generate in PARTS.items():
-        page = (ROOT / name).read_text(encoding="utf-8")
-        before, _, after = re.split(r"(?s)(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", page)
-        wanted = f"{before}{generate()}\n{after}"
-        if wanted != page and check:
-            sys.exit(f"{name}: out of date. Run tools/generate_docs.py.")
-        if wanted != page:
-            (ROOT / name).write_text(wanted, encoding="utf-8")
+    for name, wanted in generated_files().items():
+        path = ROOT / name
+        if not path.exists() or path.read_text(encoding="utf-8") != wanted:
+            if check:
+                sys.exit(f"{name}: out of date. Run tools/generate_docs.py.")
+            path.write_text(wanted, encoding="utf-8")
 
 
 if __name__ == "__main__":

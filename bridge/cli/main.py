@@ -18,12 +18,15 @@ COMMANDS = {
     "stdio": "Serve a host in JSON lines on stdin and stdout (the default)",
     "ask": "Run one turn, and stream the answer to the terminal",
     "serve": "Serve the OpenAI and Anthropic APIs on loopback",
+    "acp": "Be an Agent Client Protocol agent on stdin and stdout",
     "login": "Log in with a browser, or store an API key",
     "logout": "Forget the stored login",
     "account": "Show which credential is in use",
     "models": "List the account's models",
     "conversations": "List, show, delete, export and import stored conversations",
+    "cloud": "Manage cloud agents and their artifacts",
     "doctor": "Check the credential and the network, and say what to try",
+    "schema": "Print the JSON Schema of every line",
     "fake-backend": "Serve the fake backend on loopback, for testing hosts and other clients",
 }
 

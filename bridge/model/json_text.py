@@ -17,8 +17,11 @@ encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def to_json(instance: attrs.AttrsInstance) -> dict[str, Any]:
-    """Fields that are None are left out. A null inside free-form JSON stays."""
-    return attrs.asdict(instance, filter=lambda _, value: value is not None)
+    """Leaves out what is None, or marked as not for lines. Free-form JSON keeps its nulls."""
+    return attrs.asdict(
+        instance,
+        filter=lambda field, value: value is not None and field.metadata.get("in_lines", True),
+    )
 
 
 def whole_unicode(text: str) -> str:

@@ -24,6 +24,10 @@ _SIGNATURES = {
 }
 
 
+def image_type(data: bytes) -> str | None:
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
+
+
 def _unusable(image: ImageFile, why: str) -> FailureError:
     return failed(Code.INVALID_REQUEST, f"The image {image.path[:200]!r} {why}.")
 
@@ -42,8 +46,7 @@ def _read(image: ImageFile, room: int) -> ImagePart:
     if len(data) > room:
         problem = f"The image files hold more than {MAX_IMAGE_FILE_BYTES // MIB} MiB, the limit."
         raise failed(Code.LIMIT_EXCEEDED, problem)
-    sniffed = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, data))
-    mime_type = next(sniffed, image.mime_type)
+    mime_type = image_type(data) or image.mime_type
     if not mime_type:
         raise _unusable(image, "is not a PNG, JPEG, GIF or WebP file")
     return ImagePart(mime_type, data)

@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import frozen
 
+from bridge.fronts.stdio.control import MAX_ID_LENGTH
 from bridge.fronts.stdio.lines import Line
 from bridge.fronts.stdio.vocabulary import FOLLOW_UPS, REQUESTS, SHUTDOWN, RequestId
 from bridge.model.failure import Code, FailureError, failed
@@ -13,9 +14,6 @@ from bridge.model.json_text import decode_json
 from bridge.model.limits import MAX_LINE_BYTES, MIB
 from bridge.model.requests import Request
 from bridge.model.structuring import nearest, structure
-
-# Every event repeats the id.
-MAX_ID_LENGTH = 1024
 
 _LEADING_ID = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"type"\s*:\s*"\w*"\s*,\s*)?'

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from json.encoder import encode_basestring_ascii
 
 from bridge import __version__
+from bridge.fronts.stdio.control import Ready, Refused
 from bridge.fronts.stdio.vocabulary import EVENTS, PROTOCOL_VERSION, RequestId, capabilities
 from bridge.model.events import Event, Text, Thinking
 from bridge.model.failure import Failure
@@ -18,14 +19,11 @@ def _line(**fields: object) -> bytes:
 
 
 def ready_line() -> bytes:
-    return _line(
-        type="ready", protocol=PROTOCOL_VERSION, version=__version__, capabilities=capabilities()
-    )
+    return _line(type="ready", **to_json(Ready(PROTOCOL_VERSION, __version__, capabilities())))
 
 
 def refused_line(number: int, failure: Failure, request_id: RequestId | None) -> bytes:
-    named = {} if request_id is None else {"request": request_id}
-    return _line(type="refused", line=number, error=to_json(failure), **named)
+    return _line(type="refused", **to_json(Refused(number, failure, request_id)))
 
 
 def event_lines(request_id: RequestId, events: Iterable[Event]) -> bytes:

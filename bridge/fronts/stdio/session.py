@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
-from attrs import frozen
 
-from bridge.fronts.stdio.decoding import MAX_ID_LENGTH, HostLine, decode_line, leading_id
+from bridge.fronts.stdio.control import MAX_ID_LENGTH, Shutdown
+from bridge.fronts.stdio.decoding import HostLine, decode_line, leading_id
 from bridge.fronts.stdio.encoding import event_lines, refused_line
 from bridge.fronts.stdio.lines import Line, LineSplitter
 from bridge.fronts.stdio.vocabulary import FOLLOW_UPS, SHUTDOWN, RequestId
@@ -20,11 +20,6 @@ from bridge.runtime.runtime import Runtime
 
 # So many lines, and then the runs get a turn.
 _LINES_PER_TURN = 256
-
-
-@frozen
-class _Shutdown:
-    pass
 
 
 class Session:
@@ -71,7 +66,7 @@ class Session:
 
     async def _route(self, message: HostLine) -> None:
         if message.type == SHUTDOWN:
-            structure(message.fields, _Shutdown)
+            structure(message.fields, Shutdown)
             self._shutting_down = True
         elif message.id is None:
             problem = f"id: must be an integer, or a string of at most {MAX_ID_LENGTH} characters."
