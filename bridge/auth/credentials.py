@@ -1,14 +1,26 @@
-"""Finds the access token for a call."""
+"""Finds the access token for a call, and logs in and out."""
 
-import hashlib
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import trio
 from attrs import field, frozen
 
-from bridge.model.failure import Code, failed
+from bridge.auth import browser
+from bridge.auth.api import AuthApi
+from bridge.auth.renewer import Renewer
+from bridge.auth.sources import AccessToken, Source, find_source, first_variable
+from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin
+from bridge.auth.tokens import account_of, shown_time, stated_expiry
+from bridge.model.failure import Code, FailureError, failed
 from bridge.model.settings import Settings
 from bridge.transport.dial import Dialler
+
+NO_CREDENTIAL = (
+    "There is no credential. Run `caret-bridge login`, "
+    "or set CURSOR_API_KEY or CURSOR_ACCESS_TOKEN."
+)
 
 
 @frozen
@@ -16,9 +28,23 @@ class Credential:
     token: str = field(repr=False)
     # The same for every token of one account, and no secret.
     account: str
+    expires_at: float | None = None
+
+
+def _as_given(name: str, token: str) -> Credential:
+    expiry = stated_expiry(token)
+    if expiry is not None and expiry <= time.time():
+        raise failed(
+            Code.UNAUTHENTICATED,
+            f"{name} expired at {shown_time(expiry)}, and cannot be renewed. "
+            "Unset it, then run `caret-bridge login` or set CURSOR_API_KEY.",
+        )
+    return Credential(token, account_of(token, token), expiry)
 
 
 class Credentials:
+    """Every method but `refreshed` looks the source up anew, and raises FailureError."""
+
     def __init__(
         self,
         settings: Settings,
@@ -27,15 +53,68 @@ class Credentials:
         background: trio.Nursery,
     ) -> None:
         self._environ = environ
+        self._background = background
+        self._api = AuthApi(settings, dialler)
+        self._renewer: Renewer | None = None
+        self.stored = StoredLogin(settings)
+
+    @property
+    def overriding_variable(self) -> str | None:
+        """The variable that is used in place of the stored login."""
+        return first_variable(self._environ)
+
+    async def source(self) -> Source | None:
+        return await find_source(self._environ, self.stored)
 
     async def current(self) -> Credential:
-        """Looked up again for every call. Raises FailureError."""
-        # A token copied from a browser's cookie starts with the user's id.
-        token = self._environ.get("CURSOR_ACCESS_TOKEN", "").strip().rpartition("::")[2]
-        if not token:
-            raise failed(Code.UNAUTHENTICATED, "There is no credential. Set CURSOR_ACCESS_TOKEN.")
-        return Credential(token, hashlib.sha256(token.encode(errors="replace")).hexdigest()[:32])
+        return await self.credential_of(await self.source())
 
     async def renew(self, refused: Credential) -> bool:
         """The service refused this token. Says whether `current` now gives another."""
-        return await self.current() != refused
+        if self._renewer:
+            self._renewer.refuse(refused.token)
+        return (await self.current()).token != refused.token
+
+    async def refreshed(self, token: str) -> str:
+        """For a run under way: the successor of its token, and never another login's."""
+        if self._renewer and self._renewer.has_issued(token):
+            with suppress(FailureError):
+                return (await self._renewer.fresh_token()).text
+        return token
+
+    async def api_key(self) -> str:
+        """The key itself, for the cloud API, which takes no access token."""
+        source = await find_source(self._environ, self.stored, keys_only=True)
+        if source and isinstance(source.secret, ApiKey):
+            return source.secret.key
+        raise failed(
+            Code.UNAUTHENTICATED,
+            "This needs an API key, which an access token or a browser login cannot replace. "
+            "Run `caret-bridge login --api-key`, or set CURSOR_API_KEY.",
+        )
+
+    async def credential_of(self, source: Source | None) -> Credential:
+        if source is None:
+            self._renewer = None
+            raise failed(Code.UNAUTHENTICATED, NO_CREDENTIAL)
+        secret = source.secret
+        if isinstance(secret, AccessToken):
+            return _as_given(source.name, secret.text)
+        renewer = self._renewer
+        if not (renewer and renewer.continues_with(secret)):
+            renewer = Renewer(source.name, secret, self._api, self.stored, self._background)
+            self._renewer = renewer
+        token = await renewer.fresh_token()
+        return Credential(token.text, renewer.account, token.expires_at)
+
+    async def log_in_with_browser(self, show: Callable[[str], None]) -> BrowserLogin:
+        await self.stored.check_replaceable()
+        login = await browser.log_in(self._api, show)
+        await self.stored.save(login)
+        return login
+
+    async def log_in_with_key(self, key: ApiKey) -> None:
+        """It is tried first, so that a mistyped key does not replace a working login."""
+        await self.stored.check_replaceable()
+        await self._api.exchange("the API key", key.key, "Check the key, or make a new one.")
+        await self.stored.save(key)

@@ -11,6 +11,8 @@ from bridge.cli.wiring import Opening, run_command
 from bridge.model.events import End, Event, Notice, Status
 from bridge.model.requests import Request
 from bridge.model.settings import Settings
+from bridge.runtime.job import Job
+from bridge.runtime.services import Services
 
 # A terminal would obey these. Tab and line feed are left.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -34,11 +36,14 @@ def tell_trouble(event: Event) -> None:
 
 def run_request(
     settings: Settings,
-    request: Request,
+    request: Request | Callable[[Services], Job],
     show: Callable[[Event], Awaitable[None]],
     *companions: Callable[[], Awaitable[None]],
 ) -> int:
-    """The exit status. The request is cancelled as soon as a companion task returns."""
+    """The exit status. The request is cancelled as soon as a companion task returns.
+
+    For what no host can ask, a function that makes the job stands in for the request.
+    """
     scope = trio.CancelScope()
 
     async def accompany(companion: Callable[[], Awaitable[None]]) -> None:
@@ -50,7 +55,11 @@ def run_request(
         async with opening as runtime, trio.open_nursery() as tasks:
             for companion in companions:
                 tasks.start_soon(accompany, companion)
-            job = runtime.start(request)
+            if callable(request):
+                job = request(runtime.services)
+                tasks.start_soon(job.supervise, lambda: None)
+            else:
+                job = runtime.start(request)
             # An OSError means that stdout's reader is gone, as after `| head`.
             with scope, suppress(OSError):
                 while events := await job.backlog.next_batch():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
@@ -17,9 +18,10 @@ from bridge.model.log import Log
 from bridge.model.settings import Settings
 from bridge.runtime.runtime import Runtime, open_runtime
 from bridge.transport.log_sink import open_log
+from bridge.transport.trust import TrustError, add_authorities, extra_authorities
 
 if TYPE_CHECKING:
-    from bridge.testing.backend import FakeBackend
+    from bridge.testing.scenario import Scenario
 
 Opening = AbstractAsyncContextManager[Runtime]
 
@@ -41,28 +43,42 @@ def _raise_descriptor_limit() -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _embedded_fake(settings: Settings) -> "FakeBackend | None":
+def _check_ca_file(settings: Settings) -> None:
+    # SSL_CERT_FILE is not ours alone, so a bad one fails only the calls that need TLS.
+    try:
+        if files := extra_authorities(settings, {}):
+            add_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), files)
+    except TrustError as error:
+        raise UsageError(str(error)) from None
+
+
+def _fake_scenario(settings: Settings) -> "Scenario | None":
     if not settings.fake:
         if settings.scenario:
             raise UsageError("--scenario needs --fake, or the run would go to the real service")
         return None
-    from bridge.testing.backend import FakeBackend
     from bridge.testing.scenario import ScenarioError, load_scenario
 
     try:
-        return FakeBackend(load_scenario(settings.scenario or "default"))
+        return load_scenario(settings.scenario or "default")
     except ScenarioError as error:
         raise UsageError(str(error)) from None
 
 
 @asynccontextmanager
 async def _open_on_fake(
-    fake: "FakeBackend", settings: Settings, log: Log
+    scenario: "Scenario", settings: Settings, log: Log
 ) -> AsyncIterator[Runtime]:
-    async with fake.listen() as url:
+    from bridge.testing.backend import FakeBackend
+
+    auth = scenario.auth
+    async with FakeBackend(scenario).listen() as url:
         settings = evolve(settings, endpoint=Endpoint.parse(url), agent_endpoint=None)
         # Nothing of the real environment, so that no real credential or proxy is used.
-        async with open_runtime(settings, {"CURSOR_ACCESS_TOKEN": "fake-token"}, log) as runtime:
+        environ = {"CURSOR_API_KEY": (auth.api_keys or ["fake-key"])[0]}
+        if not auth.check_tokens:
+            environ["CURSOR_ACCESS_TOKEN"] = "fake-token"
+        async with open_runtime(settings, environ, log) as runtime:
             yield runtime
 
 
@@ -71,7 +87,8 @@ def run_command(
 ) -> int:
     """Run `command` on Trio. A signal calls `stop`, and makes the status 128 plus its number."""
     _raise_descriptor_limit()
-    fake = _embedded_fake(settings)
+    _check_ca_file(settings)
+    fake = _fake_scenario(settings)
     caught: list[int] = []
 
     async def stop_on(signals: AsyncIterator[int]) -> None:

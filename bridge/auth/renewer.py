@@ -1,0 +1,154 @@
+"""Keeps one login's token fresh, with one renewal however many runs are waiting."""
+
+import math
+import time
+from collections import deque
+from contextlib import suppress
+
+import trio
+from attrs import define, field
+
+from bridge.auth.api import AuthApi
+from bridge.auth.sources import STORED
+from bridge.auth.stored import ApiKey, BrowserLogin, Login, StoredLogin
+from bridge.auth.tokens import Token, account_of
+from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
+
+# While the old token still works, a run waits only this long for the new one.
+_EARLY_WAIT_SECONDS = 2
+# And an early renewal that failed is not tried again for this long.
+_BACK_OFF_SECONDS = 30
+_REMEMBERED_TOKENS = 16
+_LOG_IN_AGAIN = "Run `caret-bridge login` again. A login with --api-key does not expire."
+
+
+@define
+class _Flight:
+    done: trio.Event = field(factory=trio.Event)
+    failure: Failure | None = None
+
+
+class Renewer:
+    """Renewals run in `background`, so that a waiter's cancel does not fail the others."""
+
+    def __init__(
+        self, name: str, login: Login, api: AuthApi, stored: StoredLogin, background: trio.Nursery
+    ) -> None:
+        self._name = name
+        self._api = api
+        self._stored = stored
+        self._background = background
+        self._flight: _Flight | None = None
+        self._refused: str | None = None
+        self._next_early_try = -math.inf
+        self._issued: deque[str] = deque(maxlen=_REMEMBERED_TOKENS)
+        # As it was last found, and as we know it: they differ if a renewal could not be saved.
+        self._found = self._login = login
+        self.token: Token | None = None
+        self.account = ""
+        self._adopt(login)
+
+    def continues_with(self, login: Login) -> bool:
+        """Whether `login` is ours. If another process has renewed it, we take that token."""
+        ours = self._login
+        if isinstance(login, BrowserLogin) and isinstance(ours, BrowserLogin):
+            if login.account != ours.account:
+                return False
+            # A read that was overtaken by our own renewal gives a token that we have had.
+            if login != self._found and not self.has_issued(login.token.text):
+                self._adopt(login)
+            self._found = login
+            return True
+        return login == ours
+
+    def has_issued(self, token: str) -> bool:
+        return token in self._issued
+
+    def refuse(self, token: str) -> None:
+        if self.token and self.token.text == token:
+            self._refused = token
+
+    async def fresh_token(self) -> Token:
+        """Raises FailureError if there is none that can still work."""
+        usable = self._usable()
+        if usable and (time.time() < usable.renew_at or trio.current_time() < self._next_early_try):
+            return usable
+        if self._flight is None:
+            self._flight = _Flight()
+            self._background.start_soon(self._fly, self._flight)
+        flight = self._flight
+        with trio.move_on_after(_EARLY_WAIT_SECONDS if usable else math.inf):
+            await flight.done.wait()
+        if usable := self._usable():
+            return usable
+        await flight.done.wait()
+        if flight.failure:
+            raise FailureError(flight.failure)
+        # One that is new is sent even if it looks expired, as our clock may be wrong.
+        assert self.token
+        return self.token
+
+    def _usable(self) -> Token | None:
+        token = self.token
+        works = token and token.text != self._refused and time.time() < token.expires_at
+        return token if works else None
+
+    def _adopt(self, login: Login) -> None:
+        self._login = login
+        if isinstance(login, BrowserLogin):
+            self._take(login.token, login.account)
+
+    def _take(self, token: Token, account: str) -> None:
+        self.token, self._refused, self._next_early_try = token, None, -math.inf
+        self.account = self.account or account
+        self._issued.append(token.text)
+
+    async def _fly(self, flight: _Flight) -> None:
+        try:
+            if isinstance(self._login, ApiKey):
+                await self._exchange_key(self._login.key)
+            else:
+                await self._renew_browser_login()
+        except Exception as error:
+            flight.failure = failure_from(error)
+            self._next_early_try = trio.current_time() + _BACK_OFF_SECONDS
+            if isinstance(self._login, BrowserLogin):
+                # It may be the only token that we can get, and one 401 may be a passing fault.
+                self._refused = None
+        except BaseException:
+            flight.failure = Failure(Code.CONNECTION_LOST, "The bridge is shutting down.")
+            raise
+        finally:
+            self._flight = None
+            flight.done.set()
+
+    async def _exchange_key(self, key: str) -> None:
+        # The key is all that we keep: the exchange is reported to refuse its own refresh tokens.
+        what, remedy = f"the API key of {self._name}", "Check the key, or make a new one."
+        if self._name == STORED:
+            what, remedy = "the stored API key", "Run `caret-bridge login --api-key` again."
+        grant = await self._api.exchange(what, key, remedy)
+        self._take(grant.token, account_of(grant.token.text, key))
+
+    async def _renew_browser_login(self) -> None:
+        before = self.token
+        # A refresh token may work only once, so processes take turns, and share the result.
+        async with self._stored.locked("renewal", self._api.settings.connect_timeout):
+            found = await self._stored.load()
+            if not (found and self.continues_with(found)):
+                raise failed(Code.UNAUTHENTICATED, "The stored login was removed or replaced.")
+            login = self._login
+            assert isinstance(login, BrowserLogin)
+            if self.token != before and self._usable():
+                return
+            if not login.refresh_token:
+                raise failed(Code.UNAUTHENTICATED, f"The login has expired. {_LOG_IN_AGAIN}")
+            grant = await self._api.exchange(
+                "the renewal of the browser login", login.refresh_token, _LOG_IN_AGAIN
+            )
+            refresh_token = grant.refresh_token or login.refresh_token
+            renewed = BrowserLogin(grant.token, refresh_token, login.account)
+            # On a full or read-only disk, the token still serves this process.
+            with suppress(FailureError):
+                await self._stored.save(renewed, replacing=found)
+            self._adopt(renewed)
