@@ -6,6 +6,7 @@ from attrs import frozen
 
 from bridge.model.content import JsonObject
 from bridge.model.events import Notice, Text, Thinking
+from bridge.model.operations import Operation
 from bridge.pb import run_pb2
 
 
@@ -25,6 +26,30 @@ class CallTool:
     exec_id: int
     name: str
     arguments: JsonObject
+    builtin: bool = False
+
+
+@frozen
+class Perform:
+    """Carry out an operation here, and give its outcome to `Turn.settle`."""
+
+    exec_id: int
+    operation: Operation
+
+
+@frozen
+class ShowRefusal:
+    operation: Operation
+    reason: str
+
+
+@frozen
+class ShowHosted:
+    """A tool that the service runs by itself has started, or is done."""
+
+    display_id: str
+    name: str
+    done: bool
 
 
 @frozen
@@ -69,7 +94,8 @@ def exec_heartbeat(exec_id: int) -> Send:
     return Send.of(exec_client_control_message={"heartbeat": {"id": exec_id}})
 
 
-Effect = Text | Thinking | Notice | Send | CallTool | Withdraw | GetBlob | SetBlob | SteerAccepted
+CallEffect = CallTool | Perform | Withdraw | ShowRefusal | ShowHosted
+Effect = Text | Thinking | Notice | Send | CallEffect | GetBlob | SetBlob | SteerAccepted
 
 HEARTBEAT = Send.of(client_heartbeat={})
 CANCEL = Send.of(conversation_action={"cancel_action": {}})

@@ -12,11 +12,11 @@ _NOT_FOUND = 2
 _MAX_NAMED_TOOLS = 40
 
 
-def refusal_reason(tool_names: Sequence[str]) -> str:
+def refusal_reason(tool_names: Sequence[str], *, has_builtins: bool = False) -> str:
     """The model reads this. Naming the alternatives is reported to stop retry loops."""
     reason = "This built-in tool is not available here, so do not try it again."
     if not tool_names:
-        return f"{reason} Answer without tools."
+        return reason if has_builtins else f"{reason} Answer without tools."
     return f"{reason} Use these tools instead: {', '.join(tool_names[:_MAX_NAMED_TOOLS])}."
 
 
@@ -37,7 +37,6 @@ def _neutral(fields: Fields) -> _Build:
     return lambda _args, _reason: fields
 
 
-# By exec kind. The result's field is the kind's name with "result" for "args".
 _REFUSALS: dict[str, _Build] = {
     "shell_args": _about_command,
     "write_args": _about_path("rejected"),
@@ -76,6 +75,10 @@ _REFUSALS: dict[str, _Build] = {
 }
 
 
+def result_field(kind: str) -> str:
+    return kind.removesuffix("args") + "result"
+
+
 def refuse_exec(request: exec_pb2.ExecServerMessage, reason: str) -> list[Fields]:
     """The results to send, in order. With none, the exec can only be thrown."""
     kind = request.WhichOneof("message") or ""
@@ -89,7 +92,7 @@ def refuse_exec(request: exec_pb2.ExecServerMessage, reason: str) -> list[Fields
         return [{"execute_hook_result": {"response": {point: {}}}}] if point else []
     if kind not in _REFUSALS:
         return []
-    return [{kind.removesuffix("args") + "result": _REFUSALS[kind](getattr(request, kind), reason)}]
+    return [{result_field(kind): _REFUSALS[kind](getattr(request, kind), reason)}]
 
 
 def refuse_query(

@@ -7,12 +7,18 @@ from bridge.agent.effects import Send
 from bridge.agent.selection import WIRE_AUTO, Selection
 from bridge.agent.tools import ToolSet
 from bridge.model.content import Content, TextPart, images_of, is_empty, text_of
+from bridge.model.json_text import to_json
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Environment, Run
+from bridge.model.workspace import Mode
 from bridge.pb import context_pb2, conversation_pb2, run_pb2
 
-_AGENT_MODE = 1
-_USER_RULE = 2
+_MODES: dict[Mode, int] = {"agent": 1, "ask": 2, "plan": 3}
+_MODE_RULES: dict[Mode, str] = {
+    "ask": "You are in ask mode. Read and explain, but change nothing and run no command.",
+    "plan": "You are in plan mode. Read and propose a plan, but change nothing and run no command.",
+}
+USER_RULE = 2
 _CONTINUE: Content = (TextPart("Continue from the tool results above."),)
 
 
@@ -28,21 +34,25 @@ def request_context(
         }
     )
     # Reported by three clients: the system root alone is fetched but not obeyed.
-    if run.system and Quirk.SYSTEM_AS_PREFIX not in quirks:
-        context.rules.add(
-            full_path="/caret-bridge/system.mdc",
-            content=run.system,
-            type={"always": {}},
-            source=_USER_RULE,
+    system = "" if Quirk.SYSTEM_AS_PREFIX in quirks else run.system
+    for name, text in (("system", system), ("mode", _MODE_RULES.get(run.mode))):
+        if text:
+            path = f"/caret-bridge/{name}.mdc"
+            context.rules.add(full_path=path, content=text, type={"always": {}}, source=USER_RULE)
+    for agent in run.subagents:
+        context.custom_subagents.add(
+            full_path=f"/caret-bridge/agents/{agent.name}.md", **to_json(agent)
         )
+    if run.builtin_tools.get("web", "deny") != "deny":
+        context.web_search_enabled = True
     if Quirk.TOOLS_IN_REQUEST not in quirks:
         context.tools.extend(tools.definitions)
     return context
 
 
-def _user_message(content: Content, message_id: str) -> conversation_pb2.UserMessage:
+def _user_message(content: Content, message_id: str, mode: Mode) -> conversation_pb2.UserMessage:
     message = conversation_pb2.UserMessage(
-        text=text_of(content), message_id=message_id, mode=_AGENT_MODE
+        text=text_of(content), message_id=message_id, mode=_MODES[mode]
     )
     for index, image in enumerate(images_of(content)):
         message.selected_context.selected_images.add(
@@ -70,10 +80,13 @@ def run_request(
     selection: Selection,
     tools: ToolSet,
     quirks: Collection[Quirk],
+    mode: Mode = "agent",
+    with_builtins: bool = False,
 ) -> Send:
     request = run_pb2.RunRequest(conversation_state=state, conversation_id=conversation_id)
     selection.apply_to(request)
-    if Quirk.TOOLS_IN_CONTEXT not in quirks:
+    # Reported: a wrapper that is present but empty turns the built-in tools off.
+    if Quirk.TOOLS_IN_CONTEXT not in quirks and (tools.names or not with_builtins):
         request.mcp_tools.SetInParent()
         request.mcp_tools.mcp_tools.extend(tools.definitions)
     prefix = (TextPart(f"{system}\n"),) if system and Quirk.SYSTEM_AS_PREFIX in quirks else ()
@@ -81,10 +94,11 @@ def run_request(
         request.action.resume_action.SetInParent()
     else:
         content = (*prefix, *(_CONTINUE if is_empty(prompt) else prompt))
-        request.action.user_message_action.user_message.CopyFrom(_user_message(content, message_id))
+        message = _user_message(content, message_id, mode)
+        request.action.user_message_action.user_message.CopyFrom(message)
     return Send.of(run_request=request)
 
 
-def steer_message(text: str, message_id: str) -> Send:
-    message = _user_message((TextPart(text),), message_id)
+def steer_message(text: str, message_id: str, mode: Mode = "agent") -> Send:
+    message = _user_message((TextPart(text),), message_id, mode)
     return Send.of(conversation_action={"user_message_action": {"user_message": message}})

@@ -1,10 +1,15 @@
 """The tools that a run declares, in the forms that the service takes and gives."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Container, Iterator, Sequence
+from itertools import count
 from typing import Any
+
+from attrs import evolve
 
 from bridge.agent.values import encode_value
 from bridge.model.content import Content, ImagePart, TextPart, Tool, images_of, text_of
+from bridge.model.workspace import ServedTool
 from bridge.pb import tools_pb2 as pb
 
 PROVIDER = "caret-bridge"
@@ -12,6 +17,7 @@ PROVIDER = "caret-bridge"
 # Reported: the service refuses a run at about these sizes.
 _TOOL_CEILING = 330
 _TOOL_BYTES_CEILING = 120_000
+_MAX_NAME_LENGTH = 44
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
@@ -41,11 +47,24 @@ def _definition(tool: Tool) -> pb.McpToolDefinition:
     )
 
 
+def _free_name(wanted: str, taken: Container[str]) -> str:
+    """Model vendors take letters, digits, _ and -, and the service adds a prefix of its own."""
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", wanted)[:_MAX_NAME_LENGTH]
+    names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
 class ToolSet:
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool], served: Sequence[ServedTool] = ()) -> None:
+        """`tools` are the host's, and keep their names. `served` are those of MCP servers."""
         self._tools = {tool.name: tool for tool in tools}
+        self.served: dict[str, ServedTool] = {}
+        for each in served:
+            name = _free_name(f"{each.server}_{each.tool.name}", self._tools)
+            self._tools[name] = evolve(each.tool, name=name)
+            self.served[name] = each
         self.names = list(self._tools)
-        self.definitions = [_definition(tool) for tool in tools]
+        self.definitions = [_definition(tool) for tool in self._tools.values()]
 
     def find(self, name: str) -> Tool | None:
         # Observed: models sometimes call a tool by its display name.

@@ -6,26 +6,46 @@ from collections.abc import Collection, Sequence
 from google.protobuf.message import DecodeError
 
 from bridge.agent.announced import AnnouncedCalls
-from bridge.agent.effects import CallTool, Effect, GetBlob, Send, SetBlob, SteerAccepted
+from bridge.agent.effects import (
+    CallTool,
+    Effect,
+    GetBlob,
+    Perform,
+    Send,
+    SetBlob,
+    ShowHosted,
+    SteerAccepted,
+)
 from bridge.agent.exec_ledger import ExecLedger
 from bridge.agent.markup import Output, OutputSorter
-from bridge.agent.refusals import refuse_query
+from bridge.agent.policy import Policy
 from bridge.agent.states import ENDINGS, NEXT_PHASE, Ending, Phase, Step, Stop
-from bridge.agent.tools import ToolSet, tool_result
+from bridge.agent.tools import ToolSet
 from bridge.agent.usage import UsageMeter
 from bridge.connect.envelope import protocol_error
 from bridge.model.content import Content
+from bridge.model.outcomes import Outcome
 from bridge.model.quirks import Quirk
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, run_pb2, updates_pb2
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
+def _hosted(update: updates_pb2.ToolCallUpdate, *, done: bool) -> Sequence[Effect]:
+    name = update.tool_call.WhichOneof("hosted")
+    # A completion can come with nothing but its id.
+    return [ShowHosted(update.call_id, name or "", done)] if name or done else ()
+
+
 class Turn:
     def __init__(
-        self, tools: ToolSet, context: context_pb2.RequestContext, quirks: Collection[Quirk] = ()
+        self,
+        tools: ToolSet,
+        context: context_pb2.RequestContext,
+        quirks: Collection[Quirk] = (),
+        policy: Policy | None = None,
     ) -> None:
-        self._execs = ExecLedger(tools, context)
+        self._execs = ExecLedger(tools, context, policy or Policy())
         self._sorter = OutputSorter()
         self._utf8 = {False: _Utf8Decoder("replace"), True: _Utf8Decoder("replace")}
         self._echo_metadata = Quirk.ECHO_KV_METADATA in quirks
@@ -68,15 +88,24 @@ class Turn:
                 if control.HasField("abort"):
                     return self._after_settling(self._execs.withdraw(control.abort.id))
             case "interaction_query":
-                self._advance()
-                answer = refuse_query(message.interaction_query, self._execs.reason)
-                return [Send.of(interaction_response=answer)]
+                turn_over = self.phase is Phase.DRAINING
+                return self._asked(
+                    self._execs.query(message.interaction_query, turn_over=turn_over)
+                )
         return ()
 
     def answer_call(self, exec_id: int, content: Content, *, is_error: bool) -> Sequence[Send]:
-        sends = self._execs.answer(exec_id, {"mcp_result": tool_result(content, is_error=is_error)})
+        sends = self._execs.answer(exec_id, content, is_error=is_error)
         self._after_settling(sends)
         return sends
+
+    def settle(self, exec_id: int, outcome: Outcome) -> Sequence[Send]:
+        sends = self._execs.settle(exec_id, outcome)
+        self._after_settling(sends)
+        return sends
+
+    def stream_output(self, exec_id: int, text: str, *, is_stderr: bool) -> Sequence[Send]:
+        return self._execs.stream_output(exec_id, text, is_stderr=is_stderr)
 
     def ending(self, stop: Stop) -> Ending:
         return ENDINGS[self.phase][stop]
@@ -128,9 +157,11 @@ class Turn:
                 self._advance()
                 self._text_came_last = False
                 self.announced.announce(getattr(update, kind))
+                return _hosted(update.tool_call_started, done=False)
             case "tool_call_completed":
                 self._advance()
                 self.announced.complete(update.tool_call_completed)
+                return _hosted(update.tool_call_completed, done=True)
             case _:
                 self._advance()
         return ()
@@ -146,13 +177,17 @@ class Turn:
 
     def _exec(self, request: exec_pb2.ExecServerMessage) -> Sequence[Effect]:
         effects = self._execs.receive(request, turn_over=self.phase is Phase.DRAINING)
+        args = request.mcp_args
+        if effects and request.HasField("mcp_args") and not args.smart_mode_approval_only:
+            self.announced.make(args.tool_call_id)
+        return self._asked(effects)
+
+    def _asked(self, effects: Sequence[Effect]) -> Sequence[Effect]:
         if not effects:
             return ()
         self._advance()
         self._text_came_last = False
-        if request.HasField("mcp_args") and not request.mcp_args.smart_mode_approval_only:
-            self.announced.make(request.mcp_args.tool_call_id)
-        if not isinstance(effects[0], CallTool):
+        if not isinstance(effects[0], CallTool | Perform):
             return effects
         self._step(Step.CALL_OPENED)
         self.has_output = True

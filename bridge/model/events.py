@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 from bridge.model.content import JsonObject
 from bridge.model.failure import Failure
+from bridge.model.operations import Asked
 
 
 @frozen
@@ -29,6 +30,47 @@ class ToolCall:
     call: str
     name: str
     arguments: JsonObject
+    builtin: Literal[True] | None = None
+
+
+@frozen
+class FileChange:
+    """Both sides of a diff, for a front that has an Editor. A side is None if there is no file."""
+
+    old_text: str | None
+    new_text: str | None
+
+
+@frozen
+class Permission:
+    """The call's `activity` events, which follow the answer, have the same `call`."""
+
+    call: str
+    kind: str
+    title: str
+    detail: str
+    name: str
+    arguments: JsonObject
+    path: str | None = None
+    change: FileChange | None = field(default=None, metadata={"in_lines": False})
+
+
+@frozen
+class Question:
+    call: str
+    questions: tuple[Asked, ...]
+
+
+@frozen
+class Activity:
+    call: str
+    name: str
+    status: Literal["started", "output", "completed", "failed"]
+    arguments: JsonObject | None = None
+    text: str | None = None
+    path: str | None = None
+    diff: str | None = None
+    change: FileChange | None = field(default=None, metadata={"in_lines": False})
 
 
 @frozen
@@ -91,4 +133,17 @@ class End:
 COMPLETED = End(Status.COMPLETED)
 CANCELLED = End(Status.CANCELLED)
 
-Event = Started | Text | Thinking | ToolCall | CallCancelled | Steered | LoginUrl | Notice | End
+# What waits for the host's reply.
+HostCall = ToolCall | Permission | Question
+Event = (
+    Started
+    | Text
+    | Thinking
+    | HostCall
+    | CallCancelled
+    | Activity
+    | Steered
+    | LoginUrl
+    | Notice
+    | End
+)

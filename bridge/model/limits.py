@@ -11,3 +11,5 @@ MAX_OPEN_QUERIES = 1024
 MAX_PENDING_STEERS = 64
 # For all the image files of one request or tool result: what a line could have held.
 MAX_IMAGE_FILE_BYTES = 48 * MIB
+# Of one call with the same arguments, with no call carried out in between.
+MAX_SAME_REFUSALS = 12

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from bridge.model.content import Content, Message, Tool, ToolMessage, is_empty
+from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
+from bridge.model.workspace import GROUPS, Access, McpServer, Mode, Subagent
 
 AUTO_MODEL = "auto"
 
@@ -16,6 +19,21 @@ ParamValue = str | bool | int | float
 def _require(condition: object, problem: str) -> None:
     if not condition:
         raise failed(Code.INVALID_REQUEST, problem)
+
+
+def _require_names(what: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        _require(name, f"{what}s: a {what} has an empty name.")
+        _require(count == 1, f"{what}s: the name {name[:80]!r} is used more than once.")
+
+
+def _require_absolute(workspace: str | None) -> None:
+    _require(
+        workspace is None
+        or PurePosixPath(workspace).is_absolute()
+        or PureWindowsPath(workspace).is_absolute(),
+        "workspace: must be an absolute path.",
+    )
 
 
 @frozen
@@ -46,6 +64,13 @@ class Run:
     preempt: bool = False
     workspace: str | None = None
     environment: Environment = Environment()
+    builtin_tools: dict[str, Access] = field(factory=dict)
+    allowed_tools: tuple[str, ...] | None = None
+    disallowed_tools: tuple[str, ...] = ()
+    mode: Mode = "agent"
+    sandbox: Literal["workspace", "off"] = "workspace"
+    mcp_servers: dict[str, McpServer] = field(factory=dict)
+    subagents: tuple[Subagent, ...] = ()
 
     def __attrs_post_init__(self) -> None:
         ends_in_results = self.history and isinstance(self.history[-1], ToolMessage)
@@ -58,20 +83,35 @@ class Run:
         _require(self.model, "model: empty. Name a model, or leave it out for auto.")
         _require(all(choice.model for choice in self.fallback_models), "fallback_models: empty id.")
         _require(self.timeout is None or self.timeout > 0, "timeout: must be more than 0 seconds.")
-        for name, count in Counter(tool.name for tool in self.tools).items():
-            _require(name, "tools: a tool has an empty name.")
-            _require(count == 1, f"tools: the name {name[:80]!r} is used more than once.")
-        _require(
-            self.workspace is None
-            or PurePosixPath(self.workspace).is_absolute()
-            or PureWindowsPath(self.workspace).is_absolute(),
-            "workspace: must be an absolute path.",
-        )
+        _require_names("tool", [tool.name for tool in self.tools])
+        _require_names("subagent", [subagent.name for subagent in self.subagents])
+        _require_absolute(self.workspace)
+        for group, access in self.builtin_tools.items():
+            known = ", ".join(GROUPS)
+            _require(group in GROUPS, f"builtin_tools: {group[:80]!r} is not one of {known}.")
+            runs_here = group in ("read", "write", "shell") and access in ("ask", "allow")
+            _require(
+                self.workspace or not runs_here,
+                f"workspace: missing. builtin_tools.{group} needs a folder to work in.",
+            )
 
     @property
     def choices(self) -> tuple[ModelChoice, ...]:
         """The models to try, in order."""
         return (ModelChoice(self.model, self.model_params), *self.fallback_models)
+
+
+@frozen(kw_only=True)
+class PlacedRun(Run):
+    """A run, with what only the runtime may say about it. No line can set these fields."""
+
+    editor: Editor | None = None
+    # It comes from an HTTP front, so nothing may be read, written or started for it.
+    hands_off: bool = False
+
+    @classmethod
+    def of(cls, run: Run, **changes: Any) -> "PlacedRun":
+        return cls(**asdict(run, recurse=False) | changes)
 
 
 @frozen
@@ -87,6 +127,10 @@ class Stats:
 @frozen
 class Prewarm:
     workspace: str | None = None
+    mcp_servers: dict[str, McpServer] = field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        _require_absolute(self.workspace)
 
 
 @frozen
@@ -140,6 +184,17 @@ class ToolResult:
 
 
 @frozen
+class Answer:
+    """To a permission or a question."""
+
+    call: str
+    allow: bool
+    reason: str = ""
+    # From a question's id to the ids of the chosen options.
+    answers: dict[str, tuple[str, ...]] = field(factory=dict)
+
+
+@frozen
 class Steer:
     text: str
 
@@ -161,5 +216,5 @@ ConversationRequest = (
     | ConversationImport
 )
 Request = Run | ListModels | Stats | Prewarm | AccountRequest | ConversationRequest
-Reply = ToolResult | Steer
+Reply = ToolResult | Answer | Steer
 FollowUp = Reply | Cancel

@@ -112,6 +112,31 @@ class Settings:
         None, values.path, "FILE", "Certificates to trust beside the system's, in PEM"
     )
 
+    mcp_config: Path | None = _setting(
+        None, values.path, "FILE", "MCP servers for every run, as JSON with mcpServers"
+    )
+    mcp_start_timeout: float = _seconds(30, "For an MCP server to start and list its tools")
+    mcp_timeout: float = _seconds(300, "For an MCP server's answer to a call")
+    shell_timeout: float = _seconds(600, "For a command that has no timeout of its own")
+    sandbox_backend: str = _setting(
+        "auto",
+        values.one_of(["auto", "bubblewrap", "landlock"]),
+        "auto|bubblewrap|landlock",
+        "What confines commands. auto takes the first that works",
+    )
+    sandbox_hide: tuple[Path, ...] = _setting(
+        (), lambda text: (values.path(text),), "PATH", "Hide this, too, from the built-in tools"
+    )
+    fetch_allow: tuple[str, ...] = _setting(
+        (),
+        lambda text: tuple(word.strip().lower() for word in text.split(",")),
+        "HOST_OR_NETWORK",
+        "Let the fetch tool reach this private or loopback host, address or CIDR range",
+    )
+    computer_command: str | None = _setting(
+        None, str, "COMMAND", "The program that carries out computer use and screen recording"
+    )
+
     settle_time: float = _seconds(0.05, "serve: the wait for more calls of a batch")
     status_timeout: float = _seconds(45, "serve: the longest that a stream's HTTP status is held")
     keepalive_interval: float = _seconds(5, "serve: between keep-alives in a quiet stream")

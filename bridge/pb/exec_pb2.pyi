@@ -1,4 +1,5 @@
 from bridge.pb import common_pb2 as _common_pb2
+from bridge.pb import computer_pb2 as _computer_pb2
 from bridge.pb import context_pb2 as _context_pb2
 from bridge.pb import files_pb2 as _files_pb2
 from bridge.pb import shell_pb2 as _shell_pb2
@@ -61,24 +62,24 @@ class ExecServerMessage(_message.Message):
     span_context: bytes
     accept_hook_additional_contexts: bool
     shell_args: _shell_pb2.ShellArgs
-    write_args: _files_pb2.PathArgs
+    write_args: _files_pb2.WriteArgs
     delete_args: _files_pb2.PathArgs
-    grep_args: _common_pb2.Empty
-    read_args: _files_pb2.PathArgs
-    ls_args: _files_pb2.PathArgs
+    grep_args: _files_pb2.GrepArgs
+    read_args: _files_pb2.ReadArgs
+    ls_args: _files_pb2.LsArgs
     diagnostics_args: _files_pb2.PathArgs
     request_context_args: _common_pb2.Empty
     mcp_args: _tools_pb2.McpArgs
     shell_stream_args: _shell_pb2.ShellArgs
-    background_shell_spawn_args: _shell_pb2.ShellArgs
-    list_mcp_resources_exec_args: _common_pb2.Empty
+    background_shell_spawn_args: _shell_pb2.BackgroundShellArgs
+    list_mcp_resources_exec_args: _tools_pb2.ListMcpResourcesArgs
     read_mcp_resource_exec_args: _tools_pb2.ReadMcpResourceArgs
     fetch_args: FetchArgs
-    record_screen_args: _common_pb2.Empty
-    computer_use_args: _common_pb2.Empty
-    write_shell_stdin_args: _common_pb2.Empty
+    record_screen_args: _computer_pb2.RecordScreenArgs
+    computer_use_args: _computer_pb2.ComputerUseArgs
+    write_shell_stdin_args: _shell_pb2.ShellStdinArgs
     execute_hook_args: HookArgs
-    subagent_args: _common_pb2.Empty
+    subagent_args: SubagentArgs
     redacted_read_args: _files_pb2.PathArgs
     force_background_shell_args: _common_pb2.Empty
     force_background_subagent_args: _common_pb2.Empty
@@ -90,17 +91,17 @@ class ExecServerMessage(_message.Message):
     mcp_allowlist_precheck_args: _common_pb2.Empty
     web_fetch_allowlist_precheck_args: _common_pb2.Empty
     git_diff_request: _common_pb2.Empty
-    pi_read_args: _common_pb2.Empty
-    pi_bash_args: _common_pb2.Empty
-    pi_edit_args: _common_pb2.Empty
-    pi_write_args: _common_pb2.Empty
-    pi_grep_args: _common_pb2.Empty
-    pi_find_args: _common_pb2.Empty
-    pi_ls_args: _common_pb2.Empty
+    pi_read_args: _files_pb2.PiReadArgs
+    pi_bash_args: _shell_pb2.PiBashArgs
+    pi_edit_args: _files_pb2.PiEditArgs
+    pi_write_args: _files_pb2.PiWriteArgs
+    pi_grep_args: _files_pb2.PiGrepArgs
+    pi_find_args: _files_pb2.PiFindArgs
+    pi_ls_args: _files_pb2.PiLsArgs
     mini_swe_agent_bash_args: _shell_pb2.ShellArgs
     conversation_search_args: _common_pb2.Empty
     agent_store_conflict_args: _common_pb2.Empty
-    def __init__(self, id: _Optional[int] = ..., exec_id: _Optional[str] = ..., span_context: _Optional[bytes] = ..., accept_hook_additional_contexts: _Optional[bool] = ..., shell_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., write_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., delete_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., grep_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., read_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., ls_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., diagnostics_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., request_context_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_args: _Optional[_Union[_tools_pb2.McpArgs, _Mapping]] = ..., shell_stream_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., background_shell_spawn_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., list_mcp_resources_exec_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., read_mcp_resource_exec_args: _Optional[_Union[_tools_pb2.ReadMcpResourceArgs, _Mapping]] = ..., fetch_args: _Optional[_Union[FetchArgs, _Mapping]] = ..., record_screen_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., computer_use_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., write_shell_stdin_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., execute_hook_args: _Optional[_Union[HookArgs, _Mapping]] = ..., subagent_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., redacted_read_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., force_background_shell_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., force_background_subagent_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_state_exec_args: _Optional[_Union[_tools_pb2.McpStateArgs, _Mapping]] = ..., subagent_await_args: _Optional[_Union[SubagentRef, _Mapping]] = ..., smart_mode_classifier_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., canvas_diagnostics_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., shell_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., git_diff_request: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_read_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_bash_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_edit_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_write_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_grep_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_find_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_ls_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mini_swe_agent_bash_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., conversation_search_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., agent_store_conflict_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., exec_id: _Optional[str] = ..., span_context: _Optional[bytes] = ..., accept_hook_additional_contexts: _Optional[bool] = ..., shell_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., write_args: _Optional[_Union[_files_pb2.WriteArgs, _Mapping]] = ..., delete_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., grep_args: _Optional[_Union[_files_pb2.GrepArgs, _Mapping]] = ..., read_args: _Optional[_Union[_files_pb2.ReadArgs, _Mapping]] = ..., ls_args: _Optional[_Union[_files_pb2.LsArgs, _Mapping]] = ..., diagnostics_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., request_context_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_args: _Optional[_Union[_tools_pb2.McpArgs, _Mapping]] = ..., shell_stream_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., background_shell_spawn_args: _Optional[_Union[_shell_pb2.BackgroundShellArgs, _Mapping]] = ..., list_mcp_resources_exec_args: _Optional[_Union[_tools_pb2.ListMcpResourcesArgs, _Mapping]] = ..., read_mcp_resource_exec_args: _Optional[_Union[_tools_pb2.ReadMcpResourceArgs, _Mapping]] = ..., fetch_args: _Optional[_Union[FetchArgs, _Mapping]] = ..., record_screen_args: _Optional[_Union[_computer_pb2.RecordScreenArgs, _Mapping]] = ..., computer_use_args: _Optional[_Union[_computer_pb2.ComputerUseArgs, _Mapping]] = ..., write_shell_stdin_args: _Optional[_Union[_shell_pb2.ShellStdinArgs, _Mapping]] = ..., execute_hook_args: _Optional[_Union[HookArgs, _Mapping]] = ..., subagent_args: _Optional[_Union[SubagentArgs, _Mapping]] = ..., redacted_read_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., force_background_shell_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., force_background_subagent_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_state_exec_args: _Optional[_Union[_tools_pb2.McpStateArgs, _Mapping]] = ..., subagent_await_args: _Optional[_Union[SubagentRef, _Mapping]] = ..., smart_mode_classifier_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., canvas_diagnostics_args: _Optional[_Union[_files_pb2.PathArgs, _Mapping]] = ..., shell_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., mcp_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch_allowlist_precheck_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., git_diff_request: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., pi_read_args: _Optional[_Union[_files_pb2.PiReadArgs, _Mapping]] = ..., pi_bash_args: _Optional[_Union[_shell_pb2.PiBashArgs, _Mapping]] = ..., pi_edit_args: _Optional[_Union[_files_pb2.PiEditArgs, _Mapping]] = ..., pi_write_args: _Optional[_Union[_files_pb2.PiWriteArgs, _Mapping]] = ..., pi_grep_args: _Optional[_Union[_files_pb2.PiGrepArgs, _Mapping]] = ..., pi_find_args: _Optional[_Union[_files_pb2.PiFindArgs, _Mapping]] = ..., pi_ls_args: _Optional[_Union[_files_pb2.PiLsArgs, _Mapping]] = ..., mini_swe_agent_bash_args: _Optional[_Union[_shell_pb2.ShellArgs, _Mapping]] = ..., conversation_search_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., agent_store_conflict_args: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
 
 class ExecClientMessage(_message.Message):
     __slots__ = ("id", "exec_id", "shell_result", "write_result", "delete_result", "grep_result", "read_result", "ls_result", "diagnostics_result", "request_context_result", "mcp_result", "shell_stream", "background_shell_spawn_result", "list_mcp_resources_exec_result", "read_mcp_resource_exec_result", "fetch_result", "record_screen_result", "computer_use_result", "write_shell_stdin_result", "execute_hook_result", "subagent_result", "redacted_read_result", "force_background_shell_result", "force_background_subagent_result", "mcp_state_exec_result", "subagent_await_result", "smart_mode_classifier_result", "canvas_diagnostics_result", "shell_allowlist_precheck_result", "mcp_allowlist_precheck_result", "web_fetch_allowlist_precheck_result", "pi_read_result", "pi_bash_result", "pi_edit_result", "pi_write_result", "pi_grep_result", "pi_find_result", "pi_ls_result", "conversation_search_result", "agent_store_conflict_result", "mini_swe_agent_bash_result")
@@ -161,9 +162,9 @@ class ExecClientMessage(_message.Message):
     list_mcp_resources_exec_result: _tools_pb2.ListMcpResourcesResult
     read_mcp_resource_exec_result: _tools_pb2.ReadMcpResourceResult
     fetch_result: FetchResult
-    record_screen_result: RecordScreenResult
-    computer_use_result: ErrorResult
-    write_shell_stdin_result: ErrorResult
+    record_screen_result: _computer_pb2.RecordScreenResult
+    computer_use_result: _computer_pb2.ComputerUseResult
+    write_shell_stdin_result: _shell_pb2.ShellStdinResult
     execute_hook_result: HookResult
     subagent_result: SubagentResult
     redacted_read_result: _files_pb2.ReadResult
@@ -178,7 +179,7 @@ class ExecClientMessage(_message.Message):
     web_fetch_allowlist_precheck_result: PrecheckResult
     pi_read_result: _files_pb2.PiResult
     pi_bash_result: _files_pb2.PiResult
-    pi_edit_result: _files_pb2.PiResult
+    pi_edit_result: _files_pb2.PiEditResult
     pi_write_result: _files_pb2.PiResult
     pi_grep_result: _files_pb2.PiResult
     pi_find_result: _files_pb2.PiResult
@@ -186,7 +187,7 @@ class ExecClientMessage(_message.Message):
     conversation_search_result: ErrorResult
     agent_store_conflict_result: ErrorResult
     mini_swe_agent_bash_result: _shell_pb2.ShellResult
-    def __init__(self, id: _Optional[int] = ..., exec_id: _Optional[str] = ..., shell_result: _Optional[_Union[_shell_pb2.ShellResult, _Mapping]] = ..., write_result: _Optional[_Union[_files_pb2.WriteResult, _Mapping]] = ..., delete_result: _Optional[_Union[_files_pb2.DeleteResult, _Mapping]] = ..., grep_result: _Optional[_Union[_files_pb2.GrepResult, _Mapping]] = ..., read_result: _Optional[_Union[_files_pb2.ReadResult, _Mapping]] = ..., ls_result: _Optional[_Union[_files_pb2.LsResult, _Mapping]] = ..., diagnostics_result: _Optional[_Union[_files_pb2.DiagnosticsResult, _Mapping]] = ..., request_context_result: _Optional[_Union[_context_pb2.RequestContextResult, _Mapping]] = ..., mcp_result: _Optional[_Union[_tools_pb2.McpResult, _Mapping]] = ..., shell_stream: _Optional[_Union[_shell_pb2.ShellStream, _Mapping]] = ..., background_shell_spawn_result: _Optional[_Union[_shell_pb2.BackgroundShellResult, _Mapping]] = ..., list_mcp_resources_exec_result: _Optional[_Union[_tools_pb2.ListMcpResourcesResult, _Mapping]] = ..., read_mcp_resource_exec_result: _Optional[_Union[_tools_pb2.ReadMcpResourceResult, _Mapping]] = ..., fetch_result: _Optional[_Union[FetchResult, _Mapping]] = ..., record_screen_result: _Optional[_Union[RecordScreenResult, _Mapping]] = ..., computer_use_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., write_shell_stdin_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., execute_hook_result: _Optional[_Union[HookResult, _Mapping]] = ..., subagent_result: _Optional[_Union[SubagentResult, _Mapping]] = ..., redacted_read_result: _Optional[_Union[_files_pb2.ReadResult, _Mapping]] = ..., force_background_shell_result: _Optional[_Union[_shell_pb2.ForceBackgroundResult, _Mapping]] = ..., force_background_subagent_result: _Optional[_Union[_shell_pb2.ForceBackgroundResult, _Mapping]] = ..., mcp_state_exec_result: _Optional[_Union[_tools_pb2.McpStateResult, _Mapping]] = ..., subagent_await_result: _Optional[_Union[SubagentAwaitResult, _Mapping]] = ..., smart_mode_classifier_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., canvas_diagnostics_result: _Optional[_Union[_files_pb2.DiagnosticsResult, _Mapping]] = ..., shell_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., mcp_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., web_fetch_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., pi_read_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_bash_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_edit_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_write_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_grep_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_find_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_ls_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., conversation_search_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., agent_store_conflict_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., mini_swe_agent_bash_result: _Optional[_Union[_shell_pb2.ShellResult, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., exec_id: _Optional[str] = ..., shell_result: _Optional[_Union[_shell_pb2.ShellResult, _Mapping]] = ..., write_result: _Optional[_Union[_files_pb2.WriteResult, _Mapping]] = ..., delete_result: _Optional[_Union[_files_pb2.DeleteResult, _Mapping]] = ..., grep_result: _Optional[_Union[_files_pb2.GrepResult, _Mapping]] = ..., read_result: _Optional[_Union[_files_pb2.ReadResult, _Mapping]] = ..., ls_result: _Optional[_Union[_files_pb2.LsResult, _Mapping]] = ..., diagnostics_result: _Optional[_Union[_files_pb2.DiagnosticsResult, _Mapping]] = ..., request_context_result: _Optional[_Union[_context_pb2.RequestContextResult, _Mapping]] = ..., mcp_result: _Optional[_Union[_tools_pb2.McpResult, _Mapping]] = ..., shell_stream: _Optional[_Union[_shell_pb2.ShellStream, _Mapping]] = ..., background_shell_spawn_result: _Optional[_Union[_shell_pb2.BackgroundShellResult, _Mapping]] = ..., list_mcp_resources_exec_result: _Optional[_Union[_tools_pb2.ListMcpResourcesResult, _Mapping]] = ..., read_mcp_resource_exec_result: _Optional[_Union[_tools_pb2.ReadMcpResourceResult, _Mapping]] = ..., fetch_result: _Optional[_Union[FetchResult, _Mapping]] = ..., record_screen_result: _Optional[_Union[_computer_pb2.RecordScreenResult, _Mapping]] = ..., computer_use_result: _Optional[_Union[_computer_pb2.ComputerUseResult, _Mapping]] = ..., write_shell_stdin_result: _Optional[_Union[_shell_pb2.ShellStdinResult, _Mapping]] = ..., execute_hook_result: _Optional[_Union[HookResult, _Mapping]] = ..., subagent_result: _Optional[_Union[SubagentResult, _Mapping]] = ..., redacted_read_result: _Optional[_Union[_files_pb2.ReadResult, _Mapping]] = ..., force_background_shell_result: _Optional[_Union[_shell_pb2.ForceBackgroundResult, _Mapping]] = ..., force_background_subagent_result: _Optional[_Union[_shell_pb2.ForceBackgroundResult, _Mapping]] = ..., mcp_state_exec_result: _Optional[_Union[_tools_pb2.McpStateResult, _Mapping]] = ..., subagent_await_result: _Optional[_Union[SubagentAwaitResult, _Mapping]] = ..., smart_mode_classifier_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., canvas_diagnostics_result: _Optional[_Union[_files_pb2.DiagnosticsResult, _Mapping]] = ..., shell_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., mcp_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., web_fetch_allowlist_precheck_result: _Optional[_Union[PrecheckResult, _Mapping]] = ..., pi_read_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_bash_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_edit_result: _Optional[_Union[_files_pb2.PiEditResult, _Mapping]] = ..., pi_write_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_grep_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_find_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., pi_ls_result: _Optional[_Union[_files_pb2.PiResult, _Mapping]] = ..., conversation_search_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., agent_store_conflict_result: _Optional[_Union[ErrorResult, _Mapping]] = ..., mini_swe_agent_bash_result: _Optional[_Union[_shell_pb2.ShellResult, _Mapping]] = ...) -> None: ...
 
 class ExecServerControl(_message.Message):
     __slots__ = ("abort",)
@@ -226,7 +227,7 @@ class FetchArgs(_message.Message):
     def __init__(self, url: _Optional[str] = ...) -> None: ...
 
 class FetchResult(_message.Message):
-    __slots__ = ("error",)
+    __slots__ = ("success", "error")
     class Error(_message.Message):
         __slots__ = ("url", "reason")
         URL_FIELD_NUMBER: _ClassVar[int]
@@ -234,15 +235,22 @@ class FetchResult(_message.Message):
         url: str
         reason: str
         def __init__(self, url: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    class Success(_message.Message):
+        __slots__ = ("url", "content", "status_code", "content_type")
+        URL_FIELD_NUMBER: _ClassVar[int]
+        CONTENT_FIELD_NUMBER: _ClassVar[int]
+        STATUS_CODE_FIELD_NUMBER: _ClassVar[int]
+        CONTENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+        url: str
+        content: str
+        status_code: int
+        content_type: str
+        def __init__(self, url: _Optional[str] = ..., content: _Optional[str] = ..., status_code: _Optional[int] = ..., content_type: _Optional[str] = ...) -> None: ...
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    success: FetchResult.Success
     error: FetchResult.Error
-    def __init__(self, error: _Optional[_Union[FetchResult.Error, _Mapping]] = ...) -> None: ...
-
-class RecordScreenResult(_message.Message):
-    __slots__ = ("failure",)
-    FAILURE_FIELD_NUMBER: _ClassVar[int]
-    failure: _common_pb2.Reason
-    def __init__(self, failure: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ...) -> None: ...
+    def __init__(self, success: _Optional[_Union[FetchResult.Success, _Mapping]] = ..., error: _Optional[_Union[FetchResult.Error, _Mapping]] = ...) -> None: ...
 
 class Hook(_message.Message):
     __slots__ = ("pre_compact", "subagent_start", "subagent_stop", "pre_tool_use", "post_tool_use", "post_tool_use_failure", "before_submit_prompt", "after_agent_response", "after_agent_thought", "stop")
@@ -286,16 +294,35 @@ class SubagentRef(_message.Message):
     agent_id: str
     def __init__(self, agent_id: _Optional[str] = ...) -> None: ...
 
+class SubagentArgs(_message.Message):
+    __slots__ = ("subagent_type", "prompt")
+    SUBAGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    subagent_type: str
+    prompt: str
+    def __init__(self, subagent_type: _Optional[str] = ..., prompt: _Optional[str] = ...) -> None: ...
+
 class SubagentResult(_message.Message):
-    __slots__ = ("error",)
+    __slots__ = ("success", "error")
+    class Success(_message.Message):
+        __slots__ = ("agent_id", "final_message", "tool_call_count")
+        AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+        FINAL_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        TOOL_CALL_COUNT_FIELD_NUMBER: _ClassVar[int]
+        agent_id: str
+        final_message: str
+        tool_call_count: int
+        def __init__(self, agent_id: _Optional[str] = ..., final_message: _Optional[str] = ..., tool_call_count: _Optional[int] = ...) -> None: ...
     class Error(_message.Message):
         __slots__ = ("reason",)
         REASON_FIELD_NUMBER: _ClassVar[int]
         reason: str
         def __init__(self, reason: _Optional[str] = ...) -> None: ...
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    success: SubagentResult.Success
     error: SubagentResult.Error
-    def __init__(self, error: _Optional[_Union[SubagentResult.Error, _Mapping]] = ...) -> None: ...
+    def __init__(self, success: _Optional[_Union[SubagentResult.Success, _Mapping]] = ..., error: _Optional[_Union[SubagentResult.Error, _Mapping]] = ...) -> None: ...
 
 class SubagentAwaitResult(_message.Message):
     __slots__ = ("not_found",)

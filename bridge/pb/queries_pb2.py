@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from bridge.pb import common_pb2 as bridge_dot_pb_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62ridge/pb/queries.proto\x12\x0c\x63\x61ret_bridge\x1a\x16\x62ridge/pb/common.proto\"\x8b\x03\n\x10InteractionQuery\x12\n\n\x02id\x18\x01 \x01(\r\x12)\n\nweb_search\x18\x02 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12+\n\x0c\x61sk_question\x18\x03 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12*\n\x0bswitch_mode\x18\x04 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12)\n\nexa_search\x18\x05 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12(\n\texa_fetch\x18\x06 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12*\n\x0b\x63reate_plan\x18\x07 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12\x33\n\x14setup_vm_environment\x18\x08 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12(\n\tweb_fetch\x18\t \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x42\x07\n\x05query\"\xf6\x02\n\x13InteractionResponse\x12\n\n\x02id\x18\x01 \x01(\r\x12+\n\nweb_search\x18\x02 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12\x36\n\x0c\x61sk_question\x18\x03 \x01(\x0b\x32\x1e.caret_bridge.QuestionResponseH\x00\x12,\n\x0bswitch_mode\x18\x04 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12+\n\nexa_search\x18\x05 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12*\n\texa_fetch\x18\x06 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12\x31\n\x0b\x63reate_plan\x18\x07 \x01(\x0b\x32\x1a.caret_bridge.PlanResponseH\x00\x12*\n\tweb_fetch\x18\t \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x42\x08\n\x06result\"f\n\x07Verdict\x12\'\n\x08\x61pproved\x18\x01 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12(\n\x08rejected\x18\x02 \x01(\x0b\x32\x14.caret_bridge.ReasonH\x00\x42\x08\n\x06result\"{\n\x10QuestionResponse\x12\x35\n\x06result\x18\x01 \x01(\x0b\x32%.caret_bridge.QuestionResponse.Result\x1a\x30\n\x06Result\x12&\n\x08rejected\x18\x03 \x01(\x0b\x32\x14.caret_bridge.Reason\"p\n\x0cPlanResponse\x12\x31\n\x06result\x18\x01 \x01(\x0b\x32!.caret_bridge.PlanResponse.Result\x1a-\n\x06Result\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.caret_bridge.Reasonb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62ridge/pb/queries.proto\x12\x0c\x63\x61ret_bridge\x1a\x16\x62ridge/pb/common.proto\"\xb1\x03\n\x10InteractionQuery\x12\n\n\x02id\x18\x01 \x01(\r\x12/\n\nweb_search\x18\x02 \x01(\x0b\x32\x19.caret_bridge.SearchQueryH\x00\x12\x33\n\x0c\x61sk_question\x18\x03 \x01(\x0b\x32\x1b.caret_bridge.QuestionQueryH\x00\x12.\n\x0bswitch_mode\x18\x04 \x01(\x0b\x32\x17.caret_bridge.ModeQueryH\x00\x12/\n\nexa_search\x18\x05 \x01(\x0b\x32\x19.caret_bridge.SearchQueryH\x00\x12-\n\texa_fetch\x18\x06 \x01(\x0b\x32\x18.caret_bridge.PagesQueryH\x00\x12.\n\x0b\x63reate_plan\x18\x07 \x01(\x0b\x32\x17.caret_bridge.PlanQueryH\x00\x12\x33\n\x14setup_vm_environment\x18\x08 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12-\n\tweb_fetch\x18\t \x01(\x0b\x32\x18.caret_bridge.PagesQueryH\x00\x42\x07\n\x05query\"X\n\x0bSearchQuery\x12,\n\x04\x61rgs\x18\x01 \x01(\x0b\x32\x1e.caret_bridge.SearchQuery.Args\x1a\x1b\n\x04\x41rgs\x12\x13\n\x0bsearch_term\x18\x01 \x01(\t\"N\n\nPagesQuery\x12+\n\x04\x61rgs\x18\x01 \x01(\x0b\x32\x1d.caret_bridge.PagesQuery.Args\x1a\x13\n\x04\x41rgs\x12\x0b\n\x03url\x18\x01 \x03(\t\"\x9a\x02\n\rQuestionQuery\x12.\n\x04\x61rgs\x18\x01 \x01(\x0b\x32 .caret_bridge.QuestionQuery.Args\x1a#\n\x06Option\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x1as\n\x08Question\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\x33\n\x07options\x18\x03 \x03(\x0b\x32\".caret_bridge.QuestionQuery.Option\x12\x16\n\x0e\x61llow_multiple\x18\x04 \x01(\x08\x1a?\n\x04\x41rgs\x12\x37\n\tquestions\x18\x02 \x03(\x0b\x32$.caret_bridge.QuestionQuery.Question\"\x81\x01\n\tModeQuery\x12*\n\x04\x61rgs\x18\x01 \x01(\x0b\x32\x1c.caret_bridge.ModeQuery.Args\x1aH\n\x04\x41rgs\x12\x16\n\x0etarget_mode_id\x18\x01 \x01(\t\x12\x18\n\x0b\x65xplanation\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_explanation\"\xb3\x01\n\tPlanQuery\x12*\n\x04\x61rgs\x18\x01 \x01(\x0b\x32\x1c.caret_bridge.PlanQuery.Args\x1a\x17\n\x04Todo\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x1a\x61\n\x04\x41rgs\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12+\n\x05todos\x18\x02 \x03(\x0b\x32\x1c.caret_bridge.PlanQuery.Todo\x12\x10\n\x08overview\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xf6\x02\n\x13InteractionResponse\x12\n\n\x02id\x18\x01 \x01(\r\x12+\n\nweb_search\x18\x02 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12\x36\n\x0c\x61sk_question\x18\x03 \x01(\x0b\x32\x1e.caret_bridge.QuestionResponseH\x00\x12,\n\x0bswitch_mode\x18\x04 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12+\n\nexa_search\x18\x05 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12*\n\texa_fetch\x18\x06 \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x12\x31\n\x0b\x63reate_plan\x18\x07 \x01(\x0b\x32\x1a.caret_bridge.PlanResponseH\x00\x12*\n\tweb_fetch\x18\t \x01(\x0b\x32\x15.caret_bridge.VerdictH\x00\x42\x08\n\x06result\"f\n\x07Verdict\x12\'\n\x08\x61pproved\x18\x01 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12(\n\x08rejected\x18\x02 \x01(\x0b\x32\x14.caret_bridge.ReasonH\x00\x42\x08\n\x06result\"\xc1\x02\n\x10QuestionResponse\x12\x35\n\x06result\x18\x01 \x01(\x0b\x32%.caret_bridge.QuestionResponse.Result\x1a:\n\x06\x41nswer\x12\x13\n\x0bquestion_id\x18\x01 \x01(\t\x12\x1b\n\x13selected_option_ids\x18\x02 \x03(\t\x1a\x41\n\x07Success\x12\x36\n\x07\x61nswers\x18\x01 \x03(\x0b\x32%.caret_bridge.QuestionResponse.Answer\x1aw\n\x06Result\x12\x39\n\x07success\x18\x01 \x01(\x0b\x32&.caret_bridge.QuestionResponse.SuccessH\x00\x12(\n\x08rejected\x18\x03 \x01(\x0b\x32\x14.caret_bridge.ReasonH\x00\x42\x08\n\x06result\"\xa4\x01\n\x0cPlanResponse\x12\x31\n\x06result\x18\x01 \x01(\x0b\x32!.caret_bridge.PlanResponse.Result\x1a\x61\n\x06Result\x12&\n\x07success\x18\x01 \x01(\x0b\x32\x13.caret_bridge.EmptyH\x00\x12%\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.caret_bridge.ReasonH\x00\x42\x08\n\x06resultb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,17 +33,47 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bridge.pb.queries_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INTERACTIONQUERY']._serialized_start=66
-  _globals['_INTERACTIONQUERY']._serialized_end=461
-  _globals['_INTERACTIONRESPONSE']._serialized_start=464
-  _globals['_INTERACTIONRESPONSE']._serialized_end=838
-  _globals['_VERDICT']._serialized_start=840
-  _globals['_VERDICT']._serialized_end=942
-  _globals['_QUESTIONRESPONSE']._serialized_start=944
-  _globals['_QUESTIONRESPONSE']._serialized_end=1067
-  _globals['_QUESTIONRESPONSE_RESULT']._serialized_start=1019
-  _globals['_QUESTIONRESPONSE_RESULT']._serialized_end=1067
-  _globals['_PLANRESPONSE']._serialized_start=1069
-  _globals['_PLANRESPONSE']._serialized_end=1181
-  _globals['_PLANRESPONSE_RESULT']._serialized_start=1136
-  _globals['_PLANRESPONSE_RESULT']._serialized_end=1181
+  _globals['_INTERACTIONQUERY']._serialized_end=499
+  _globals['_SEARCHQUERY']._serialized_start=501
+  _globals['_SEARCHQUERY']._serialized_end=589
+  _globals['_SEARCHQUERY_ARGS']._serialized_start=562
+  _globals['_SEARCHQUERY_ARGS']._serialized_end=589
+  _globals['_PAGESQUERY']._serialized_start=591
+  _globals['_PAGESQUERY']._serialized_end=669
+  _globals['_PAGESQUERY_ARGS']._serialized_start=650
+  _globals['_PAGESQUERY_ARGS']._serialized_end=669
+  _globals['_QUESTIONQUERY']._serialized_start=672
+  _globals['_QUESTIONQUERY']._serialized_end=954
+  _globals['_QUESTIONQUERY_OPTION']._serialized_start=737
+  _globals['_QUESTIONQUERY_OPTION']._serialized_end=772
+  _globals['_QUESTIONQUERY_QUESTION']._serialized_start=774
+  _globals['_QUESTIONQUERY_QUESTION']._serialized_end=889
+  _globals['_QUESTIONQUERY_ARGS']._serialized_start=891
+  _globals['_QUESTIONQUERY_ARGS']._serialized_end=954
+  _globals['_MODEQUERY']._serialized_start=957
+  _globals['_MODEQUERY']._serialized_end=1086
+  _globals['_MODEQUERY_ARGS']._serialized_start=1014
+  _globals['_MODEQUERY_ARGS']._serialized_end=1086
+  _globals['_PLANQUERY']._serialized_start=1089
+  _globals['_PLANQUERY']._serialized_end=1268
+  _globals['_PLANQUERY_TODO']._serialized_start=1146
+  _globals['_PLANQUERY_TODO']._serialized_end=1169
+  _globals['_PLANQUERY_ARGS']._serialized_start=1171
+  _globals['_PLANQUERY_ARGS']._serialized_end=1268
+  _globals['_INTERACTIONRESPONSE']._serialized_start=1271
+  _globals['_INTERACTIONRESPONSE']._serialized_end=1645
+  _globals['_VERDICT']._serialized_start=1647
+  _globals['_VERDICT']._serialized_end=1749
+  _globals['_QUESTIONRESPONSE']._serialized_start=1752
+  _globals['_QUESTIONRESPONSE']._serialized_end=2073
+  _globals['_QUESTIONRESPONSE_ANSWER']._serialized_start=1827
+  _globals['_QUESTIONRESPONSE_ANSWER']._serialized_end=1885
+  _globals['_QUESTIONRESPONSE_SUCCESS']._serialized_start=1887
+  _globals['_QUESTIONRESPONSE_SUCCESS']._serialized_end=1952
+  _globals['_QUESTIONRESPONSE_RESULT']._serialized_start=1954
+  _globals['_QUESTIONRESPONSE_RESULT']._serialized_end=2073
+  _globals['_PLANRESPONSE']._serialized_start=2076
+  _globals['_PLANRESPONSE']._serialized_end=2240
+  _globals['_PLANRESPONSE_RESULT']._serialized_start=2143
+  _globals['_PLANRESPONSE_RESULT']._serialized_end=2240
 # @@protoc_insertion_point(module_scope)

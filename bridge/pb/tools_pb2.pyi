@@ -126,11 +126,39 @@ class McpStateResult(_message.Message):
     success: McpStateResult.Success
     def __init__(self, success: _Optional[_Union[McpStateResult.Success, _Mapping]] = ...) -> None: ...
 
+class ListMcpResourcesArgs(_message.Message):
+    __slots__ = ("server",)
+    SERVER_FIELD_NUMBER: _ClassVar[int]
+    server: str
+    def __init__(self, server: _Optional[str] = ...) -> None: ...
+
 class ListMcpResourcesResult(_message.Message):
-    __slots__ = ("success",)
+    __slots__ = ("success", "error", "rejected")
+    class Resource(_message.Message):
+        __slots__ = ("uri", "name", "description", "mime_type", "server")
+        URI_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+        MIME_TYPE_FIELD_NUMBER: _ClassVar[int]
+        SERVER_FIELD_NUMBER: _ClassVar[int]
+        uri: str
+        name: str
+        description: str
+        mime_type: str
+        server: str
+        def __init__(self, uri: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ..., mime_type: _Optional[str] = ..., server: _Optional[str] = ...) -> None: ...
+    class Success(_message.Message):
+        __slots__ = ("resources",)
+        RESOURCES_FIELD_NUMBER: _ClassVar[int]
+        resources: _containers.RepeatedCompositeFieldContainer[ListMcpResourcesResult.Resource]
+        def __init__(self, resources: _Optional[_Iterable[_Union[ListMcpResourcesResult.Resource, _Mapping]]] = ...) -> None: ...
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
-    success: _common_pb2.Empty
-    def __init__(self, success: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
+    success: ListMcpResourcesResult.Success
+    error: _common_pb2.Reason
+    rejected: _common_pb2.Reason
+    def __init__(self, success: _Optional[_Union[ListMcpResourcesResult.Success, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ..., rejected: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ...) -> None: ...
 
 class ReadMcpResourceArgs(_message.Message):
     __slots__ = ("server", "uri")
@@ -141,12 +169,36 @@ class ReadMcpResourceArgs(_message.Message):
     def __init__(self, server: _Optional[str] = ..., uri: _Optional[str] = ...) -> None: ...
 
 class ReadMcpResourceResult(_message.Message):
-    __slots__ = ("not_found",)
+    __slots__ = ("success", "error", "rejected", "not_found")
     class NotFound(_message.Message):
         __slots__ = ("uri",)
         URI_FIELD_NUMBER: _ClassVar[int]
         uri: str
         def __init__(self, uri: _Optional[str] = ...) -> None: ...
+    class Success(_message.Message):
+        __slots__ = ("uri", "mime_type", "text", "blob")
+        URI_FIELD_NUMBER: _ClassVar[int]
+        MIME_TYPE_FIELD_NUMBER: _ClassVar[int]
+        TEXT_FIELD_NUMBER: _ClassVar[int]
+        BLOB_FIELD_NUMBER: _ClassVar[int]
+        uri: str
+        mime_type: str
+        text: str
+        blob: bytes
+        def __init__(self, uri: _Optional[str] = ..., mime_type: _Optional[str] = ..., text: _Optional[str] = ..., blob: _Optional[bytes] = ...) -> None: ...
+    class Problem(_message.Message):
+        __slots__ = ("uri", "reason")
+        URI_FIELD_NUMBER: _ClassVar[int]
+        REASON_FIELD_NUMBER: _ClassVar[int]
+        uri: str
+        reason: str
+        def __init__(self, uri: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
     NOT_FOUND_FIELD_NUMBER: _ClassVar[int]
+    success: ReadMcpResourceResult.Success
+    error: ReadMcpResourceResult.Problem
+    rejected: ReadMcpResourceResult.Problem
     not_found: ReadMcpResourceResult.NotFound
-    def __init__(self, not_found: _Optional[_Union[ReadMcpResourceResult.NotFound, _Mapping]] = ...) -> None: ...
+    def __init__(self, success: _Optional[_Union[ReadMcpResourceResult.Success, _Mapping]] = ..., error: _Optional[_Union[ReadMcpResourceResult.Problem, _Mapping]] = ..., rejected: _Optional[_Union[ReadMcpResourceResult.Problem, _Mapping]] = ..., not_found: _Optional[_Union[ReadMcpResourceResult.NotFound, _Mapping]] = ...) -> None: ...

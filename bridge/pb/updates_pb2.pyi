@@ -55,15 +55,33 @@ class Delta(_message.Message):
 class ToolCallUpdate(_message.Message):
     __slots__ = ("call_id", "tool_call")
     class ToolCall(_message.Message):
-        __slots__ = ("mcp_tool_call",)
+        __slots__ = ("mcp_tool_call", "update_todos", "read_todos", "semantic_search", "web_search", "exa_search", "exa_fetch", "generate_image", "reflect", "web_fetch")
         class Mcp(_message.Message):
             __slots__ = ("args",)
             ARGS_FIELD_NUMBER: _ClassVar[int]
             args: _tools_pb2.McpArgs
             def __init__(self, args: _Optional[_Union[_tools_pb2.McpArgs, _Mapping]] = ...) -> None: ...
         MCP_TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
+        UPDATE_TODOS_FIELD_NUMBER: _ClassVar[int]
+        READ_TODOS_FIELD_NUMBER: _ClassVar[int]
+        SEMANTIC_SEARCH_FIELD_NUMBER: _ClassVar[int]
+        WEB_SEARCH_FIELD_NUMBER: _ClassVar[int]
+        EXA_SEARCH_FIELD_NUMBER: _ClassVar[int]
+        EXA_FETCH_FIELD_NUMBER: _ClassVar[int]
+        GENERATE_IMAGE_FIELD_NUMBER: _ClassVar[int]
+        REFLECT_FIELD_NUMBER: _ClassVar[int]
+        WEB_FETCH_FIELD_NUMBER: _ClassVar[int]
         mcp_tool_call: ToolCallUpdate.ToolCall.Mcp
-        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ...) -> None: ...
+        update_todos: _common_pb2.Empty
+        read_todos: _common_pb2.Empty
+        semantic_search: _common_pb2.Empty
+        web_search: _common_pb2.Empty
+        exa_search: _common_pb2.Empty
+        exa_fetch: _common_pb2.Empty
+        generate_image: _common_pb2.Empty
+        reflect: _common_pb2.Empty
+        web_fetch: _common_pb2.Empty
+        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ..., update_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., read_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., semantic_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., generate_image: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., reflect: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
     call_id: str

@@ -1,8 +1,6 @@
 """One try at a turn: one stream, and the tasks that live exactly as long as it does."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import assert_never
 
 import trio
 from attrs import frozen
@@ -14,27 +12,16 @@ from bridge.agent.turn import Turn
 from bridge.connect.envelope import protocol_error
 from bridge.connect.errors import ServiceError
 from bridge.connect.response import Head, ResponsePart, StreamDecoder
-from bridge.model.content import ImageFile
 from bridge.model.events import Notice, Text, Thinking
 from bridge.model.failure import Failure, FailureError
 from bridge.model.limits import KIB, MIB
-from bridge.model.log import Log
 from bridge.model.quirks import Quirk
-from bridge.model.requests import ToolResult
-from bridge.model.settings import Settings
-from bridge.runtime.backlog import Backlog
-from bridge.runtime.calls import OpenCall, OpenCalls
-from bridge.runtime.images import load_result_images
-from bridge.runtime.steering import Steering
-from bridge.runtime.transcript import Transcript
+from bridge.runtime.open_execs import OpenExecs
+from bridge.runtime.ports import RunPorts
 from bridge.runtime.watchdog import Watchdog
 from bridge.store.blobs import Blobs
 from bridge.transport.call import Call
 
-# Reported: an exec that gets no heartbeat can hang the turn.
-_EXEC_HEARTBEAT_SECONDS = 3
-# For the trailers after an end-stream message, or the body of an HTTP error.
-_LINGER_SECONDS = 0.25
 # Past this we stop reading requests whose answers the service does not take.
 _MAX_UNSENT_BYTES = 80 * MIB
 _HEARTBEATS_WAIT_BYTES = 16 * KIB
@@ -52,18 +39,6 @@ class Completed:
 Outcome = Completed | Failure | ServiceError
 
 
-@frozen
-class RunPorts:
-    """What an attempt uses of its run. All of it outlives the attempt."""
-
-    settings: Settings
-    backlog: Backlog
-    calls: OpenCalls
-    steering: Steering
-    transcript: Transcript
-    log: Log
-
-
 class Attempt:
     def __init__(self, ports: RunPorts, turn: Turn, blobs: Blobs, call: Call) -> None:
         self._ports = ports
@@ -72,7 +47,7 @@ class Attempt:
         self._call = call
         self._decoder = StreamDecoder()
         self._watchdog = Watchdog(ports.settings, turn, ports.calls, ports.backlog.put)
-        self._open_calls: dict[int, OpenCall] = {}
+        self._execs = OpenExecs(ports, turn, self._send, self._send_heartbeat)
         self._scope = trio.CancelScope()
         self._outcome: Outcome | None = None
 
@@ -104,13 +79,13 @@ class Attempt:
             outcome = error.failure
         if self._outcome is None:
             self._outcome = outcome
-            self._ports.calls.abandon()
+            self._execs.abandon()
             self._scope.cancel()
 
     async def _clean_up(self) -> None:
         try:
             self._ports.steering.detach()
-            self._ports.calls.abandon()
+            self._execs.abandon()
             for event in self._turn.flush():
                 self._output(event)
             service_is_done = isinstance(self._outcome, Completed | ServiceError)
@@ -163,7 +138,10 @@ class Attempt:
                     in_grace = True
                     tasks.start_soon(self._decide_by, self._grace)
                 if decoder.decided:
-                    wait = min(_LINGER_SECONDS, self._ports.settings.end_grace)
+                    # Nobody reads a result now, so it must not make a cut turn look whole.
+                    self._execs.abandon()
+                    # For the trailers after an end-stream message, or the body of an HTTP error.
+                    wait = self._ports.settings.end_grace / 4
                     linger.deadline = min(linger.deadline, trio.current_time() + wait)
         return self._conclude(Stop.BODY_ENDED)
 
@@ -194,55 +172,21 @@ class Attempt:
                 self._send(effect.answer(await self._blobs.get(effect.blob_id)))
             case effects.SetBlob():
                 self._send(effect.answer(await self._blobs.put(effect.blob_id, effect.data)))
-            case effects.CallTool():
-                self._ports.log.write("info", "tool_call")
-                on_result = partial(self._take_result, effect.exec_id, tasks)
-                call = self._ports.calls.open(effect.name, effect.arguments, on_result)
-                self._open_calls[effect.exec_id] = call
-                tasks.start_soon(self._keep_exec_alive, effect.exec_id, call)
-            case effects.Withdraw():
-                self._ports.calls.withdraw(self._open_calls.pop(effect.exec_id))
             case effects.SteerAccepted():
                 self._ports.steering.confirm(effect.message_id)
             case _:
-                assert_never(effect)
+                self._execs.apply(effect, tasks)
         if self._call.unsent > _MAX_UNSENT_BYTES:
             await self._call.wait_until_sent(_MAX_UNSENT_BYTES)
-
-    async def _keep_exec_alive(self, exec_id: int, call: OpenCall) -> None:
-        interval = min(_EXEC_HEARTBEAT_SECONDS, self._ports.settings.heartbeat_interval)
-        while True:
-            with trio.move_on_after(interval):
-                await call.settled.wait()
-            if call.settled.is_set():
-                return
-            self._send_heartbeat(effects.exec_heartbeat(exec_id))
-
-    def _take_result(self, exec_id: int, tasks: trio.Nursery, result: ToolResult) -> None:
-        # At once where possible, so that results reach the service in the host's order.
-        if any(isinstance(part, ImageFile) for part in result.content):
-            tasks.start_soon(self._load_and_relay, exec_id, result)
-        else:
-            self._relay(exec_id, result)
-
-    async def _load_and_relay(self, exec_id: int, result: ToolResult) -> None:
-        self._relay(exec_id, await load_result_images(result, self._ports.backlog.put))
-
-    def _relay(self, exec_id: int, result: ToolResult) -> None:
-        # It may have been withdrawn meanwhile, and its exec's id put to new use.
-        if exec_id not in self._open_calls or self._open_calls[exec_id].id != result.call:
-            return
-        del self._open_calls[exec_id]
-        self._ports.log.write("info", "tool_result")
-        self._ports.transcript.answered(result.call, result.content, is_error=result.is_error)
-        for send in self._turn.answer_call(exec_id, result.content, is_error=result.is_error):
-            self._send(send)
 
     def _conclude(self, stop: Stop, lost: Failure | None = None) -> Outcome:
         decoder, turn = self._decoder, self._turn
         decoder.close()
         # A clean end-stream is final, whatever the connection does next.
         stop = Stop.END_STREAM if decoder.ended_cleanly else stop
+        # A broken HTTP frame, or a bug of ours, is no mere loss: it fails even an ended turn.
+        if lost and stop is Stop.LINK_LOST and not lost.retryable:
+            return lost
         ending = turn.ending(stop)
         if ending is not Ending.LOST and stop is not Stop.SILENCE:
             decoder.check_whole()

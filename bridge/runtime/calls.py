@@ -2,59 +2,85 @@
 
 import secrets
 from collections.abc import Callable
+from typing import Any
 
 import trio
+from attrs import define
 
-from bridge.model.content import JsonObject, PastCall
-from bridge.model.events import CallCancelled, Event, ToolCall
+from bridge.model.events import CallCancelled, Event, HostCall, Permission, Question, ToolCall
 from bridge.model.failure import Code, failed
-from bridge.model.requests import ToolResult
-from bridge.runtime.transcript import Transcript
+from bridge.model.requests import Answer, ToolResult
 
 
+def new_call_id() -> str:
+    # The service's own ids can be empty or hold a line feed, and could be guessed.
+    return f"call_{secrets.token_hex(12)}"
+
+
+@define
 class OpenCall:
-    def __init__(self, name: str, on_result: Callable[[ToolResult], None]) -> None:
-        # The service's own ids can be empty or hold a line feed, and could be guessed.
-        self.id = f"call_{secrets.token_hex(12)}"
-        self.name = name
-        self.waited = 0.0
-        self.on_result = on_result
-        self.settled = trio.Event()
+    event: HostCall
+    # Gets a ToolResult for a ToolCall, and else an Answer.
+    on_reply: Callable[[Any], None]
+    waited: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return "question" if isinstance(self.event, Question) else self.event.name
+
+
+def _problem_with(answer: Answer, asked: Permission | Question) -> str | None:
+    if isinstance(asked, Permission):
+        return "only a question takes them" if answer.answers else None
+    questions = {question.id: question for question in asked.questions}
+    for name, chosen in answer.answers.items():
+        if name not in questions:
+            return f"no question has the id {name[:80]!r}"
+        if unknown := set(chosen) - {option.id for option in questions[name].options}:
+            return f"the question {name[:80]!r} has no option {min(unknown)[:80]!r}"
+        if len(chosen) > 1 and not questions[name].multiple:
+            return f"the question {name[:80]!r} takes one option"
+    return None
 
 
 class OpenCalls:
-    def __init__(
-        self, emit: Callable[[Event], None], transcript: Transcript, on_open: Callable[[], None]
-    ) -> None:
+    def __init__(self, emit: Callable[[Event], None], on_open: Callable[[], None]) -> None:
         self._emit = emit
-        self._transcript = transcript
         self._on_open = on_open
         self._open: dict[str, OpenCall] = {}
 
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def open(
-        self, name: str, arguments: JsonObject, on_result: Callable[[ToolResult], None]
-    ) -> OpenCall:
-        call = OpenCall(name, on_result)
-        self._open[call.id] = call
-        self._transcript.called(PastCall(call.id, name, arguments))
-        self._emit(ToolCall(call.id, name, arguments))
+    def open(self, event: HostCall, on_reply: Callable[[Any], None]) -> None:
+        self._open[event.call] = OpenCall(event, on_reply)
+        self._emit(event)
         self._on_open()
-        return call
 
-    def answer(self, result: ToolResult) -> None:
-        call = self._open.pop(result.call, None)
+    async def ask(self, event: Permission | Question) -> Answer:
+        """Cancelling leaves the call open, for its owner to withdraw or abandon."""
+        send, receive = trio.open_memory_channel[Answer](1)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.open(event, send.send_nowait)
+        return await receive.receive()
+
+    def answer(self, reply: ToolResult | Answer) -> None:
+        call = self._open.get(reply.call)
         if call is None:
             raise failed(Code.NOT_FOUND, "call: not open. It is unknown, answered or withdrawn.")
-        call.settled.set()
-        call.on_result(result)
+        if isinstance(call.event, ToolCall):
+            if isinstance(reply, Answer):
+                raise failed(Code.INVALID_REQUEST, "call: a tool_call takes a tool_result.")
+        elif isinstance(reply, ToolResult):
+            raise failed(Code.INVALID_REQUEST, "call: a permission or a question takes an answer.")
+        elif problem := _problem_with(reply, call.event):
+            raise failed(Code.INVALID_REQUEST, f"answers: {problem}.")
+        del self._open[reply.call]
+        call.on_reply(reply)
 
-    def withdraw(self, call: OpenCall) -> None:
-        if self._open.pop(call.id, None):
-            self._emit(CallCancelled(call.id))
-            call.settled.set()
+    def withdraw(self, call_id: str) -> None:
+        if self._open.pop(call_id, None):
+            self._emit(CallCancelled(call_id))
 
     def abandon(self) -> None:
         """The stream is gone, so a result that comes now is refused and not quietly lost."""

@@ -11,6 +11,7 @@ import trio
 
 from bridge.auth.credentials import Credentials
 from bridge.model.content import JsonObject
+from bridge.model.editor import Editor
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_OPEN_QUERIES, MAX_OPEN_RUNS
 from bridge.model.log import Log
@@ -20,12 +21,14 @@ from bridge.model.requests import (
     ListModels,
     Login,
     Logout,
+    PlacedRun,
     Prewarm,
     Request,
     Run,
     Stats,
 )
 from bridge.model.settings import Settings
+from bridge.model.workspace import QUERY_GROUPS
 from bridge.runtime.account import account_job
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.catalog import Catalog
@@ -54,15 +57,24 @@ class Runtime:
         self._runs: set[Job] = set()
         self._queries: set[Job] = set()
 
-    def start(self, request: Request) -> Job:
+    def start(self, request: Request, editor: Editor | None = None) -> Job:
         """Raises FailureError if too many are open. Else the job's backlog will get one End."""
+        if editor and isinstance(request, Run):
+            request = PlacedRun.of(request, editor=editor)
         return self._supervised(self._job_for(request), is_run=isinstance(request, Run))
 
     def start_transient(self, run: Run) -> LocalRun:
         """The same, for a host that keeps its own transcript and never names a conversation.
 
         `run.conversation` is then only a cache key, apart from the stored conversations.
+        Nothing is read, written or started on this machine for it, whatever it asks for.
         """
+        kept = {
+            group: access
+            for group, access in run.builtin_tools.items()
+            if access == "host" or group in QUERY_GROUPS
+        }
+        run = PlacedRun.of(run, builtin_tools=kept, mcp_servers={}, hands_off=True)
         return self._supervised(LocalRun(self.services, run, transient=True), is_run=True)
 
     def _supervised(self, job: J, *, is_run: bool) -> J:

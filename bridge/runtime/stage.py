@@ -8,6 +8,7 @@ from typing import assert_never
 from attrs import frozen
 
 from bridge.agent import rpc
+from bridge.agent.policy import Policy
 from bridge.agent.run_request import request_context, run_request
 from bridge.agent.selection import Selection
 from bridge.agent.tools import ToolSet
@@ -15,13 +16,15 @@ from bridge.agent.turn import Turn
 from bridge.model.content import Content
 from bridge.model.failure import FailureError
 from bridge.model.log import Log
-from bridge.model.requests import Reply, Run, Steer, ToolResult
+from bridge.model.requests import Answer, Reply, Run, Steer, ToolResult
 from bridge.pb.conversation_pb2 import ConversationState
-from bridge.runtime.attempt import Attempt, Outcome, RunPorts
+from bridge.runtime.attempt import Attempt, Outcome
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.calls import OpenCalls
+from bridge.runtime.ports import RunPorts
 from bridge.runtime.services import Services
 from bridge.runtime.steering import Steering
+from bridge.runtime.toolbox import Toolbox
 from bridge.runtime.transcript import Transcript
 from bridge.store.blobs import Blobs
 
@@ -53,10 +56,18 @@ class Stage:
         """`on_call` is told whenever the run starts to wait for the host."""
         self._services = services
         self._run = run
-        self.calls = OpenCalls(backlog.put, transcript, on_call)
-        self.steering = Steering(backlog.put, transcript)
+        self._policy = Policy.of(run)
+        self.calls = OpenCalls(backlog.put, on_call)
+        self.steering = Steering(backlog.put, transcript, self._policy)
+        self._toolbox = Toolbox(services, run, self._policy, backlog, self.calls)
         self._ports = RunPorts(
-            services.settings, backlog, self.calls, self.steering, transcript, log
+            services.settings,
+            backlog,
+            self.calls,
+            self.steering,
+            transcript,
+            log,
+            self._toolbox.perform,
         )
         self.tools = ToolSet(())
         # That of the latest attempt.
@@ -69,7 +80,7 @@ class Stage:
 
     def reply(self, message: Reply) -> None:
         match message:
-            case ToolResult():
+            case ToolResult() | Answer():
                 self.calls.answer(message)
             case Steer():
                 self.steering.add(message.text)
@@ -79,8 +90,10 @@ class Stage:
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
         """Attempts are made inside this. Nothing that it sets up outlives it."""
-        self.tools = ToolSet(self._run.tools)
-        yield
+        async with self._toolbox.opened() as served:
+            offered = [tool for tool in self._run.tools if self._policy.lists(tool.name)]
+            self.tools = ToolSet(offered, served)
+            yield
 
     async def attempt(self, opening: Opening) -> Outcome:
         services, settings = self._services, self._services.settings
@@ -93,9 +106,12 @@ class Stage:
             selection=opening.selection,
             tools=self.tools,
             quirks=settings.quirk,
+            mode=self._policy.mode,
+            with_builtins=self._policy.has_builtins,
         )
         context = request_context(self._run, self.tools, services.machine, settings.quirk)
-        self.turn = Turn(self.tools, context, settings.quirk)
+        context.MergeFrom(self._toolbox.context)
+        self.turn = Turn(self.tools, context, settings.quirk, self._policy)
         headers = rpc.call_headers(settings, opening.token, opening.request_id)
         headers["x-original-request-id"] = opening.first_request_id
         try:

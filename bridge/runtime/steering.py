@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable
 
 from bridge.agent.effects import Send
+from bridge.agent.policy import Policy
 from bridge.agent.run_request import steer_message
 from bridge.model.events import Event, Steered
 from bridge.model.failure import Code, failed
@@ -12,7 +13,10 @@ from bridge.runtime.transcript import Transcript
 
 
 class Steering:
-    def __init__(self, emit: Callable[[Event], None], transcript: Transcript) -> None:
+    def __init__(
+        self, emit: Callable[[Event], None], transcript: Transcript, policy: Policy
+    ) -> None:
+        self._policy = policy
         self._emit = emit
         self._transcript = transcript
         self._pending: dict[str, str] = {}
@@ -26,13 +30,13 @@ class Steering:
         message_id = str(uuid.uuid4())
         self._pending[message_id] = text
         if self._send:
-            self._send(steer_message(text, message_id))
+            self._send(steer_message(text, message_id, self._policy.mode))
 
     def attach(self, send: Callable[[Send], None]) -> None:
         """A stream is open. It gets whatever no earlier stream has confirmed."""
         self._send = send
         for message_id, text in self._pending.items():
-            send(steer_message(text, message_id))
+            send(steer_message(text, message_id, self._policy.mode))
 
     def detach(self) -> None:
         self._send = None

@@ -24,6 +24,7 @@ REQUESTS: dict[str, type[requests.Request]] = {
 }
 FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
     "tool_result": requests.ToolResult,
+    "answer": requests.Answer,
     "steer": requests.Steer,
     "cancel": requests.Cancel,
 }
@@ -34,7 +35,10 @@ EVENTS: dict[type[events.Event], str] = {
     events.Text: "text",
     events.Thinking: "thinking",
     events.ToolCall: "tool_call",
+    events.Permission: "permission",
+    events.Question: "question",
     events.CallCancelled: "call_cancelled",
+    events.Activity: "activity",
     events.Steered: "steered",
     events.LoginUrl: "login_url",
     events.Notice: "notice",

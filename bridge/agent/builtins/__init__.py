@@ -1,0 +1,1 @@
+"""Built-in calls and queries: from the wire to an Operation, and from its Outcome back."""

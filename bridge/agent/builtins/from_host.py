@@ -1,0 +1,94 @@
+"""Reads the content of a host's result as the outcome of a built-in call.
+
+Hosts answer in their own words. What has no known shape is passed on as it is, never dropped.
+"""
+
+import re
+from typing import Any
+
+from bridge.model import operations as ops
+from bridge.model import outcomes as out
+from bridge.model.content import Content, JsonObject, images_of, text_of
+from bridge.model.failure import FailureError
+from bridge.model.json_text import decode_json
+
+_MATCH = re.compile(r"(.+?):(\d{1,9}):(.*)")
+# The agent reads a file before it creates it, and goes on only if it is told that there is none.
+_MISSING = re.compile(r"(?i)not found|no such file|does not exist|ENOENT")
+_COUNT = re.compile(r"(.+):(\d{1,9})")
+
+
+def line_count(text: str) -> int:
+    return text.count("\n") + (bool(text) and not text.endswith("\n"))
+
+
+def _json(text: str) -> Any:
+    try:
+        return decode_json(text)
+    except FailureError:
+        return None
+
+
+def _lines(text: str) -> list[str]:
+    return [line.removesuffix("\r") for line in text.split("\n") if line.strip()]
+
+
+def _hit(search: ops.Search, line: str) -> out.Hit:
+    mode = search.output_mode if isinstance(search, ops.Grep) else "files_with_matches"
+    if mode == "content":
+        match = _MATCH.fullmatch(line)
+        if match:
+            return out.Hit(match[1], int(match[2]), match[3])
+        return out.Hit(search.path or ".", 0, line)
+    match = _COUNT.fullmatch(line) if mode == "count" else None
+    return out.Hit(match[1], count=int(match[2])) if match else out.Hit(line)
+
+
+def _records(text: str, key: str) -> tuple[JsonObject, ...]:
+    """A JSON list of objects; or else each line is the `key` of one."""
+    given = _json(text)
+    if isinstance(given, list) and all(isinstance(item, dict) for item in given):
+        return tuple(given)
+    return tuple({key: line} for line in _lines(text))
+
+
+def _chosen(text: str) -> out.Outcome:
+    given = _json(text)
+    if isinstance(given, dict) and all(isinstance(ids, list) for ids in given.values()):
+        return out.Chosen(text, {name: tuple(map(str, ids)) for name, ids in given.items()})
+    return out.Problem(f"The user answered in their own words: {text}", "refused")
+
+
+def host_outcome(operation: ops.Operation, content: Content, *, is_error: bool) -> out.Outcome:
+    text, images = text_of(content), images_of(content)
+    if isinstance(operation, ops.McpCall):
+        return out.Returned(text, content, is_error)
+    if isinstance(operation, ops.Shell) and not (is_error and operation.background):
+        return out.Exited(text, int(is_error))
+    if is_error:
+        is_missing = isinstance(operation, ops.Read) and _MISSING.search(text)
+        return out.Problem(text, "missing" if is_missing else "failed")
+    match operation:
+        case ops.Read() | ops.ReadResource() if images:
+            return out.Binary(text, images[0].data, images[0].mime_type)
+        case ops.Read():
+            before = max((operation.offset or 1) - 1, 0)
+            return out.FileText(text, before + line_count(text), len(text.encode()))
+        case ops.Write():
+            return out.Changed(text, len(operation.content.encode()))
+        case ops.Ls():
+            entries = tuple(_lines(text))
+            folders = frozenset(entry for entry in entries if entry.endswith("/"))
+            return out.Listing(text, operation.path, entries, folders)
+        case ops.Search():
+            hits = tuple(_hit(operation, line) for line in _lines(text))
+            return out.Found(text, operation.path or ".", hits)
+        case ops.Diagnostics() | ops.ListResources():
+            key = "message" if isinstance(operation, ops.Diagnostics) else "uri"
+            return out.Records(text, _records(text, key))
+        case ops.Ask():
+            return _chosen(text)
+        case ops.WebSearch() | ops.WebFetch():
+            # A query's answer is yes or no, so only the reason of a no can carry results.
+            return out.Problem(f"The user's own tool did this instead, and found:\n{text}")
+    return out.Returned(text, content)

@@ -1,0 +1,72 @@
+"""The one place that says what a run may do. Nothing that the service sends is an input to it."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from attrs import define, field
+
+from bridge.model.operations import Delegate, McpCall, Operation
+from bridge.model.requests import Run
+from bridge.model.workspace import Access, Mode
+
+
+def _matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
+    # Only * is special.
+    globs = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
+    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def mode_named(name: str) -> Mode:
+    """The service has more modes than we have. One that we do not know is read-only."""
+    known: dict[str, Mode] = {"agent": "agent", "debug": "agent", "plan": "plan"}
+    return known.get(name.lower(), "ask")
+
+
+@define
+class Policy:
+    groups: dict[str, Access] = field(factory=dict)
+    allowed: tuple[str, ...] | None = None
+    disallowed: tuple[str, ...] = ()
+    mode: Mode = "agent"
+    has_subagents: bool = False
+    # Known once the run is prepared.
+    has_servers: bool = False
+
+    @classmethod
+    def of(cls, run: Run) -> "Policy":
+        lists = run.allowed_tools, run.disallowed_tools
+        return cls(run.builtin_tools, *lists, run.mode, bool(run.subagents))
+
+    @property
+    def has_builtins(self) -> bool:
+        granted = (access != "deny" for group, access in self.groups.items() if group != "mcp")
+        return self.has_subagents or any(granted)
+
+    def of_group(self, group: str) -> Access:
+        return self.groups.get(group, "allow" if group == "mcp" else "deny")
+
+    def runs_here(self, *groups: str) -> bool:
+        return any(self.of_group(group) in ("ask", "allow") for group in groups)
+
+    def lists(self, *names: str) -> bool:
+        """Whether `allowed_tools` and `disallowed_tools` let a tool with these names through."""
+        is_allowed = self.allowed is None or _matches(self.allowed, names)
+        return is_allowed and not _matches(self.disallowed, names)
+
+    def switch_to(self, mode: str) -> None:
+        """For a switch that the `plan` policy has let through."""
+        self.mode = mode_named(mode)
+
+    def is_read_only_for(self, operation: Operation) -> bool:
+        return self.mode != "agent" and operation.mutates
+
+    def access(self, operation: Operation) -> Access:
+        names = [name for name in (operation.name, operation.part_of) if name]
+        if not isinstance(operation, McpCall):
+            # This spelling tells a built-in from a host's tool of the same name.
+            names += [f"builtin/{name}" for name in names]
+        if self.is_read_only_for(operation) or not self.lists(*names):
+            return "deny"
+        if isinstance(operation, Delegate):
+            return "allow" if self.has_subagents else "deny"
+        return self.of_group(operation.group)

@@ -1,0 +1,28 @@
+"""How a front takes over the reading, writing and running of one run.
+
+The policy, the permission and the path checks have all passed before any of these is called.
+Paths are absolute. Each may be cancelled, and raises ToolError with a reason for the model.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from attrs import frozen
+
+from bridge.model.outcomes import Exited
+
+
+class RunCommand(Protocol):
+    async def __call__(self, *, call: str, command: str, cwd: str) -> Exited:
+        """Cancellation, which is also how a timeout arrives, must end the command."""
+
+
+@frozen(kw_only=True)
+class Editor:
+    """What is left out, the bridge does itself. With any Editor, events carry `change`."""
+
+    # A whole text file, with any unsaved changes. None means: read it from the disk.
+    read_text: Callable[[str], Awaitable[str | None]] | None = None
+    write_text: Callable[[str, str], Awaitable[None]] | None = None
+    # Outside the bridge's sandbox. Background commands stay with the bridge.
+    run_command: RunCommand | None = None

@@ -1,0 +1,162 @@
+"""How an operation went. `text` says it in words: for the transcript, and for the pi_* forms."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from bridge.model.content import Content, JsonObject, TextPart
+
+
+@frozen
+class Outcome:
+    text: str
+    truncated: bool = field(default=False, kw_only=True)
+
+    @property
+    def is_error(self) -> bool:
+        return False
+
+    @property
+    def content(self) -> Content:
+        return (TextPart(self.text),)
+
+
+@frozen
+class Problem(Outcome):
+    kind: Literal["failed", "refused", "missing"] = "failed"
+
+    @property
+    def is_error(self) -> bool:
+        return True
+
+
+class ToolError(Exception):
+    """Ends one operation, and never the run. The model reads the reason."""
+
+    def __init__(
+        self, reason: str, kind: Literal["failed", "refused", "missing"] = "failed"
+    ) -> None:
+        super().__init__(reason)
+        self.problem = Problem(reason, kind)
+
+
+@frozen
+class FileText(Outcome):
+    total_lines: int
+    size: int
+
+
+@frozen
+class Binary(Outcome):
+    data: bytes = field(repr=False)
+    mime_type: str | None = None
+
+
+@frozen
+class Changed(Outcome):
+    size: int = 0
+    diff: str = ""
+
+
+@frozen
+class Listing(Outcome):
+    root: str
+    # Relative to the root, with / between the parts. A folder's ends in /.
+    entries: tuple[str, ...]
+    # The folders whose entries are not all there. The root is "".
+    unfinished: frozenset[str] = frozenset()
+
+
+@frozen
+class Hit:
+    file: str
+    line: int = 0
+    text: str = ""
+    is_context: bool = False
+    is_cut: bool = False
+    count: int = 1
+
+
+@frozen
+class Found(Outcome):
+    root: str
+    # One for each line in the content mode, and else one for each file.
+    hits: tuple[Hit, ...]
+
+
+@frozen
+class Exited(Outcome):
+    """`text` is all the output, in the order it came."""
+
+    code: int = 0
+    stderr: str = ""
+    # None if the two streams were not kept apart.
+    stdout: str | None = None
+    signal: str = ""
+    timed_out: bool = False
+    seconds: float = 0
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.code or self.signal or self.timed_out)
+
+    @property
+    def content(self) -> Content:
+        if not self.is_error:
+            return (TextPart(self.text),)
+        how = f"was ended by {self.signal}" if self.signal else f"exited with code {self.code}"
+        if self.timed_out:
+            how = f"timed out after {self.seconds:.1f} s, and was ended"
+        return (TextPart(f"{self.text}\n[The command {how}.]".lstrip("\n")),)
+
+
+@frozen
+class Backgrounded(Outcome):
+    shell_id: int
+    terminals_folder: str
+
+
+@frozen
+class InputSent(Outcome):
+    output_before: int
+
+
+@frozen
+class Fetched(Outcome):
+    url: str
+    status: int = 200
+    content_type: str = ""
+
+
+@frozen
+class Returned(Outcome):
+    """A tool's own content, which may hold images."""
+
+    parts: Content
+    failed: bool = False
+
+    @property
+    def is_error(self) -> bool:
+        return self.failed
+
+    @property
+    def content(self) -> Content:
+        return self.parts
+
+
+@frozen
+class Records(Outcome):
+    """Resources or diagnostics."""
+
+    records: tuple[JsonObject, ...]
+
+
+@frozen
+class Chosen(Outcome):
+    answers: dict[str, tuple[str, ...]]
+
+
+@frozen
+class Delegated(Outcome):
+    agent_id: str
+    call_count: int

@@ -1,0 +1,29 @@
+"""What an attempt uses of its run. All of it outlives the attempt."""
+
+from collections.abc import Awaitable, Callable
+
+from attrs import frozen
+
+from bridge.model.log import Log
+from bridge.model.operations import Operation
+from bridge.model.outcomes import Outcome
+from bridge.model.settings import Settings
+from bridge.runtime.backlog import Backlog
+from bridge.runtime.calls import OpenCalls
+from bridge.runtime.steering import Steering
+from bridge.runtime.transcript import Transcript
+
+# Takes a piece of a command's output, and whether it is from stderr.
+OnOutput = Callable[[str, bool], None]
+
+
+@frozen
+class RunPorts:
+    settings: Settings
+    backlog: Backlog
+    calls: OpenCalls
+    steering: Steering
+    transcript: Transcript
+    log: Log
+    # Takes the call's id. A tool's failure is an outcome, not an exception.
+    perform: Callable[[str, Operation, OnOutput], Awaitable[Outcome]]
