@@ -14,6 +14,7 @@ export type HostLine =
   | ConversationExportLine
   | ConversationImportLine
   | ToolResultLine
+  | AnswerLine
   | SteerLine
   | CancelLine
   | ShutdownLine;
@@ -25,7 +26,10 @@ export type BridgeLine =
   | TextLine
   | ThinkingLine
   | ToolCallLine
+  | PermissionLine
+  | QuestionLine
   | CallCancelledLine
+  | ActivityLine
   | SteeredLine
   | LoginUrlLine
   | NoticeLine
@@ -96,6 +100,22 @@ export interface Environment {
   shell?: string;
 }
 
+export interface McpServer {
+  command?: string;
+  args?: Array<string>;
+  env?: Record<string, string>;
+  cwd?: string;
+  url?: string;
+  headers?: Record<string, string>;
+}
+
+export interface Subagent {
+  name: string;
+  description: string;
+  prompt: string;
+  model?: string;
+}
+
 export interface RunLine {
   type: "run";
   id: RequestId;
@@ -111,6 +131,13 @@ export interface RunLine {
   preempt?: boolean;
   workspace?: string;
   environment?: Environment;
+  builtin_tools?: Record<string, "deny" | "ask" | "allow" | "host">;
+  allowed_tools?: Array<string>;
+  disallowed_tools?: Array<string>;
+  mode?: "agent" | "plan" | "ask";
+  sandbox?: "workspace" | "off";
+  mcp_servers?: Record<string, McpServer>;
+  subagents?: Array<Subagent>;
 }
 
 export interface ModelsLine {
@@ -128,6 +155,7 @@ export interface PrewarmLine {
   type: "prewarm";
   id: RequestId;
   workspace?: string;
+  mcp_servers?: Record<string, McpServer>;
 }
 
 export interface LoginLine {
@@ -182,6 +210,15 @@ export interface ToolResultLine {
   call: string;
   content: Content;
   is_error?: boolean;
+}
+
+export interface AnswerLine {
+  type: "answer";
+  id: RequestId;
+  call: string;
+  allow: boolean;
+  reason?: string;
+  answers?: Record<string, Array<string>>;
 }
 
 export interface SteerLine {
@@ -271,12 +308,56 @@ export interface ToolCallLine {
   call: string;
   name: string;
   arguments: Record<string, unknown>;
+  builtin?: true;
+}
+
+export interface PermissionLine {
+  type: "permission";
+  id: RequestId;
+  call: string;
+  kind: string;
+  title: string;
+  detail: string;
+  name: string;
+  arguments: Record<string, unknown>;
+  path?: string;
+}
+
+export interface Option {
+  id: string;
+  label: string;
+}
+
+export interface Asked {
+  id: string;
+  prompt: string;
+  options: Array<Option>;
+  multiple?: true;
+}
+
+export interface QuestionLine {
+  type: "question";
+  id: RequestId;
+  call: string;
+  questions: Array<Asked>;
 }
 
 export interface CallCancelledLine {
   type: "call_cancelled";
   id: RequestId;
   call: string;
+}
+
+export interface ActivityLine {
+  type: "activity";
+  id: RequestId;
+  call: string;
+  name: string;
+  status: "started" | "output" | "completed" | "failed";
+  arguments?: Record<string, unknown>;
+  text?: string;
+  path?: string;
+  diff?: string;
 }
 
 export interface SteeredLine {

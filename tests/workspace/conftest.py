@@ -1,0 +1,37 @@
+from contextlib import contextmanager
+
+import pytest
+
+from tests.fixtures_server.threaded import ThreadedBackend
+from tests.host import Host, clean_environment
+from tests.workspace.calls import Agent
+
+
+@contextmanager
+def _started(home, *flags, **variables):
+    (home / "scripts").mkdir(parents=True, exist_ok=True)
+    with ThreadedBackend(scenario_dir=home / "scripts") as fake:
+        host = Host(flags, clean_environment(home, CARET_BRIDGE_ENDPOINT=fake.url, **variables))
+        try:
+            yield Agent(host, fake, home / "scripts")
+        finally:
+            stderr = host.close()
+        assert (stderr, fake.report()["violations"]) == (b"", [])
+
+
+@pytest.fixture(scope="session")
+def new_agent():
+    """`with new_agent(home, *flags, **variables) as agent`."""
+    return _started
+
+
+@pytest.fixture(scope="session")
+def agent(tmp_path_factory):
+    with _started(tmp_path_factory.mktemp("home"), "--heartbeat-interval", "0.2") as shared:
+        yield shared
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "work").mkdir()
+    return (tmp_path / "work").resolve()
