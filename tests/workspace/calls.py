@@ -57,7 +57,7 @@ class Agent:
         return self.host.start(prompt=self.script(*steps), **fields)
 
     def play(self, *steps, reply=None, outcome="completed", **fields):
-        """`reply(event)` gives the fields of the follow-up to each call, permission and question."""
+        """`reply(event)` gives the follow-up's fields for each call, permission and question."""
         prompt = self.script(*steps)
         run, events = self.host.start(prompt=prompt, **fields), Transcript()
         while not events or events[-1]["type"] != "end":

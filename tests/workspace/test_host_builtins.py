@@ -12,22 +12,114 @@ EDITS = [{"old_text": "a", "new_text": "b"}]
 @pytest.mark.parametrize(
     ("step", "name", "arguments", "content", "success"),
     [
-        (call("read", path="a", offset=2, limit=1), "read", {"path": "a", "offset": 2, "limit": 1}, "two\n", {"content": "two\n", "range_applied": True}),
+        (
+            call("read", path="a", offset=2, limit=1),
+            "read",
+            {"path": "a", "offset": 2, "limit": 1},
+            "two\n",
+            {"content": "two\n", "range_applied": True},
+        ),
         (call("pi_read", path="a"), "read", {"path": "a"}, "one", {"output": "one"}),
-        (call("write", path="a", file_text="x\n"), "write", {"path": "a", "content": "x\n"}, "ok", {"lines_created": 1, "file_size": 2}),
-        (call("pi_write", path="a", content=""), "write", {"path": "a", "content": ""}, "ok", {"output": "ok"}),
-        (call("pi_edit", path="a", edits=EDITS), "edit", {"path": "a", "edits": EDITS}, "ok", {"output": "ok"}),
+        (
+            call("write", path="a", file_text="x\n"),
+            "write",
+            {"path": "a", "content": "x\n"},
+            "ok",
+            {"lines_created": 1, "file_size": 2},
+        ),
+        (
+            call("pi_write", path="a", content=""),
+            "write",
+            {"path": "a", "content": ""},
+            "ok",
+            {"output": "ok"},
+        ),
+        (
+            call("pi_edit", path="a", edits=EDITS),
+            "edit",
+            {"path": "a", "edits": EDITS},
+            "ok",
+            {"output": "ok"},
+        ),
         (call("delete", path="a"), "delete", {"path": "a"}, "ok", {"deleted_file": "a"}),
         (call("pi_ls"), "ls", {"path": "."}, "a\nb/", {"output": "a\nb/"}),
-        (call("ls", path="/w"), "ls", {"path": "/w"}, "a\nb/", {"directory_tree_root": {"abs_path": "/w", "children_dirs": [{"abs_path": "/w/b"}], "children_files": [{"name": "a"}], "children_were_processed": True, "num_files": 1}}),
-        (call("grep", pattern="x"), "grep", {"pattern": "x"}, "a:3:x: y", {"workspace_results": {".": {"content": {"matches": [{"file": "a", "matches": [{"line_number": 3, "content": "x: y"}]}], "total_lines": 1, "total_matched_lines": 1}}}}),
-        (call("grep", glob="*.c"), "glob", {"pattern": "*.c"}, "a.c", {"workspace_results": {".": {"files": {"files": ["a.c"], "total_files": 1}}}}),
-        (call("pi_find", pattern="*.c", path="s"), "glob", {"pattern": "*.c", "path": "s"}, "a.c", {"output": "a.c"}),
-        (call("shell_stream", command="ls", timeout=1500), "shell", {"command": "ls", "timeout": 1.5}, "a", {"stdout": "a"}),
+        (
+            call("ls", path="/w"),
+            "ls",
+            {"path": "/w"},
+            "a\nb/",
+            {
+                "directory_tree_root": {
+                    "abs_path": "/w",
+                    "children_dirs": [{"abs_path": "/w/b"}],
+                    "children_files": [{"name": "a"}],
+                    "children_were_processed": True,
+                    "num_files": 1,
+                }
+            },
+        ),
+        (
+            call("grep", pattern="x"),
+            "grep",
+            {"pattern": "x"},
+            "a:3:x: y",
+            {
+                "workspace_results": {
+                    ".": {
+                        "content": {
+                            "matches": [
+                                {"file": "a", "matches": [{"line_number": 3, "content": "x: y"}]}
+                            ],
+                            "total_lines": 1,
+                            "total_matched_lines": 1,
+                        }
+                    }
+                }
+            },
+        ),
+        (
+            call("grep", glob="*.c"),
+            "glob",
+            {"pattern": "*.c"},
+            "a.c",
+            {"workspace_results": {".": {"files": {"files": ["a.c"], "total_files": 1}}}},
+        ),
+        (
+            call("pi_find", pattern="*.c", path="s"),
+            "glob",
+            {"pattern": "*.c", "path": "s"},
+            "a.c",
+            {"output": "a.c"},
+        ),
+        (
+            call("shell_stream", command="ls", timeout=1500),
+            "shell",
+            {"command": "ls", "timeout": 1.5},
+            "a",
+            {"stdout": "a"},
+        ),
         (call("pi_bash", command="ls"), "shell", {"command": "ls"}, "a", {"output": "a"}),
-        (call("fetch", url="http://x.test"), "fetch", {"url": "http://x.test"}, "hi", {"content": "hi", "status_code": 200}),
-        (call("diagnostics", path="a"), "diagnostics", {"path": "a"}, '[{"message": "bad", "severity": "warning"}]', {"diagnostics": [{"severity": 2, "message": "bad", "range": {"start": {}, "end": {}}}]}),
-        (call("computer_use", actions=[{"type": {"text": "hi"}}]), "computer", {"actions": [{"type": {"text": "hi"}}]}, [{"type": "image", "mime_type": "image/png", "data": "AAAA"}], {"action_count": 1, "screenshot": "AAAA"}),
+        (
+            call("fetch", url="http://x.test"),
+            "fetch",
+            {"url": "http://x.test"},
+            "hi",
+            {"content": "hi", "status_code": 200},
+        ),
+        (
+            call("diagnostics", path="a"),
+            "diagnostics",
+            {"path": "a"},
+            '[{"message": "bad", "severity": "warning"}]',
+            {"diagnostics": [{"severity": 2, "message": "bad", "range": {"start": {}, "end": {}}}]},
+        ),
+        (
+            call("computer_use", actions=[{"type": {"text": "hi"}}]),
+            "computer",
+            {"actions": [{"type": {"text": "hi"}}]},
+            [{"type": "image", "mime_type": "image/png", "data": "AAAA"}],
+            {"action_count": 1, "screenshot": "AAAA"},
+        ),
     ],
     ids=lambda value: value["kind"] if isinstance(value, dict) and "kind" in value else "",
 )
@@ -95,9 +187,16 @@ def test_refusals_between_useful_calls_are_no_loop(agent):
 
 def test_the_default_policy_answers_every_kind_and_touches_nothing(agent, workspace):
     (workspace / "AGENTS.md").write_text("a secret")
-    values = {"path": "AGENTS.md", "command": "touch ran", "pattern": "secret", "skip_approval": True}
+    values = {
+        "path": "AGENTS.md",
+        "command": "touch ran",
+        "pattern": "secret",
+        "skip_approval": True,
+    }
     steps = [
-        call(kind.name, **{k: v for k, v in values.items() if k in kind.message_type.fields_by_name})
+        call(
+            kind.name, **{k: v for k, v in values.items() if k in kind.message_type.fields_by_name}
+        )
         for kind in ExecServerMessage.DESCRIPTOR.oneofs_by_name["message"].fields
     ]
     played = agent.play(*steps, workspace=str(workspace))
@@ -105,7 +204,9 @@ def test_the_default_policy_answers_every_kind_and_touches_nothing(agent, worksp
     assert all(each["results"] or each["throw"] for each in played.record["execs"])
     assert "secret" not in str(played.record)
     assert [event["type"] for event in played.events] == ["started", "end"]
-    assert {path.name: path.read_text() for path in workspace.iterdir()} == {"AGENTS.md": "a secret"}
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {
+        "AGENTS.md": "a secret"
+    }
 
 
 @pytest.mark.parametrize(
