@@ -1,153 +1,63 @@
 """A transcript as the service wants it: content in blobs, and a state that lists their ids."""
 
-import base64
 import hashlib
-import json
-import re
 import uuid
-from collections.abc import Iterator, Sequence
-from typing import assert_never
+from collections.abc import Callable, Sequence
 
 from attrs import frozen
 
+from bridge.agent.fitting import Fitting, cut
+from bridge.agent.roots import Step, encode, folded, roots_of, steps_of, user_root
 from bridge.model.content import (
     AssistantMessage,
     Content,
-    ImagePart,
-    JsonObject,
     Message,
-    PastCall,
     TextPart,
-    ToolMessage,
     UserMessage,
-    images_of,
+    is_empty,
     text_of,
 )
+from bridge.model.events import Notice
+from bridge.model.limits import KIB
 from bridge.pb import conversation_pb2 as pb
 
+# Reported: third-party models refused 208 roots. These are the bounds that one client keeps to.
+MAX_ROOTS = 192
+MAX_ROOT_BYTES = 512 * KIB
+
 _DEFAULT_SYSTEM = "You are a helpful assistant."
-_NO_RESULT: Content = (TextPart("The call was interrupted, and its result is unknown."),)
+# Of a system prompt that takes over half the room. The model gets it whole as a rule.
+_SYSTEM_EXCERPT = 16 * KIB
+# For the words around the folded steps.
+_FRAME_BYTES = 256
 
 
 @frozen
 class Replay:
     state: pb.ConversationState
     blobs: dict[bytes, bytes]
+    prompt: Content
+    # Of all that the model will read before the prompt.
+    size: int
+    # Says what did not fit.
+    notice: Notice | None
 
 
-def _call_id(call: str) -> str:
-    # Reported: any other character draws an opaque resource_exhausted.
-    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call):
-        return call
-    return f"call_{hashlib.sha256(call.encode()).hexdigest()[:32]}"
+def _system_root(system: str) -> bytes:
+    root = encode({"role": "system", "content": system or _DEFAULT_SYSTEM})
+    return root if len(root) <= MAX_ROOT_BYTES // 2 else _system_root(cut(system, _SYSTEM_EXCERPT))
 
 
-def _parts(content: Content) -> list[JsonObject]:
-    parts: list[JsonObject] = []
-    for part in content:
-        if isinstance(part, TextPart) and part.text:
-            parts.append({"type": "text", "text": part.text})
-        elif isinstance(part, ImagePart):
-            url = f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}"
-            parts.append({"type": "image", "image": url, "mediaType": part.mime_type})
-    return parts
+def _recap(fitting: Fitting) -> Content:
+    steps = fitting.steps[fitting.dropped : fitting.fold]
+    gap = [TextPart("[The start of this conversation was left out.]")] * bool(fitting.dropped)
+    heading = [TextPart("The conversation so far:")] * bool(steps)
+    return (*gap, *heading, *(part for step in steps for part in folded(step)))
 
 
-def _call_part(call: PastCall) -> JsonObject:
-    return {
-        "type": "tool-call",
-        "toolCallId": _call_id(call.call),
-        "toolName": call.name,
-        "args": call.arguments,
-    }
-
-
-def _result_root(call: PastCall, result: ToolMessage) -> JsonObject:
-    part: JsonObject = {
-        "type": "tool-result",
-        "toolName": call.name,
-        "toolCallId": _call_id(call.call),
-        "result": text_of(result.content),
-    }
-    flag = {"isError": True} if result.is_error else {}
-    return {"role": "tool", "id": _call_id(call.call), "content": [part | flag]}
-
-
-def _with_results(history: Sequence[Message]) -> Iterator[tuple[Message, dict[str, ToolMessage]]]:
-    """Each message with the results of its calls. A result comes alone only if it has no call."""
-    grouped: list[tuple[Message, dict[str, ToolMessage]]] = []
-    unanswered: dict[str, dict[str, ToolMessage]] = {}
-    for message in history:
-        if isinstance(message, ToolMessage) and message.call in unanswered:
-            unanswered.pop(message.call)[message.call] = message
-            continue
-        grouped.append((message, {}))
-        if isinstance(message, AssistantMessage):
-            unanswered |= {call.call: grouped[-1][1] for call in message.tool_calls}
-    return iter(grouped)
-
-
-def _roots(message: Message, results: dict[str, ToolMessage]) -> Iterator[JsonObject]:
-    pictured: list[Message] = []
-    match message:
-        case UserMessage():
-            # Reported: a bare string here ends in a late invalid_argument.
-            yield {"role": "user", "content": _parts(message.content)}
-        case AssistantMessage():
-            said = _parts((TextPart(text_of(message.content)),))
-            yield {"role": "assistant", "content": said + list(map(_call_part, message.tool_calls))}
-            # Providers refuse a call that has no result right after it.
-            for call in message.tool_calls:
-                missing = ToolMessage(call.call, _NO_RESULT, is_error=True)
-                yield _result_root(call, results.get(call.call, missing))
-            pictured = [message, *results.values()]
-        case ToolMessage():
-            yield {"role": "assistant", "content": _parts((TextPart(as_text(message)),))}
-            pictured = [message]
-        case _:
-            assert_never(message)
-    # Only a user's root can hold an image.
-    if images := [image for source in pictured for image in images_of(source.content)]:
-        caption = TextPart("The images that belong to the messages above:")
-        yield {"role": "user", "content": _parts((caption, *images))}
-
-
-def as_text(message: Message) -> str:
-    text = text_of(message.content)
-    match message:
-        case UserMessage():
-            return f"User: {text}"
-        case AssistantMessage():
-            calls = [
-                f"Assistant called {call.name} as {call.call}: "
-                + json.dumps(call.arguments, ensure_ascii=False)
-                for call in message.tool_calls
-            ]
-            return "\n".join([f"Assistant: {text}"] * bool(text) + calls)
-        case ToolMessage():
-            return f"{'Error' if message.is_error else 'Result'} of {message.call}: {text}"
-        case _:
-            assert_never(message)
-
-
-def replay(system: str, history: Sequence[Message]) -> Replay:
-    """The same transcript always gives the same ids, which keeps the service's cache warm."""
-    state, blobs = pb.ConversationState(), {}
-
-    def keep(data: bytes) -> bytes:
-        blob_id = hashlib.sha256(data).digest()
-        blobs[blob_id] = data
-        return blob_id
-
-    roots = [{"role": "system", "content": system or _DEFAULT_SYSTEM}]
-    roots += [root for group in _with_results(history) for root in _roots(*group)]
-    for root in roots:
-        if root["content"]:
-            data = json.dumps(root, ensure_ascii=False, separators=(",", ":")).encode()
-            state.root_prompt_messages_json.append(keep(data))
-
+def _turns(steps: Sequence[Step], keep: Callable[[bytes], bytes]) -> list[bytes]:
     turns: list[pb.ConversationTurn.AgentTurn] = []
-    for message in history:
+    for message in (step.message for step in steps):
         text = text_of(message.content)
         if isinstance(message, UserMessage):
             message_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{len(turns)}:{text}"))
@@ -156,8 +66,50 @@ def replay(system: str, history: Sequence[Message]) -> Replay:
         elif isinstance(message, AssistantMessage) and turns and text:
             step = pb.ConversationStep(assistant_message={"text": text})
             turns[-1].steps.append(keep(step.SerializeToString()))
-    for turn in turns:
-        state.turns.append(
-            keep(pb.ConversationTurn(agent_conversation_turn=turn).SerializeToString())
-        )
-    return Replay(state, blobs)
+    return [
+        keep(pb.ConversationTurn(agent_conversation_turn=turn).SerializeToString())
+        for turn in turns
+    ]
+
+
+def _notice(losses: Sequence[str]) -> Notice | None:
+    said = (
+        f"The history is over the {MAX_ROOT_BYTES // KIB} KiB that the service takes at once, "
+        f"so the model does not get {'; '.join(losses)}. A summary in their place would help."
+    )
+    return Notice("history_trimmed", said) if losses else None
+
+
+def replay(
+    system: str, history: Sequence[Message], prompt: Content, *, flat: bool = False
+) -> Replay:
+    """The same transcript always gives the same ids, which keeps the service's cache warm.
+
+    With `flat`, the history goes as text at the start of the prompt.
+    """
+    blobs = {}
+
+    def keep(data: bytes) -> bytes:
+        blob_id = hashlib.sha256(data).digest()
+        blobs[blob_id] = data
+        return blob_id
+
+    roots = [_system_root(system)]
+    fitting = Fitting(
+        steps_of(history),
+        # Less the system's root and the recap's.
+        roots=0 if flat else MAX_ROOTS - 2,
+        room=MAX_ROOT_BYTES - len(roots[0]) - _FRAME_BYTES,
+    )
+    recap, whole = _recap(fitting), fitting.steps[max(fitting.fold, fitting.dropped) :]
+    in_prompt = 0
+    if recap and flat:
+        lead = "Continue from there." if is_empty(prompt) else "The new message:"
+        prompt, in_prompt = (*recap, TextPart(lead), *prompt), len(text_of(recap))
+    elif recap:
+        roots.append(encode(user_root(recap)))
+    roots += [root for step in whole for root in roots_of(step)]
+    state = pb.ConversationState(
+        root_prompt_messages_json=list(map(keep, roots)), turns=_turns(whole, keep)
+    )
+    return Replay(state, blobs, prompt, in_prompt + sum(map(len, roots)), _notice(fitting.losses))

@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--param", action="append", default=[], metavar="NAME=VALUE", help="Such as effort=high"
     )
+    parser.add_argument(
+        "--conversation", metavar="NAME", help="Go on with this conversation, or start it"
+    )
     parser.add_argument("--system", default="", metavar="TEXT", help="A system prompt")
     parser.add_argument(
         "--image", action="append", default=[], metavar="FILE", help="PNG, JPEG, GIF or WebP"
@@ -71,6 +74,7 @@ def _request(arguments: argparse.Namespace) -> Run:
             model=whole_unicode(arguments.model),
             model_params={name: value for name, _, value in params},
             system=whole_unicode(arguments.system),
+            conversation=arguments.conversation and whole_unicode(arguments.conversation),
         )
     except FailureError as error:
         raise UsageError(str(error)) from None
@@ -86,6 +90,7 @@ class _Screen:
         self._status: str | None = "waiting for the model"
         self._status_is_drawn = False
         self._in_mid_line = False
+        self.is_unsaved = False
 
     async def show(self, event: Event) -> None:
         if isinstance(event, Thinking):
@@ -96,6 +101,7 @@ class _Screen:
         elif isinstance(event, Notice) and event.code == "waiting":
             self._status = "still waiting for the model"
         elif isinstance(event, Notice | End):
+            self.is_unsaved = isinstance(event, End) and event.saved is False
             if self._in_mid_line and (self._to_terminal or isinstance(event, End)):
                 await self._write("\n")
             self.clear_status()
@@ -127,8 +133,9 @@ class _Screen:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     request, screen = _request(arguments), _Screen()
     try:
-        return run_request(
+        status = run_request(
             settings, request, screen.show, screen.animate, screen.stdout.wait_until_gone
         )
+        return status or int(screen.is_unsaved)
     finally:
         screen.clear_status()

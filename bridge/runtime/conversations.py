@@ -1,23 +1,85 @@
-"""The conversations of this process."""
+"""The conversations of this process: stored ones, transient ones, and the blobs of both."""
 
+import importlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import trio
 
 from bridge.model.content import JsonObject
+from bridge.model.failure import FailureError
 from bridge.model.log import Log
 from bridge.model.requests import ConversationRequest
 from bridge.model.settings import Settings
+from bridge.runtime.hold import Queues
 from bridge.runtime.job import Job
+from bridge.runtime.stored_hold import StoredHold
+from bridge.runtime.transient import TransientHold, Transients
+from bridge.store.blobs import BlobPool
+
+if TYPE_CHECKING:
+    from bridge.store.store import Store
+
+# Closing only tidies the write-ahead log, so it need not finish.
+_CLOSE_SECONDS = 0.1
 
 
 class Conversations:
+    def __init__(self, settings: Settings, tasks: trio.Nursery) -> None:
+        self.pool = BlobPool(settings)
+        self._settings = settings
+        self._tasks = tasks
+        self._store: Store | None = None
+        self._queues: Queues = {}
+        self._transients = Transients(settings.blob_idle)
+        self._is_expiring = False
+
+    async def store(self) -> "Store":
+        if self._store is None:
+            # In a thread, since open runs would feel the time that it takes.
+            module = await trio.to_thread.run_sync(importlib.import_module, "bridge.store.store")
+            self._store = self._store or module.Store(self._settings)
+        return self._store
+
+    def hold(self, name: str, job: Job, *, preempt: bool = False) -> StoredHold:
+        """A place in the conversation's queue. The job must release it, taken or not."""
+        self._keep_expiring()
+        return StoredHold(
+            name, job, self.pool, self._queues, self.store, self._tasks, preempt=preempt
+        )
+
+    def hold_transient(self, key: str, job: Job) -> TransientHold:
+        self._keep_expiring()
+        return TransientHold(key, job, self.pool, self._transients)
+
     def job_for(self, request: ConversationRequest) -> Job:
-        raise NotImplementedError
+        from bridge.runtime.conversation_requests import ConversationJob
+
+        return ConversationJob(self, request)
 
     async def blob_stats(self) -> JsonObject:
-        return {}
+        return self.pool.stats() | {"transient_conversations": len(self._transients)}
+
+    def _keep_expiring(self) -> None:
+        if not self._is_expiring:
+            self._is_expiring = True
+            self._tasks.start_soon(self._expire)
+
+    async def _expire(self) -> None:
+        await trio.sleep(self._settings.blob_idle)
+        while True:
+            due = min(self.pool.expire(), self._transients.expire())
+            if due == float("inf") and not (self._queues or self._transients.queues):
+                self._is_expiring = False
+                return
+            await trio.sleep_until(min(due, trio.current_time() + self._settings.blob_idle))
+
+    async def close(self) -> None:
+        self._transients.clear()
+        if self._store:
+            with trio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(FailureError):
+                await self._store.close()
 
 
 @asynccontextmanager
@@ -25,4 +87,11 @@ async def open_conversations(
     settings: Settings, background: trio.Nursery, log: Log
 ) -> AsyncIterator[Conversations]:
     """Left after every job has ended, and before `background` is cancelled."""
-    yield Conversations()
+    # Its own nursery, so that upkeep does not show as tasks that runs have left behind.
+    async with trio.open_nursery() as tasks:
+        conversations = Conversations(settings, tasks)
+        try:
+            yield conversations
+        finally:
+            tasks.cancel_scope.cancel()
+            await conversations.close()

@@ -1,7 +1,7 @@
 """The supervisor of one request. It is what makes the End come exactly once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 
 import trio
 
@@ -11,12 +11,23 @@ from bridge.model.failure import Code, failed, failure_from
 from bridge.model.requests import Cancel, FollowUp
 from bridge.runtime.backlog import Backlog
 
+# What a shutdown leaves for saving. With the front's flush, it stays under a second.
+_SHUTDOWN_SECONDS = 0.45
+
 
 class Job(ABC):
     def __init__(self) -> None:
         self.backlog = Backlog()
         self._scope = trio.CancelScope()
         self._outcome: End | None = None
+        self._last_moment = float("inf")
+        self._time_limit = trio.CancelScope()
+
+    def _admit(self) -> None:  # noqa: B027 - most requests have no order to keep
+        """Called in the order in which requests came, which their tasks do not start in.
+
+        `_wrap_up` is sure to follow.
+        """
 
     @abstractmethod
     async def _work(self) -> End:
@@ -43,13 +54,24 @@ class Job(ABC):
         self.finish(CANCELLED)
 
     def shut_down(self) -> None:
+        self._last_moment = min(self._last_moment, trio.current_time() + _SHUTDOWN_SECONDS)
+        self._time_limit.deadline = min(self._time_limit.deadline, self._last_moment)
         self.finish(CANCELLED)
+
+    def time_limit(self, seconds: float) -> trio.CancelScope:
+        """For one wait at a time in `_wrap_up`. A shutdown cuts it short."""
+        self._time_limit = trio.move_on_at(min(trio.current_time() + seconds, self._last_moment))
+        return self._time_limit
 
     def host_left(self) -> None:  # noqa: B027 - most requests never need the host again
         """No follow-up can come any more."""
 
-    async def supervise(self, on_over: Callable[[], None]) -> None:
+    def supervise(self, on_over: Callable[[], None]) -> Coroutine[object, object, None]:
         """`on_over` is called just before the End, so the host never sees the job still open."""
+        self._admit()
+        return self._supervise(on_over)
+
+    async def _supervise(self, on_over: Callable[[], None]) -> None:
         try:
             with self._scope:
                 await trio.lowlevel.checkpoint_if_cancelled()

@@ -24,6 +24,22 @@ _TRY_NEXT_MODEL = {
 }
 
 
+def blames_state(failure: Failure, said: str, *, is_known: bool) -> bool:
+    """Whether a history rebuilt under a new id may cure a service error with these words.
+
+    `is_known` says that the service has seen the conversation's id before.
+    """
+    if "blob not found" in said.lower():
+        return True
+    if not is_known or failure.http_status:
+        return False
+    # Reported: an id that is stuck draws a bare error, and a bad state an invalid_argument.
+    if failure.code is Code.RESOURCE_EXHAUSTED:
+        return not said
+    is_about_state = not said or failure.upstream_code == "invalid_argument"
+    return failure.code is Code.UPSTREAM_ERROR and is_about_state
+
+
 @frozen
 class Retry:
     notice: Notice

@@ -1,52 +1,88 @@
 """Collects the messages that a run adds to its conversation, as they happen."""
 
+import io
+import secrets
+from collections.abc import Callable
+
+from bridge.agent.fingerprint import OWN_CALL_PREFIX
 from bridge.model.content import (
     AssistantMessage,
     Content,
+    JsonObject,
     Message,
     PastCall,
     TextPart,
     ToolMessage,
     UserMessage,
+    images_of,
+    text_of,
 )
+from bridge.model.json_text import encode_json
+from bridge.model.limits import MIB
+
+# For one turn, in characters of text and bytes of images.
+MAX_TURN_SIZE = 64 * MIB
+_CUT = UserMessage((TextPart("[The rest of this turn was too long to keep.]"),))
+
+
+def size_of(message: Message) -> int:
+    images = images_of(message.content)
+    return len(text_of(message.content)) + sum(len(image.data) for image in images)
 
 
 class Transcript:
     """With `enabled` false it keeps nothing, so a long answer costs no memory."""
 
-    def __init__(self, *, enabled: bool) -> None:
+    def __init__(self, *, enabled: bool, on_growth: Callable[[], None] = lambda: None) -> None:
         self._enabled = enabled
+        self._on_growth = on_growth
         self._messages: list[Message] = []
-        self._text: list[str] = []
+        self._text = io.StringIO()
         self._calls: list[PastCall] = []
+        self.size = 0
+
+    @property
+    def is_cut(self) -> bool:
+        return self.size > MAX_TURN_SIZE
 
     def said(self, text: str) -> None:
-        if self._enabled:
+        if self._enabled and self._takes(len(text)):
             if self._calls:
                 self._close_step()
-            self._text.append(text)
+            self._text.write(text)
 
     def called(self, call: PastCall) -> None:
-        if self._enabled:
+        if self._enabled and self._takes(len(call.name) + len(encode_json(call.arguments))):
             self._calls.append(call)
 
     def answered(self, call: str, content: Content, *, is_error: bool) -> None:
         self._add(ToolMessage(call, content, is_error))
+
+    def ran(self, name: str, arguments: JsonObject, content: Content, *, is_error: bool) -> None:
+        """A tool that the bridge ran itself, so that a host's `history` will not hold it."""
+        call = OWN_CALL_PREFIX + secrets.token_hex(12)
+        self.called(PastCall(call, name, arguments))
+        self.answered(call, content, is_error=is_error)
 
     def steered(self, text: str) -> None:
         self._add(UserMessage((TextPart(text),)))
 
     def messages(self) -> list[Message]:
         self._close_step()
-        return self._messages
+        return [*self._messages, _CUT] if self.is_cut else self._messages
+
+    def _takes(self, size: int) -> bool:
+        self.size += size
+        self._on_growth()
+        return self.size <= MAX_TURN_SIZE
 
     def _add(self, message: Message) -> None:
-        if self._enabled:
+        if self._enabled and self._takes(size_of(message)):
             self._close_step()
             self._messages.append(message)
 
     def _close_step(self) -> None:
-        if self._text or self._calls:
-            content = (TextPart("".join(self._text)),) if self._text else ()
+        if (text := self._text.getvalue()) or self._calls:
+            content = (TextPart(text),) if text else ()
             self._messages.append(AssistantMessage(content, tuple(self._calls)))
-            self._text, self._calls = [], []
+            self._text, self._calls = io.StringIO(), []

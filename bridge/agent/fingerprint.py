@@ -1,0 +1,99 @@
+"""Tells whether two transcripts say the same, whatever a host's format has done to one of them.
+
+A fingerprint is a chain over turns, so it can be extended without the earlier messages. Within a
+turn it ignores call ids, the order and grouping of calls and results, `is_error`, the white space
+of the model's text, and which message holds an image.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bridge.model.content import (
+    AssistantMessage,
+    Content,
+    Message,
+    TextPart,
+    ToolMessage,
+    UserMessage,
+    images_of,
+    text_of,
+)
+
+# Of the id of a call that the bridge ran itself. A host's own transcript need not hold it.
+OWN_CALL_PREFIX = "ran_"
+
+# What hosts write above the images that they move from a tool result to a user message.
+_CAPTION = re.compile(
+    r"(?=.*(image|attach|media))(?=.*(tool|result|output)).{0,160}", re.IGNORECASE
+)
+
+
+def _trimmed(content: Content) -> str:
+    texts = (part.text.strip() for part in content if isinstance(part, TextPart))
+    return "\n".join(filter(None, texts))
+
+
+def _plain(value: Any) -> Any:
+    """JavaScript and Lua write 1.0 as 1, and Lua cannot tell [] from {}."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()} or []
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _holds_moved_images(message: Message, before: Message) -> bool:
+    if not (isinstance(before, ToolMessage) and images_of(message.content)):
+        return False
+    text = _trimmed(message.content)
+    return not text or bool(_CAPTION.fullmatch(text))
+
+
+def _turn_ends(messages: Sequence[Message]) -> Iterator[int]:
+    for index in range(1, len(messages)):
+        message, before = messages[index], messages[index - 1]
+        if isinstance(message, UserMessage) and not _holds_moved_images(message, before):
+            yield index
+    if messages:
+        yield len(messages)
+
+
+def _essence(turn: Sequence[Message]) -> bytes:
+    asked = _trimmed(turn[0].content) if isinstance(turn[0], UserMessage) else None
+    said: list[str] = []
+    images: list[bytes] = []
+    calls: list[list[Any]] = []
+    unanswered: dict[str, list[Any]] = {}
+    for message in turn:
+        if isinstance(message, AssistantMessage):
+            said += text_of(message.content).split()
+            for call in message.tool_calls:
+                if not call.call.startswith(OWN_CALL_PREFIX):
+                    calls.append([call.name, _plain(call.arguments)])
+                    unanswered[call.call] = calls[-1]
+        elif isinstance(message, ToolMessage):
+            if message.call.startswith(OWN_CALL_PREFIX):
+                continue
+            if message.call not in unanswered:
+                calls.append([])
+            unanswered.pop(message.call, calls[-1]).append(_trimmed(message.content))
+        images += [hashlib.sha256(image.data).digest() for image in images_of(message.content)]
+    rounds = sorted(json.dumps(call, sort_keys=True) for call in calls)
+    return json.dumps([asked, "".join(said), rounds]).encode() + b"".join(sorted(images))
+
+
+def prefixes(messages: Sequence[Message], earlier: str = "") -> dict[str, int]:
+    """The fingerprint at each end of a turn, in order, with the number of messages so far."""
+    found, start = {earlier: 0}, 0
+    for end in _turn_ends(messages):
+        earlier = hashlib.sha256(earlier.encode() + _essence(messages[start:end])).hexdigest()
+        found[earlier] = start = end
+    return found
+
+
+def fingerprint(messages: Sequence[Message], earlier: str = "") -> str:
+    """`earlier` is the fingerprint of the whole turns before these messages."""
+    return next(reversed(prefixes(messages, earlier)))

@@ -1,0 +1,47 @@
+"""Keeps two processes from running one conversation. The system frees a dead process's locks."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bridge.store.disk import on_disk
+from bridge.store.records import digest
+
+
+class ConversationLock:
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder = folder
+        stem = folder / digest(name)[:32]
+        self._lock = FileLock(stem.with_suffix(".lock"), mode=0o600, thread_local=False)
+        # While this file exists, another process wants the holder to stop.
+        self._plea = stem.with_suffix(".preempt")
+        self._what = f"The folder {folder}"
+        self._released = False
+
+    async def try_acquire(self, *, plead: bool) -> bool:
+        def attempt() -> bool:
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                if plead:
+                    self._plea.touch(0o600)
+                return False
+            # The caller may have given up on this thread.
+            if self._released:
+                self.release()
+            else:
+                self._plea.unlink(missing_ok=True)
+            return True
+
+        return await on_disk(self._what, attempt)
+
+    async def is_wanted(self) -> bool:
+        return await on_disk(self._what, self._plea.exists)
+
+    def release(self) -> None:
+        self._released = True
+        with suppress(OSError):
+            self._lock.release(force=True)

@@ -1,0 +1,96 @@
+"""A folder with a copy of each conversation, from which another machine can go on."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from bridge.model.failure import Code, FailureError, failed
+from bridge.store.archive import read_archive, read_head, write_archive
+from bridge.store.disk import on_disk
+from bridge.store.records import Archive, Record, digest
+
+T = TypeVar("T")
+
+# A folder that hangs keeps its threads, so it gets only a few.
+_THREADS = 4
+_PATTERN = "[0-9a-f]" * 64 + ".json"
+
+
+class Mirror:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._limiter = trio.CapacityLimiter(_THREADS)
+
+    async def _do(self, work: Callable[[], T]) -> T:
+        def checked() -> T:
+            # It is never created: a share that is not mounted must not pass for an empty one.
+            if not self._folder.is_dir():
+                problem = f"The mirror {self._folder} is not a folder. Mount it, or create it."
+                raise failed(Code.STORAGE_ERROR, problem)
+            return work()
+
+        return await on_disk(f"The mirror {self._folder}", checked, self._limiter)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{digest(name)}.json"
+
+    def _read(self, read: Callable[[Path], T], path: Path) -> T:
+        try:
+            return read(path)
+        except FailureError as error:
+            problem = f"The mirror's file {path} cannot be used, and is left as it is. {error}"
+            raise failed(Code.STORAGE_ERROR, problem) from None
+
+    def _head(self, name: str) -> Record | None:
+        with suppress(FileNotFoundError):
+            return self._read(read_head, self._path(name))
+        return None
+
+    async def head(self, name: str) -> Record | None:
+        return await self._do(lambda: self._head(name))
+
+    async def heads(self) -> list[Record]:
+        """Less the files that cannot be read, each of which fails when it is asked for."""
+
+        def read_all() -> list[Record]:
+            records = []
+            for path in self._folder.iterdir():
+                with suppress(FailureError, FileNotFoundError):
+                    records += [read_head(path)] if path.match(_PATTERN) else []
+            return records
+
+        return await self._do(read_all)
+
+    async def fetch(self, name: str) -> Archive:
+        archive = await self._do(lambda: self._read(read_archive, self._path(name)))
+        if archive.record.name != name:
+            problem = f"The mirror's file {self._path(name)} holds another conversation."
+            raise failed(Code.STORAGE_ERROR, problem)
+        return archive
+
+    async def put(self, archive: Archive, *, over: str | None = None) -> None:
+        """It replaces only an ancestor, or the revision `over`."""
+        record = archive.record
+
+        def write() -> None:
+            head = self._head(record.name)
+            if head and head.revision not in (*record.lineage, over):
+                problem = (
+                    f"Another machine has saved this conversation to {self._folder} meanwhile."
+                )
+                raise failed(Code.STORAGE_ERROR, problem)
+            write_archive(self._path(record.name), archive)
+
+        await self._do(write)
+
+    async def delete(self, name: str) -> bool:
+        def remove() -> bool:
+            with suppress(FileNotFoundError):
+                self._path(name).unlink()
+                return True
+            return False
+
+        return await self._do(remove)

@@ -1,0 +1,51 @@
+"""Finds the blobs that nothing refers to.
+
+Our schema knows only some of the fields that hold ids, so this takes anything that looks like one
+for a reference: a protobuf field with an id's bytes, or an id in text, plain, hex or base64.
+"""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from bridge.store.blobs import key_of
+
+_WORD = re.compile(rb"[\w+/-]{8,}")
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _spellings(blob_id: bytes) -> Iterator[bytes]:
+    yield blob_id
+    yield blob_id.hex().encode()
+    yield base64.b64encode(blob_id).rstrip(b"=")
+    yield base64.urlsafe_b64encode(blob_id).rstrip(b"=")
+
+
+def _fields(data: bytes, length: int) -> Iterator[bytes]:
+    for match in re.finditer(b"(?=%s)" % re.escape(prefix := _varint(length)), data):
+        start = match.start() + len(prefix)
+        yield data[start : start + length]
+
+
+def unreachable(
+    checkpoint: bytes,
+    keys: Iterable[bytes],
+    also_kept: Iterable[bytes],
+    read: Callable[[bytes], bytes],
+) -> set[bytes]:
+    unseen = set(keys)
+    lengths = {int.from_bytes(key[:4]) for key in unseen}
+    by_word = {word: key for key in unseen for word in _spellings(key[4:])}
+
+    def cited(data: bytes) -> set[bytes]:
+        found = {key_of(field) for length in lengths for field in _fields(data, length)}
+        return found | {by_word[word] for word in _WORD.findall(data) if word in by_word}
+
+    pending = (cited(checkpoint) | set(also_kept)) & unseen
+    while pending:
+        unseen -= pending
+        pending = {key for source in pending for key in cited(read(source)) & unseen}
+    return unseen
