@@ -15,7 +15,7 @@ from bridge.model.events import End, Event, Notice, Text, Thinking
 from bridge.model.failure import FailureError
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import MAX_LINE_BYTES, MIB
-from bridge.model.requests import AUTO_MODEL, Run
+from bridge.model.requests import AUTO_MODEL, Request, Run
 from bridge.model.settings import Settings
 from bridge.transport.stdio import Output
 
@@ -130,8 +130,9 @@ class _Screen:
             await self.stdout.write(text.encode())
 
 
-def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    request, screen = _request(arguments), _Screen()
+def stream(settings: Settings, request: Request) -> int:
+    """Show a run's answer as it comes, and give the exit status."""
+    screen = _Screen()
     try:
         status = run_request(
             settings, request, screen.show, screen.animate, screen.stdout.wait_until_gone
@@ -139,3 +140,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         return status or int(screen.is_unsaved)
     finally:
         screen.clear_status()
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    return stream(settings, _request(arguments))

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 import trio
 
 from bridge.model.content import Message
+from bridge.model.requests import Cancel
 from bridge.runtime.job import Job
 from bridge.store.blobs import BlobPool, BlobSet
 from bridge.store.records import Change, Record
@@ -57,6 +58,11 @@ class Hold(ABC):
     def _drop_blobs(self) -> None:
         if self._blobs:
             self._blobs.close()
+
+    def preempt(self) -> None:
+        """As the host's own cancel, so a job that has work to stop elsewhere can take its time."""
+        self.is_brief = True
+        self.job.follow_up(Cancel())
 
     def _rivals(self) -> list["Hold"]:
         return [hold for hold in self._ahead if not (hold.job.finished or hold.is_brief)]

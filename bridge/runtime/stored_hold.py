@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from bridge.model.content import Message
-from bridge.model.events import CANCELLED, Notice
+from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed, failure_from
 from bridge.runtime.hold import Hold, Queues
 from bridge.runtime.job import Job
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _SAVE_SECONDS = 20
 _COLLECT_SECONDS = 2
 # For another process to stop its run and save it.
-_PREEMPT_SECONDS = 25
+_PREEMPT_SECONDS = 35
 _LOCK_POLL_SECONDS = 0.05
 _PLEA_POLL_SECONDS = 0.5
 
@@ -49,7 +49,7 @@ class StoredHold(Hold):
         self._watching = trio.CancelScope()
         if preempt:
             for rival in self._rivals():
-                rival.job.finish(CANCELLED)
+                rival.preempt()
         self._is_busy = bool(self._rivals())
         # It is about to fail, so it is in nobody's way.
         self.is_brief = self._is_busy
@@ -82,7 +82,7 @@ class StoredHold(Hold):
             await trio.sleep(_PLEA_POLL_SECONDS)
             while self._lock and not await self._lock.is_wanted():  # noqa: ASYNC110 - it is a file
                 await trio.sleep(_PLEA_POLL_SECONDS)
-            self.job.finish(CANCELLED)
+            self.preempt()
 
     async def messages(self) -> tuple[Message, ...]:
         return await self._store.messages(self.record.name) if self.record.message_count else ()
