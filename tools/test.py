@@ -1,18 +1,39 @@
 """Run the tests. Other arguments go to pytest."""
 
 import argparse
+import os
 import shutil
 import sys
 
 from environment import PYTHON, ROOT, prepare, run
 
 NODE_PACKAGES = ROOT / "tests" / "outside"
+# Each program that the outside tier runs, and its Debian packages.
+PROGRAMS = {
+    "bwrap": "bubblewrap",
+    "emacs": "emacs-nox",
+    "git": "git",
+    "go": "golang-go",
+    "ip": "iproute2",
+    "npm": "nodejs npm",
+    "nvim": "neovim",
+    "rg": "ripgrep",
+}
 
 
-def install_outside_programs() -> None:
-    npm = shutil.which("npm")
-    if npm is None:
-        sys.exit("--all needs Node.js 20 or later, with npm, on PATH.")
+def install_system_programs() -> None:
+    missing = " ".join(found for name, found in PROGRAMS.items() if not shutil.which(name))
+    if not missing:
+        return
+    if not shutil.which("apt-get") or os.geteuid():
+        sys.exit(f"--all needs these packages, by their Debian names: {missing}")
+    os.environ["DEBIAN_FRONTEND"] = "noninteractive"
+    run("apt-get", "update", "-qq")
+    run("apt-get", "install", "-qq", "-y", "--no-install-recommends", *missing.split())
+
+
+def install_node_packages() -> None:
+    npm = shutil.which("npm") or "npm"
     stamp = NODE_PACKAGES / "node_modules" / "lock.stamp"
     lock = (NODE_PACKAGES / "package-lock.json").read_bytes()
     if not stamp.exists() or stamp.read_bytes() != lock:
@@ -30,7 +51,8 @@ def main() -> None:
     arguments, for_pytest = parser.parse_known_args()
     prepare(development=True)
     if arguments.all:
-        install_outside_programs()
+        install_system_programs()
+        install_node_packages()
     tier = [] if arguments.all else ["-m", "not outside"]
     # Most tests wait on other processes, so more workers than cores pay.
     run(PYTHON, "-m", "pytest", "--numprocesses=3", "--dist=worksteal", *tier, *for_pytest)
