@@ -12,7 +12,11 @@ pytest_plugins = ["tests.fixtures_server.fixtures"]
 def _pointed_at(fake, home, env):
     target = {}
     if fake is not None:
-        target = {"CARET_BRIDGE_ENDPOINT": fake.url, "SSL_CERT_FILE": fake.ca_file}
+        target = {
+            "CARET_BRIDGE_ENDPOINT": fake.url,
+            "CARET_BRIDGE_CLOUD_ENDPOINT": fake.url,
+            "SSL_CERT_FILE": fake.ca_file,
+        }
     return clean_environment(home, **(target | (env or {})))
 
 

@@ -26,6 +26,7 @@ def clean_environment(home, **variables):
         "HOME": str(home),
         "CARET_BRIDGE_STATE_DIR": str(Path(home) / "state"),
         "CARET_BRIDGE_ENDPOINT": NOWHERE,
+        "CARET_BRIDGE_CLOUD_ENDPOINT": NOWHERE,
         "CARET_BRIDGE_RETRY_DELAY": "0.01",
         # On a busy machine the usual second could pass before the fake ends its stream.
         "CARET_BRIDGE_END_GRACE": "6",

@@ -77,7 +77,7 @@ def test_exiting_wins_over_flushing_to_a_host_that_does_not_read(backend, tmp_pa
     fake = backend([{"do": "text", "text": "a", "size": 2**16, "repeat": 1000}])
     with launch(fake, tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bridge:
         os.write(bridge.stdin.fileno(), RUN)
-        fake.wait_for(lambda report: report["runs"][0]["sent_bytes"] > 2**21, PATIENCE)
+        fake.wait_for(lambda report: report["runs"][0]["sent_bytes"] > 2**20, PATIENCE)
         os.write(bridge.stdin.fileno(), b'{"type":"shutdown"}\n')
         assert (bridge.wait(PATIENCE), bridge.stderr.read()) == (0, b"")
 

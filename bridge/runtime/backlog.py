@@ -5,8 +5,7 @@ from itertools import groupby
 
 import trio
 
-from bridge.model.events import End, Event, Text, Thinking, ToolCall
-from bridge.model.json_text import encode_json
+from bridge.model.events import End, Event, Text, Thinking
 from bridge.model.limits import MIB
 
 # Past this the run stops reading from the service. One message can overshoot it.
@@ -30,8 +29,8 @@ class Backlog:
             return
         if isinstance(event, Text | Thinking):
             self._bytes += len(event.text)
-        elif isinstance(event, ToolCall):
-            self._bytes += len(encode_json(event.arguments))
+        else:
+            self._bytes += len(repr(event))
         self._bytes += _EVENT_BYTES
         self.full = self._bytes > MAX_BACKLOG_BYTES
         self.closed = isinstance(event, End)
