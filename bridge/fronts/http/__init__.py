@@ -1,0 +1,1 @@
+"""The OpenAI and Anthropic APIs: three dialects over one core."""

@@ -1,0 +1,129 @@
+"""The routes, and what every request passes first."""
+
+import re
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from bridge import __version__
+from bridge.fronts.http.bodies import discarding_unread_body, read_body
+from bridge.fronts.http.caller import Caller
+from bridge.fronts.http.dialects.base import Dialect
+from bridge.fronts.http.dialects.chat import CHAT
+from bridge.fronts.http.dialects.messages import MESSAGES
+from bridge.fronts.http.dialects.responses import RESPONSES
+from bridge.fronts.http.errors import Problem, RefusedError, problem_of
+from bridge.fronts.http.fields import FieldError
+from bridge.fronts.http.guard import Guard
+from bridge.fronts.http.reply import Reply, error_response, json_response
+from bridge.fronts.http.step import SHUTTING_DOWN
+from bridge.fronts.http.switchboard import Switchboard
+from bridge.model.content import JsonObject
+from bridge.model.events import End
+from bridge.model.failure import FailureError, failure_from
+from bridge.model.requests import ListModels, Stats
+from bridge.runtime.runtime import Runtime
+
+_DIALECTS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": MESSAGES}
+_COUNTERS = {"/messages/count_tokens": MESSAGES, "/responses/input_tokens": RESPONSES}
+
+
+def _model(row: JsonObject) -> JsonObject:
+    """In the shapes of both vendors. The service gives no dates."""
+    openai = {"object": "model", "created": 0, "owned_by": "cursor"}
+    anthropic = {"type": "model", "display_name": row["name"], "created_at": "1970-01-01T00:00:00Z"}
+    return row | openai | anthropic
+
+
+def _require_method(request: Request, method: str) -> None:
+    if request.method != method and (request.method, method) != ("HEAD", "GET"):
+        raise RefusedError(Problem(405, "invalid_request", f"This route takes {method}."))
+
+
+class App:
+    def __init__(self, runtime: Runtime, switchboard: Switchboard, guard: Guard) -> None:
+        self._runtime = runtime
+        self._switchboard = switchboard
+        self._guard = guard
+        self.open_requests = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        self.open_requests += 1
+        try:
+            await discarding_unread_body(self._serve, scope, receive, send)
+        finally:
+            self.open_requests -= 1
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        # The Anthropic SDK adds /v1 to a base URL, and the other clients expect it there.
+        path = re.sub(r"^(/+v1){0,2}/+|/$", "/", scope["path"]).rstrip("/")
+        is_anthropic = path.startswith("/messages") or "anthropic-version" in request.headers
+        dialect = _DIALECTS.get(path, MESSAGES if is_anthropic else CHAT)
+        caller = Caller.of(request.headers)
+        explain = partial(problem_of, client=caller.client, quota_status=dialect.quota_status)
+        try:
+            response = await self._route(request, path, caller)
+        except RefusedError as error:
+            response = error_response(dialect, error.problem)
+        except FieldError as error:
+            problem = Problem(400, error.failure.code, str(error), param=error.path or None)
+            response = error_response(dialect, problem)
+        except Exception as error:
+            response = error_response(dialect, explain(failure_from(error)))
+        await response(scope, receive, send)
+
+    async def _route(self, request: Request, path: str, caller: Caller) -> Response:
+        if problem := self._guard.check_place(request.headers):
+            raise RefusedError(problem)
+        problem = self._guard.check_token(request.headers)
+        if path == "/healthz":
+            _require_method(request, "GET")
+            return json_response({"status": "ok"} | ({} if problem else await self._stats()))
+        if problem:
+            raise RefusedError(problem)
+        if path == "/models" or path.startswith("/models/"):
+            _require_method(request, "GET")
+            return json_response(await self._models(path.removeprefix("/models")[1:]))
+        if not (dialect := _DIALECTS.get(path) or _COUNTERS.get(path)):
+            routes = ", ".join(f"/v1{route}" for route in (*_DIALECTS, *_COUNTERS, "/models"))
+            raise RefusedError(Problem(404, "not_found", f"No such route. There are {routes}."))
+        _require_method(request, "POST")
+        return await self._answer(request, dialect, caller, only_count=path in _COUNTERS)
+
+    async def _answer(
+        self, request: Request, dialect: Dialect, caller: Caller, *, only_count: bool
+    ) -> Response:
+        body = await read_body(request)
+        inquiry = dialect.read(body)
+        if only_count:
+            return json_response({"input_tokens": inquiry.estimated_tokens})
+        settings, writer = self._runtime.services.settings, dialect.writer(inquiry, body)
+        return Reply(self._switchboard, settings, dialect, writer, caller)
+
+    async def _query(self, query: ListModels | Stats) -> JsonObject:
+        backlog = self._runtime.start(query).backlog
+        while not isinstance(end := (await backlog.next_batch())[-1], End):
+            pass
+        if end.error or end.result is None:
+            raise FailureError(end.error or SHUTTING_DOWN)
+        return end.result
+
+    async def _stats(self) -> JsonObject:
+        return {"version": __version__} | await self._query(Stats()) | self._switchboard.stats()
+
+    async def _models(self, wanted: str) -> JsonObject:
+        listing = await self._query(ListModels())
+        models = {row["id"]: _model(row) for row in listing.pop("models")}
+        if not wanted:
+            first, *_ = ids = list(models)
+            page = {"has_more": False, "first_id": first, "last_id": ids[-1]}
+            return {"object": "list", "data": list(models.values())} | page | listing
+        if wanted not in models:
+            raise RefusedError(Problem(404, "model_not_found", "The account lists no such model."))
+        return models[wanted]

@@ -1,0 +1,65 @@
+"""Reads a request's body within its bounds, and gets rid of one that is not wanted."""
+
+from functools import partial
+
+import trio
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bridge.fronts.http.errors import Problem, RefusedError
+from bridge.fronts.http.fields import Field
+from bridge.fronts.http.reply import until_disconnected
+from bridge.model.failure import FailureError
+from bridge.model.json_text import decode_json
+from bridge.model.limits import MAX_LINE_BYTES, MIB
+
+_BODY_SECONDS = 60
+_DISCARD_SECONDS = 5
+_TOO_LARGE = Problem(413, "limit_exceeded", f"The body is over {MAX_LINE_BYTES // MIB} MiB.")
+_TOO_SLOW = Problem(408, "invalid_request", f"The body did not come within {_BODY_SECONDS} s.")
+_ENCODED = Problem(415, "invalid_request", "Content-Encoding: send the body uncompressed.")
+
+
+async def read_body(request: Request) -> Field:
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise RefusedError(_ENCODED)
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > MAX_LINE_BYTES:
+        raise RefusedError(_TOO_LARGE)
+    body = bytearray()
+    with trio.move_on_after(_BODY_SECONDS) as waiting:
+        while (message := await request.receive()).get("body") or message.get("more_body"):
+            body += message["body"]
+            if len(body) > MAX_LINE_BYTES:
+                raise RefusedError(_TOO_LARGE)
+            if not message.get("more_body"):
+                break
+    if waiting.cancelled_caught:
+        raise RefusedError(_TOO_SLOW)
+    try:
+        return Field(decode_json(body))
+    except FailureError as error:
+        raise RefusedError(Problem(400, error.failure.code, error.failure.message)) from None
+
+
+async def discarding_unread_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Clients send all before they read a refusal, and hypercorn hangs on a body nobody takes."""
+    unread = True
+
+    async def noting_the_end() -> Message:
+        nonlocal unread
+        message = await receive()
+        unread = bool(message.get("more_body"))
+        return message
+
+    async def after_the_body(message: Message) -> None:
+        if not unread or message["type"] != "http.response.body":
+            await send(message)
+            return
+        await send({**message, "more_body": True})
+        with trio.move_on_after(_DISCARD_SECONDS):
+            while unread:
+                await noting_the_end()
+        await until_disconnected(receive, partial(send, {"type": "http.response.body"}))
+
+    await app(scope, noting_the_end, after_the_body)

@@ -1,0 +1,1 @@
+"""Each API reads its request into an Inquiry, and writes an answer from pieces."""

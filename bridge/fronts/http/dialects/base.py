@@ -1,0 +1,110 @@
+"""What every dialect provides, and the bookkeeping of an answer's blocks."""
+
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from attrs import define, field, frozen
+
+from bridge.fronts.http.errors import Problem
+from bridge.fronts.http.fields import Field
+from bridge.fronts.http.inquiry import Inquiry
+from bridge.fronts.http.pieces import Call, Finish
+from bridge.model.content import JsonObject
+from bridge.model.events import Text, Thinking
+from bridge.model.json_text import encode_json
+
+
+def event(data: JsonObject) -> str:
+    """A server-sent event that is named for its type."""
+    return f"event: {data['type']}\ndata: {encode_json(data)}\n\n"
+
+
+@define
+class Prose:
+    """A stretch of text or of reasoning."""
+
+    thinking: bool
+    deltas: list[str] = field(factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.deltas)
+
+
+class Writer(ABC):
+    """Writes one answer. Methods that give a string give server-sent events."""
+
+    def __init__(self, inquiry: Inquiry, body: Field) -> None:
+        self.inquiry = inquiry
+        self.id = secrets.token_hex(12)
+        self.created = int(time.time())
+        self.blocks: list[Prose | Call] = []
+        self._open: Prose | None = None
+
+    @property
+    def index(self) -> int:
+        """That of the latest block."""
+        return len(self.blocks) - 1
+
+    @property
+    def calls(self) -> list[Call]:
+        return [block for block in self.blocks if isinstance(block, Call)]
+
+    def add(self, piece: Text | Thinking | Call | Finish) -> str:
+        if isinstance(piece, Finish):
+            return self._end_prose() + self.finish(piece)
+        if isinstance(piece, Call):
+            closing = self._end_prose()
+            self.blocks.append(piece)
+            return closing + self.call(piece)
+        thinking, opening = isinstance(piece, Thinking), ""
+        if self._open is None or self._open.thinking != thinking:
+            opening = self._end_prose()
+            self._open = Prose(thinking)
+            self.blocks.append(self._open)
+            opening += self.open(self._open)
+        self._open.deltas.append(piece.text)
+        return opening + self.delta(self._open, piece.text)
+
+    def _end_prose(self) -> str:
+        prose, self._open = self._open, None
+        return self.close(prose) if prose else ""
+
+    def open(self, prose: Prose) -> str:
+        return ""
+
+    def close(self, prose: Prose) -> str:
+        return ""
+
+    @abstractmethod
+    def start(self) -> str: ...
+
+    @abstractmethod
+    def keep_alive(self) -> str: ...
+
+    @abstractmethod
+    def delta(self, prose: Prose, text: str) -> str: ...
+
+    @abstractmethod
+    def call(self, call: Call) -> str: ...
+
+    @abstractmethod
+    def finish(self, finish: Finish) -> str: ...
+
+    @abstractmethod
+    def fail(self, problem: Problem) -> str: ...
+
+    @abstractmethod
+    def whole(self, finish: Finish) -> JsonObject:
+        """The body for a client that did not ask for a stream."""
+
+
+@frozen
+class Dialect:
+    read: Callable[[Field], Inquiry]
+    writer: Callable[[Inquiry, Field], Writer]
+    error_body: Callable[[Problem], JsonObject]
+    # What this API's own service answers when the money has run out.
+    quota_status: int

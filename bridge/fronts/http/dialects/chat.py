@@ -1,0 +1,143 @@
+"""OpenAI's Chat Completions."""
+
+from bridge.fronts.http.dialects import draft as parts
+from bridge.fronts.http.dialects import openai
+from bridge.fronts.http.dialects.base import Dialect, Prose, Writer
+from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.errors import Problem
+from bridge.fronts.http.fields import Field
+from bridge.fronts.http.inquiry import Inquiry
+from bridge.fronts.http.pieces import Call, Finish
+from bridge.model.content import JsonObject, Part
+from bridge.model.json_text import encode_json
+
+UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "n": (1,),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "logit_bias": ({},),
+    "response_format.type": ("text",),
+    "modalities": (["text"],),
+    "audio": (),
+    "functions": ([],),
+    "function_call": (),
+    "web_search_options": (),
+}
+_TOOL_TYPES = ("function", "custom")
+
+
+def _image(part: Field) -> Part:
+    source = part["image_url"]
+    return parts.image(source if isinstance(source.value, str) else source["url"])
+
+
+_PARTS = {
+    "text": parts.text_part,
+    "image_url": _image,
+    "refusal": parts.refusal_part,
+    "input_audio": parts.unsupported_part,
+    "file": parts.unsupported_part,
+}
+
+
+def _details(typed: Field) -> Field:
+    return typed[typed["type"].read(str, "function")]
+
+
+def _read_message(draft: Draft, message: Field) -> None:
+    role = message["role"].one_of((*openai.ROLES, "tool"))
+    said = parts.content(message["content"], _PARTS)
+    if role == "tool":
+        draft.result(message["tool_call_id"], said)
+        return
+    draft.say(role, said)
+    for call in message["tool_calls"].items():
+        if call["type"].one_of(_TOOL_TYPES, "function") == "custom":
+            given = {"input": call["custom"]["input"].read(str, "")}
+        else:
+            given = parts.arguments(call["function"]["arguments"])
+        draft.call(call["id"], _details(call)["name"].name(), given)
+
+
+def read(body: Field) -> Inquiry:
+    body.refuse(UNSUPPORTED)
+    draft = Draft(body, body["messages"])
+    for message in body["messages"].items():
+        _read_message(draft, message)
+    for tool in body["tools"].items():
+        if tool["type"].one_of(_TOOL_TYPES, "function") == "custom":
+            draft.custom(tool["custom"], tool["custom"]["format"]["grammar"])
+        else:
+            draft.function(tool["function"], "parameters")
+    openai.read_tool_choice(draft, body["tool_choice"], _details)
+    return draft.finish(
+        effort=body["reasoning_effort"],
+        parallel_calls=body["parallel_tool_calls"].read(bool, True),
+        stop=body["stop"],
+    )
+
+
+def _data(value: JsonObject) -> str:
+    return f"data: {encode_json(value)}\n\n"
+
+
+def _call(call: Call) -> JsonObject:
+    kind, key = ("custom", "input") if call.tool.custom else ("function", "arguments")
+    return {"id": call.id, "type": kind, kind: {"name": call.tool.name, key: call.text}}
+
+
+def _usage(finish: Finish) -> JsonObject:
+    return openai.usage(finish.tokens, "prompt", "completion")
+
+
+class ChatWriter(Writer):
+    def __init__(self, inquiry: Inquiry, body: Field) -> None:
+        super().__init__(inquiry, body)
+        self._wants_usage = body["stream_options"]["include_usage"].read(bool, False)
+        self._head = {"id": f"chatcmpl-{self.id}", "created": self.created, "model": inquiry.model}
+        self._chunk_head = self._head | {"object": "chat.completion.chunk"}
+
+    def _chunk(self, delta: JsonObject, reason: str | None = None) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return _data({**self._chunk_head, "choices": [choice]})
+
+    def _reason(self) -> str:
+        return "tool_calls" if self.calls else "stop"
+
+    def _said(self, *, thinking: bool) -> str:
+        prose = (block for block in self.blocks if isinstance(block, Prose))
+        return "".join(block.text for block in prose if block.thinking == thinking)
+
+    def start(self) -> str:
+        return self._chunk({"role": "assistant", "content": ""})
+
+    def keep_alive(self) -> str:
+        return ": keep-alive\n\n"
+
+    def delta(self, prose: Prose, text: str) -> str:
+        return self._chunk({"reasoning_content" if prose.thinking else "content": text})
+
+    def call(self, call: Call) -> str:
+        return self._chunk({"tool_calls": [{"index": len(self.calls) - 1, **_call(call)}]})
+
+    def finish(self, finish: Finish) -> str:
+        counted = {**self._chunk_head, "choices": [], "usage": _usage(finish)}
+        tail = _data(counted) if self._wants_usage else ""
+        return f"{self._chunk({}, self._reason())}{tail}data: [DONE]\n\n"
+
+    def fail(self, problem: Problem) -> str:
+        return _data(openai.error_body(problem))
+
+    def whole(self, finish: Finish) -> JsonObject:
+        text = self._said(thinking=False) or (None if self.calls else "")
+        message: JsonObject = {"role": "assistant", "content": text, "refusal": None}
+        if reasoning := self._said(thinking=True):
+            message["reasoning_content"] = reasoning
+        if self.calls:
+            message["tool_calls"] = [_call(call) for call in self.calls]
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._reason()}
+        answer = {"object": "chat.completion", "choices": [choice], "usage": _usage(finish)}
+        return self._head | answer
+
+
+CHAT = Dialect(read, ChatWriter, openai.error_body, openai.QUOTA_STATUS)

@@ -1,0 +1,194 @@
+"""Collects what a dialect reads, and makes a well-formed Inquiry of it."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from attrs import frozen
+
+from bridge.fronts.http.fields import Field, FieldError
+from bridge.fronts.http.inquiry import ClientTool, Inquiry, qualified
+from bridge.model.content import (
+    AssistantMessage,
+    Content,
+    ImagePart,
+    JsonObject,
+    JsonSchema,
+    Message,
+    Part,
+    PastCall,
+    TextPart,
+    Tool,
+    ToolMessage,
+    UserMessage,
+    is_empty,
+    text_of,
+)
+from bridge.model.failure import FailureError
+from bridge.model.json_text import decode_json
+from bridge.model.requests import AUTO_MODEL
+from bridge.runtime.images import image_type
+
+PartReaders = Mapping[str, Callable[[Field], Part]]
+
+_MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
+_CONTINUE = UserMessage((TextPart("Continue your last message from where it stops."),))
+_CUSTOM_SCHEMA = JsonSchema(
+    {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+)
+
+
+@frozen
+class LeftOut(TextPart):
+    """An attachment that cannot be sent. In an old message it must not end the conversation."""
+
+    error: FieldError
+
+
+def left_out(error: FieldError) -> LeftOut:
+    return LeftOut("[An attachment was left out: the service cannot take it.]", error)
+
+
+def unsupported_part(part: Field) -> Part:
+    return left_out(part.error("only text and images can be sent."))
+
+
+def text_part(part: Field) -> Part:
+    return TextPart(part["text"].read(str))
+
+
+def refusal_part(part: Field) -> Part:
+    return TextPart(part["refusal"].read(str))
+
+
+def image(source: Field, mime_type: str = "") -> Part:
+    """From a data URL or from bare base64. Nothing is ever fetched or opened."""
+    declared = re.match(r"data:(image/[\w.+-]{1,40})[;,]", source.read(str, ""))
+    with suppress(FieldError):
+        data = source.read(bytes)
+        if kind := image_type(data) or (declared[1] if declared else mime_type):
+            return ImagePart(kind, data)
+    return left_out(source.error("expected an image in base64. A URL or a path is never opened."))
+
+
+def content(field: Field, readers: PartReaders) -> Content:
+    if isinstance(field.value, str):
+        return (TextPart(field.value),)
+    if field.given and not isinstance(field.value, list):
+        raise field.error("expected a string or a list.")
+    return tuple(readers[part["type"].one_of(readers)](part) for part in field.items())
+
+
+def arguments(field: Field) -> JsonObject:
+    """Another provider's model may have written anything, and the history must still go."""
+    if isinstance(field.value, dict):
+        return field.value
+    text = field.read(str, "")
+    with suppress(FailureError):
+        if isinstance(value := decode_json(text or "{}"), dict):
+            return value
+    return {"input": text}
+
+
+class Draft:
+    def __init__(self, body: Field, messages: Field) -> None:
+        self._body = body
+        self._source = messages
+        self._system: list[str] = []
+        # Neighbours of one role become one message.
+        self._turns: list[tuple[str, list[Part], list[PastCall]] | ToolMessage] = []
+        self._tools: dict[str, ClientTool] = {}
+        self._must_call = False
+
+    def say(self, role: str, said: Content) -> None:
+        if is_empty(said):
+            return
+        if role in ("user", "assistant"):
+            self._turn(role)[0].extend(said)
+        elif self._turns:
+            # Kept in its place: in the system prompt it would lose its order, and the cache.
+            self.say("user", (TextPart(f"<system>\n{text_of(said)}\n</system>"),))
+        else:
+            self._system.append(text_of(said))
+
+    def call(self, call: Field, name: str, given: JsonObject) -> None:
+        self._turn("assistant")[1].append(PastCall(call.name(), name, given))
+
+    def result(self, call: Field, said: Content, *, is_error: bool = False) -> None:
+        self._turns.append(ToolMessage(call.name(), said, is_error))
+
+    def function(self, spec: Field, schema: str, namespace: str | None = None) -> None:
+        self._offer(spec, "", spec[schema].read(JsonSchema, JsonSchema({})), namespace)
+
+    def custom(self, spec: Field, grammar: Field, namespace: str | None = None) -> None:
+        note = "\n\nGive the whole text as the argument `input`."
+        if rules := grammar["definition"].read(str, ""):
+            note += f" It must match this {grammar['syntax'].read(str, '')} grammar:\n{rules}"
+        self._offer(spec, note, _CUSTOM_SCHEMA, namespace)
+
+    def choose(self, mode: str, among: list[Field] | None = None) -> None:
+        """`mode` is auto, required or none. `among` holds the objects that name the tools."""
+        if among is not None:
+            names = [qualified(f["namespace"].read(str, ""), f["name"].name()) for f in among]
+            for field, name in zip(among, names, strict=True):
+                if name not in self._tools:
+                    raise field["name"].error("no tool has this name.")
+            self._tools = {name: self._tools[name] for name in names}
+        self._must_call = mode == "required"
+        if self._must_call and not self._tools:
+            raise self._body["tool_choice"].error("it requires a call, but there is no tool.")
+        if mode == "none":
+            self._tools = {}
+
+    def finish(self, *, effort: Field, parallel_calls: bool, stop: Field) -> Inquiry:
+        return Inquiry(
+            model=self._body["model"].read(str, AUTO_MODEL) or AUTO_MODEL,
+            effort=effort.read(str, ""),
+            system="\n\n".join(self._system),
+            messages=self._messages(),
+            tools=self._tools,
+            must_call=self._must_call,
+            parallel_calls=parallel_calls,
+            stop=_stop_sequences(stop),
+            stream=self._body["stream"].read(bool, False),
+        )
+
+    def _turn(self, role: str) -> tuple[list[Part], list[PastCall]]:
+        last = self._turns[-1] if self._turns else None
+        if not isinstance(last, tuple) or last[0] != role:
+            self._turns.append(last := (role, [], []))
+        return last[1:]
+
+    def _offer(self, spec: Field, note: str, schema: JsonSchema, namespace: str | None) -> None:
+        own_name = spec["name"].name()
+        if (name := qualified(namespace, own_name)) in self._tools:
+            raise spec["name"].error("another tool has the same name.")
+        tool = Tool(name, (spec["description"].read(str, "") + note).strip(), schema)
+        self._tools[name] = ClientTool(tool, own_name, namespace, custom=schema is _CUSTOM_SCHEMA)
+
+    def _messages(self) -> tuple[Message, ...]:
+        messages = [t if isinstance(t, ToolMessage) else _message(*t) for t in self._turns]
+        if not messages:
+            raise self._source.error("missing, or it holds nothing to answer.")
+        if isinstance(messages[-1], UserMessage):
+            for part in messages[-1].content:
+                if isinstance(part, LeftOut):
+                    raise part.error
+        elif isinstance(messages[-1], AssistantMessage):
+            messages.append(_CONTINUE)
+        return tuple(messages)
+
+
+def _message(role: str, parts: list[Part], calls: list[PastCall]) -> Message:
+    if role == "user":
+        return UserMessage(tuple(parts))
+    # One answer, which reasoning may have cut into several blocks.
+    text = "".join(part.text for part in parts if isinstance(part, TextPart))
+    return AssistantMessage((TextPart(text),) if text else (), tuple(calls))
+
+
+def _stop_sequences(field: Field) -> tuple[str, ...]:
+    stops = [item.read(str) for item in ([field] if type(field.value) is str else field.items())]
+    if len(stops) > _MAX_STOPS or any(len(stop) > _MAX_STOP_LENGTH for stop in stops):
+        raise field.error(f"at most {_MAX_STOPS}, of {_MAX_STOP_LENGTH} characters each.")
+    return tuple(filter(None, stops))

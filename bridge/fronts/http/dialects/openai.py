@@ -1,0 +1,48 @@
+"""What Chat Completions and Responses have in common."""
+
+from collections.abc import Callable
+
+from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.errors import Problem
+from bridge.fronts.http.fields import Field
+from bridge.fronts.http.pieces import Tokens
+from bridge.model.content import JsonObject
+
+QUOTA_STATUS = 429
+ROLES = ("system", "developer", "user", "assistant")
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def error_body(problem: Problem) -> JsonObject:
+    kind = "server_error" if problem.status >= 500 else "invalid_request_error"
+    is_quota = problem.code == "insufficient_quota"
+    return {
+        "error": {
+            "message": problem.message,
+            "type": problem.code if is_quota else _ERROR_TYPES.get(problem.status, kind),
+            "param": problem.param,
+            "code": problem.code,
+        }
+    }
+
+
+def usage(tokens: Tokens, given: str, made: str) -> JsonObject:
+    """`given` and `made` are the API's words for input and output."""
+    return {
+        f"{given}_tokens": tokens.context,
+        f"{given}_tokens_details": {"cached_tokens": tokens.cached},
+        f"{made}_tokens": tokens.output,
+        f"{made}_tokens_details": {"reasoning_tokens": tokens.reasoning},
+        "total_tokens": tokens.context + tokens.output,
+    }
+
+
+def read_tool_choice(draft: Draft, choice: Field, details: Callable[[Field], Field]) -> None:
+    """`details` finds the fields that go with an object's `type`."""
+    if not isinstance(choice.value, dict):
+        draft.choose(choice.one_of(("auto", "required", "none"), "auto"))
+    elif choice["type"].one_of(("function", "custom", "allowed_tools")) == "allowed_tools":
+        mode = details(choice)["mode"].one_of(("auto", "required"), "auto")
+        draft.choose(mode, [details(tool) for tool in details(choice)["tools"].items()])
+    else:
+        draft.choose("required", [details(choice)])

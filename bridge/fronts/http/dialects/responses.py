@@ -1,0 +1,207 @@
+"""OpenAI's Responses."""
+
+from typing import Any
+
+from bridge.fronts.http.dialects import draft as parts
+from bridge.fronts.http.dialects import openai
+from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
+from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.errors import Problem
+from bridge.fronts.http.fields import Field
+from bridge.fronts.http.inquiry import Inquiry, qualified
+from bridge.fronts.http.pieces import Call, Finish
+from bridge.model.content import JsonObject, TextPart
+
+UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "previous_response_id": (),
+    "conversation": (),
+    "prompt": (),
+    "background": (False,),
+    "top_logprobs": (0,),
+    "text.format.type": ("text",),
+}
+_PARTS: parts.PartReaders = {
+    "input_text": parts.text_part,
+    "output_text": parts.text_part,
+    "text": parts.text_part,
+    "refusal": parts.refusal_part,
+    "input_image": lambda part: parts.image(part["image_url"]),
+    "input_file": parts.unsupported_part,
+    "input_audio": parts.unsupported_part,
+}
+# Codex offers these unasked, and works without them.
+_IGNORED_TOOLS = ("web_search", "web_search_preview", "tool_search", "image_generation")
+_CALLS = ("function_call", "custom_tool_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+# What another provider did on its own side.
+_IGNORED_ITEMS = (
+    "reasoning",
+    "web_search_call",
+    "tool_search_call",
+    "tool_search_output",
+    "image_generation_call",
+)
+# Inside a stream, these are the codes on which Codex stops. It retries any other.
+_FINAL_CODES = ("context_length_exceeded", "insufficient_quota", "invalid_prompt")
+
+
+def _read_item(draft: Draft, item: Field) -> None:
+    kind = item["type"].one_of(("message", *_CALLS, *_RESULTS, *_IGNORED_ITEMS), "message")
+    if kind == "message":
+        draft.say(item["role"].one_of(openai.ROLES), parts.content(item["content"], _PARTS))
+    elif kind in _RESULTS:
+        draft.result(item["call_id"], parts.content(item["output"], _PARTS))
+    elif kind in _CALLS:
+        name = qualified(item["namespace"].read(str, ""), item["name"].name())
+        if kind == "function_call":
+            draft.call(item["call_id"], name, parts.arguments(item["arguments"]))
+        else:
+            draft.call(item["call_id"], name, {"input": item["input"].read(str, "")})
+
+
+def _read_tools(draft: Draft, tools: Field, namespace: str | None = None) -> None:
+    kinds = ("function", "custom") + (() if namespace else ("namespace", *_IGNORED_TOOLS))
+    for tool in tools.items():
+        match tool["type"].one_of(kinds):
+            case "function":
+                draft.function(tool, "parameters", namespace)
+            case "custom":
+                draft.custom(tool, tool["format"], namespace)
+            case "namespace":
+                _read_tools(draft, tool["tools"], tool["name"].name())
+
+
+def read(body: Field) -> Inquiry:
+    body.refuse(UNSUPPORTED)
+    draft = Draft(body, body["input"])
+    draft.say("system", (TextPart(body["instructions"].read(str, "")),))
+    if isinstance(body["input"].value, str):
+        draft.say("user", parts.content(body["input"], _PARTS))
+    else:
+        for item in body["input"].items():
+            _read_item(draft, item)
+    _read_tools(draft, body["tools"])
+    openai.read_tool_choice(draft, body["tool_choice"], lambda typed: typed)
+    return draft.finish(
+        effort=body["reasoning"]["effort"],
+        parallel_calls=body["parallel_tool_calls"].read(bool, True),
+        stop=Field(None),
+    )
+
+
+def _part(prose: Prose) -> JsonObject:
+    if prose.thinking:
+        return {"type": "summary_text", "text": prose.text}
+    return {"type": "output_text", "text": prose.text, "annotations": [], "logprobs": []}
+
+
+class ResponsesWriter(Writer):
+    def __init__(self, inquiry: Inquiry, body: Field) -> None:
+        super().__init__(inquiry, body)
+        self._sequence = -1
+        self._echo = {
+            "tool_choice": body["tool_choice"].value or "auto",
+            "parallel_tool_calls": inquiry.parallel_calls,
+            "metadata": body["metadata"].value or {},
+        }
+
+    def _event(self, kind: str, **fields: Any) -> str:
+        self._sequence += 1
+        return event({"type": kind, "sequence_number": self._sequence, **fields})
+
+    def _response(self, status: str, **fields: Any) -> JsonObject:
+        head = {"id": f"resp_{self.id}", "object": "response", "created_at": self.created}
+        blank = dict.fromkeys(("error", "incomplete_details", "usage"))
+        state = {"status": status, "model": self.inquiry.model, "output": [], "tools": []}
+        return head | blank | state | self._echo | fields
+
+    def _item_id(self, block: Prose | Call, index: int) -> str:
+        if isinstance(block, Call):
+            return f"{'ctc' if block.tool.custom else 'fc'}_{self.id}{index}"
+        return f"{'rs' if block.thinking else 'msg'}_{self.id}{index}"
+
+    def _item(self, index: int, *, done: bool) -> JsonObject:
+        block = self.blocks[index]
+        status = "completed" if done else "in_progress"
+        item: JsonObject = {"id": self._item_id(block, index), "status": status}
+        if isinstance(block, Prose):
+            said = [_part(block)] if done else []
+            if block.thinking:
+                return item | {"type": "reasoning", "summary": said}
+            return item | {"type": "message", "role": "assistant", "content": said}
+        tool = block.tool
+        kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
+        item |= {"type": kind, "call_id": block.id, "name": tool.name}
+        item[key] = block.text if done else ""
+        return item | ({"namespace": tool.namespace} if tool.namespace else {})
+
+    def _item_event(self, *, done: bool) -> str:
+        kind = f"response.output_item.{'done' if done else 'added'}"
+        return self._event(kind, output_index=self.index, item=self._item(self.index, done=done))
+
+    def _inside(self, kind: str, **fields: Any) -> str:
+        """An event about the latest item."""
+        item_id = self._item_id(self.blocks[-1], self.index)
+        return self._event(f"response.{kind}", item_id=item_id, output_index=self.index, **fields)
+
+    def _part_event(self, prose: Prose, stage: str) -> str:
+        if prose.thinking:
+            kind = f"reasoning_summary_part.{stage}"
+            return self._inside(kind, summary_index=0, part=_part(prose))
+        return self._inside(f"content_part.{stage}", content_index=0, part=_part(prose))
+
+    def _text_event(self, prose: Prose, stage: str, **fields: str) -> str:
+        if prose.thinking:
+            return self._inside(f"reasoning_summary_text.{stage}", summary_index=0, **fields)
+        return self._inside(f"output_text.{stage}", content_index=0, logprobs=[], **fields)
+
+    def start(self) -> str:
+        created = self._event("response.created", response=self._response("in_progress"))
+        return created + self.keep_alive()
+
+    def keep_alive(self) -> str:
+        # Observed: a comment does not reset Codex's idle timer.
+        return self._event("response.in_progress", response=self._response("in_progress"))
+
+    def open(self, prose: Prose) -> str:
+        return self._item_event(done=False) + self._part_event(prose, "added")
+
+    def delta(self, prose: Prose, text: str) -> str:
+        return self._text_event(prose, "delta", delta=text)
+
+    def close(self, prose: Prose) -> str:
+        text = self._text_event(prose, "done", text=prose.text)
+        return text + self._part_event(prose, "done") + self._item_event(done=True)
+
+    def call(self, call: Call) -> str:
+        if call.tool.custom:
+            kind, whole = "custom_tool_call_input", {"input": call.text}
+        else:
+            kind, whole = "function_call_arguments", {"arguments": call.text}
+        return (
+            self._item_event(done=False)
+            + self._inside(f"{kind}.delta", delta=call.text)
+            + self._inside(f"{kind}.done", name=call.tool.name, **whole)
+            + self._item_event(done=True)
+        )
+
+    def finish(self, finish: Finish) -> str:
+        return self._event("response.completed", response=self.whole(finish))
+
+    def fail(self, problem: Problem) -> str:
+        # Observed: opencode and the SDK act on the nested error, and Codex on the failed response.
+        error = openai.error_body(problem)["error"]
+        keeps_code = problem.retryable or problem.code in _FINAL_CODES
+        final = {"code": problem.code if keeps_code else "invalid_prompt"}
+        failed = self._response("failed", error=final | {"message": problem.message})
+        flat = {"code": problem.code, "message": problem.message, "param": problem.param}
+        announced = self._event("error", **flat, error=error)
+        return announced + self._event("response.failed", response=failed)
+
+    def whole(self, finish: Finish) -> JsonObject:
+        output = [self._item(index, done=True) for index in range(len(self.blocks))]
+        usage = openai.usage(finish.tokens, "input", "output")
+        return self._response("completed", output=output, usage=usage)
+
+
+RESPONSES = Dialect(read, ResponsesWriter, openai.error_body, openai.QUOTA_STATUS)

@@ -1,0 +1,58 @@
+"""Who may ask: the holder of the token, under a name that is ours, and not from a web page."""
+
+import hmac
+import ipaddress
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from attrs import field, frozen
+
+from bridge.fronts.http.errors import Problem
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+@frozen
+class Guard:
+    token: str = field(repr=False)
+    # The address or name that is listened on.
+    host: str
+    other_names: tuple[str, ...] = ()
+
+    def _is_ours(self, host: str) -> bool:
+        return is_loopback(host) or host in map(str.lower, (self.host, *self.other_names))
+
+    def check_place(self, headers: Mapping[str, str]) -> Problem | None:
+        """A page can reach loopback through a name of its own, but never through an address."""
+        host = _host_of(f"//{headers.get('host', '')}")
+        if not self._is_ours(host) and (is_loopback(self.host) or not _address(host)):
+            said = "Host: not a name of this server. Add it with --allow-host."
+            return Problem(403, "permission_denied", said)
+        if "origin" in headers and not self._is_ours(_host_of(headers["origin"])):
+            return Problem(403, "permission_denied", "Origin: web pages may not use this server.")
+        return None
+
+    def check_token(self, headers: Mapping[str, str]) -> Problem | None:
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        offers = [bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        if any(hmac.compare_digest(each.strip().encode(), self.token.encode()) for each in offers):
+            return None
+        said = "Send the token of `caret-bridge serve` as a Bearer token or in x-api-key."
+        return Problem(401, "invalid_api_key", said)

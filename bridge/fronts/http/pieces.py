@@ -1,0 +1,41 @@
+"""What one response is made of: reasoning and text, then calls, then a Finish or a Failure."""
+
+from attrs import frozen
+
+from bridge.fronts.http.inquiry import ClientTool
+from bridge.model.content import JsonObject
+from bridge.model.events import Text, Thinking
+from bridge.model.failure import Failure
+from bridge.model.json_text import encode_json
+
+
+@frozen
+class Call:
+    id: str
+    tool: ClientTool
+    arguments: JsonObject
+
+    @property
+    def text(self) -> str:
+        """The arguments as the OpenAI APIs carry them."""
+        free = self.arguments.get("input") if self.tool.custom else None
+        return free if isinstance(free, str) else encode_json(self.arguments)
+
+
+@frozen
+class Tokens:
+    """`cached` is a part of `context`, and `reasoning` of `output`."""
+
+    context: int
+    output: int = 0
+    cached: int = 0
+    reasoning: int = 0
+
+
+@frozen
+class Finish:
+    tokens: Tokens
+    stop_sequence: str | None = None
+
+
+Piece = Text | Thinking | Call | Finish | Failure

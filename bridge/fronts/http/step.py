@@ -1,0 +1,185 @@
+"""The part of a run that one response carries: from a request up to calls, or to the end."""
+
+import math
+from typing import Protocol
+
+import trio
+
+from bridge.agent.usage import estimate_tokens
+from bridge.fronts.http.pieces import Finish, Piece
+from bridge.fronts.http.stops import StopFilter
+from bridge.fronts.http.tool_loop import ToolLoop
+from bridge.model.events import (
+    CallCancelled,
+    End,
+    Event,
+    Status,
+    Steered,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
+from bridge.model.failure import Code, Failure, failed, failure_from
+from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
+
+SHUTTING_DOWN = Failure(Code.UNAVAILABLE, "caret-bridge is shutting down.")
+
+# The service may hold an announced call back until the others are answered.
+_ANNOUNCED_CALL_SECONDS = 5
+# No event tells that the model has begun to work in silence.
+_POLL_SECONDS = 0.1
+_PIECE_BYTES = 128
+
+
+class Keeper(Protocol):
+    """Told how a step leaves its run."""
+
+    def pause(self, loop: ToolLoop) -> None: ...
+    def complete(self, loop: ToolLoop, answer: str) -> None: ...
+    def release(self, loop: ToolLoop) -> None: ...
+    def rebuild(self, loop: ToolLoop) -> ToolLoop: ...
+
+
+class Step:
+    """It has no task: whichever request reads it drives it. A resent request reads along."""
+
+    def __init__(self, keeper: Keeper, loop: ToolLoop, settle_time: float) -> None:
+        self._keeper = keeper
+        self._loop: ToolLoop | None = loop
+        self._settle_time = settle_time
+        self._stops = StopFilter(loop.inquiry.stop)
+        self._pulling = trio.Lock()
+        self._last_call_at = trio.current_time()
+        # A run that is resumed was accepted long ago, but can still overflow on the results.
+        self._was_accepted = loop.run.accepted
+        self._counted_before = _counted(loop)
+        self._characters = 0
+        self.pieces: list[Piece] = []
+        self.readers = 0
+        # Whether the model is at work, so that a refusal is no longer to be expected.
+        self.accepted = False
+
+    @property
+    def size(self) -> int:
+        return self._characters + _PIECE_BYTES * len(self.pieces)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.pieces) and isinstance(self.pieces[-1], Finish)
+
+    def abandon(self) -> None:
+        if self._loop:
+            self._fail(self._loop, SHUTTING_DOWN)
+
+    async def after(self, seen: int, deadline: float) -> list[Piece]:
+        """Waits for further pieces, for the turn to be accepted, or until the deadline."""
+        if len(self.pieces) == seen and self._pulling.locked():
+            with trio.move_on_at(deadline):
+                async with self._pulling:
+                    pass
+        elif len(self.pieces) == seen:
+            self._pulling.acquire_nowait()
+            try:
+                await self._pull(deadline)
+            finally:
+                self._pulling.release()
+        return self.pieces[seen:]
+
+    async def _pull(self, deadline: float) -> None:
+        before = len(self.pieces), self.accepted
+        while (loop := self._loop) and (len(self.pieces), self.accepted) == before:
+            now = trio.current_time()
+            if now >= deadline:
+                return
+            poll = now + _POLL_SECONDS if loop.waiting or not self.accepted else math.inf
+            events = await loop.events(min(deadline, poll, self._batch_ends(loop)))
+            try:
+                while events and self._loop is loop:
+                    self._take(loop, events.popleft())
+                if self._loop is loop:
+                    self.accepted = self.accepted or self._is_at_work(loop)
+                    if trio.current_time() >= self._batch_ends(loop):
+                        self._pause(loop)
+            except Exception as error:
+                self._fail(loop, failure_from(error))
+
+    def _is_at_work(self, loop: ToolLoop) -> bool:
+        if not self._was_accepted:
+            return loop.run.accepted
+        return bool(loop.run.announced_calls) or _counted(loop) != self._counted_before
+
+    def _batch_ends(self, loop: ToolLoop) -> float:
+        """No frame ends a batch of calls, so a quiet time does."""
+        if not loop.waiting:
+            return math.inf
+        patience = _ANNOUNCED_CALL_SECONDS if loop.run.announced_calls else 0
+        return self._last_call_at + max(self._settle_time, patience)
+
+    def _take(self, loop: ToolLoop, event: Event) -> None:
+        is_over = isinstance(event, End) and event.status is Status.COMPLETED
+        if loop.unconfirmed_steers and (is_over or isinstance(event, Text | Thinking | ToolCall)):
+            self._start_over(loop)
+            return
+        match event:
+            case Text(text):
+                self._say(Text(self._stops.feed(text)))
+                if self._stops.found:
+                    self._finish(loop, loop.run.usage)
+                    self._keeper.release(loop)
+            case Thinking():
+                self._say(event)
+            case ToolCall():
+                self._last_call_at = trio.current_time()
+                loop.take_call(event)
+            case CallCancelled():
+                loop.withdraw(event)
+            case Steered(outcome="delivered"):
+                loop.unconfirmed_steers -= 1
+            case End() if is_over:
+                self._say(Text(self._stops.flush()))
+                self._finish(loop, event.usage)
+                answer = "".join(piece.text for piece in self.pieces if isinstance(piece, Text))
+                self._keeper.complete(loop, answer)
+            case End():
+                self._fail(loop, event.error or SHUTTING_DOWN)
+
+    def _start_over(self, loop: ToolLoop) -> None:
+        """The model has gone on without the user's message. The client has seen none of that."""
+        self._loop, self._was_accepted = self._keeper.rebuild(loop), False
+
+    def _say(self, piece: Text | Thinking) -> None:
+        if self.size + len(piece.text) > MAX_MESSAGE_BYTES:
+            problem = f"The answer is longer than {MAX_MESSAGE_BYTES // MIB} MiB, the limit."
+            raise failed(Code.LIMIT_EXCEEDED, problem)
+        if piece.text:
+            self._characters += len(piece.text)
+            self.pieces.append(piece)
+
+    def _pause(self, loop: ToolLoop) -> None:
+        if loop.unconfirmed_steers:
+            self._start_over(loop)
+            return
+        self._say(Text(self._stops.flush()))
+        calls = loop.show_calls()
+        self._characters += sum(len(call.text) for call in calls)
+        self.pieces += calls
+        self._finish(loop, loop.run.usage)
+        self._keeper.pause(loop)
+
+    def _finish(self, loop: ToolLoop, usage: Usage | None) -> None:
+        estimates = loop.inquiry.estimated_tokens, estimate_tokens(self._characters)
+        self.pieces.append(Finish(loop.meter.step(usage, *estimates), self._stops.found))
+        self._loop = None
+
+    def _fail(self, loop: ToolLoop, failure: Failure) -> None:
+        if held := self._stops.flush():
+            self.pieces.append(Text(held))
+        self.pieces.append(failure)
+        self._loop = None
+        self._keeper.release(loop)
+
+
+def _counted(loop: ToolLoop) -> int | None:
+    usage = loop.run.usage
+    return usage.output_tokens if usage else None

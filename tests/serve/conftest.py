@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.serve.rig import open_rig
+
+
+@pytest.fixture(scope="session")
+def shared_rig(tmp_path_factory):
+    with open_rig(tmp_path_factory.mktemp("serve"), "--keepalive-interval", 0.05) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(shared_rig):
+    """One server for most tests. None of them may leave a run, a stream or a pause behind."""
+    yield shared_rig
+    shared_rig.server.wait_idle()
+    assert shared_rig.fake.wait_idle()["violations"] == []
+
+
+@pytest.fixture
+def own_rig(tmp_path):
+    """A factory, for a test that needs settings or a scenario of its own."""
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(open_rig(tmp_path, *flags, **options))
+
+
+@pytest.fixture(params=["chat", "responses", "messages"])
+def api(request):
+    """The class of a conversation in each API."""
+    from tests.serve.talks import TALKS
+
+    return TALKS[request.param]

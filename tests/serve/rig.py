@@ -1,0 +1,62 @@
+"""A server on a fake whose script each prompt picks, and the steps that scripts are made of."""
+
+import json
+import uuid
+from contextlib import contextmanager
+
+from tests.fixtures_server.threaded import ThreadedBackend
+from tests.host import clean_environment
+from tests.serve.server import Server
+
+
+class Rig:
+    def __init__(self, fake, folder, flags):
+        self.fake, self._folder, self._flags = fake, folder, flags
+        self._environment = clean_environment(folder, CARET_BRIDGE_ENDPOINT=fake.url)
+        self.server = Server(self._environment, *flags)
+
+    def restart(self):
+        old = self.server
+        assert old.close() == b""
+        same_place = ("--port", old.port, f"--token={old.token}")
+        self.server = Server(self._environment, *self._flags, *same_place)
+
+    def script(self, *steps, **scenario):
+        """The marker that makes a prompt play these steps."""
+        name = uuid.uuid4().hex
+        (self._folder / f"{name}.json").write_text(json.dumps({"steps": steps, **scenario}))
+        return f"[[scenario:{name}]]"
+
+    def runs(self, marker):
+        """The fake's records of the runs that played that script."""
+        return [run for run in self.fake.report()["runs"] if run["scenario"] in marker]
+
+
+@contextmanager
+def open_rig(folder, *flags, scenario="default"):
+    with ThreadedBackend(scenario, scenario_dir=folder) as fake:
+        rig = Rig(fake, folder, flags)
+        try:
+            yield rig
+        finally:
+            stderr = rig.server.close()
+        assert stderr == b""
+        assert fake.report()["violations"] == []
+
+
+def say(text, **options):
+    return {"do": "text", "text": text, **options}
+
+
+def calls(*keys, name="lookup", **options):
+    made = [{"name": name, "arguments": {"key": key}} for key in keys]
+    return {"do": "tools", "calls": made, **options}
+
+
+def delay(seconds):
+    return {"do": "delay", "seconds": seconds}
+
+
+def in_turn(*scripts):
+    """Plays the first list of steps for the fake's first run, and so on."""
+    return [{"do": "if", "runs": [n], "then": steps} for n, steps in enumerate(scripts, 1)]
