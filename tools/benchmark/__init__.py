@@ -1,0 +1,1 @@
+"""Runs caret-bridge and opencode-cursor-oauth, interleaved, against one backend. Linux only."""
