@@ -21,6 +21,7 @@ from bridge.testing.http.link import Link
 from bridge.testing.report import Ledger, clip, public_headers
 from bridge.testing.routes.agent import AgentRoutes
 from bridge.testing.routes.auth import AuthRoutes
+from bridge.testing.routes.cloud import CloudRoutes
 from bridge.testing.routes.common import Routes
 from bridge.testing.routes.listing import ListingRoutes
 from bridge.testing.rules import RefusalError
@@ -42,16 +43,23 @@ class FakeBackend:
         self._changes = Changes()
         self._auth = AuthRoutes(scenario.auth)
         director = Director(scenario, seed, scenario_dir)
+        self._cloud = CloudRoutes(director, self._ledger)
         self.routes: Routes = {
             **AgentRoutes(director, self._ledger, self._auth).routes(),
             **ListingRoutes(scenario, self._ledger, self._auth).routes(),
             **self._auth.routes(),
+            **self._cloud.routes(),
             ("GET", "/fake/report"): self._serve_report,
             ("POST", "/fake/expire-tokens"): self._serve_expiry,
         }
 
     def report(self) -> dict[str, Any]:
-        return {**self._ledger.snapshot(), "auth": dict(self._auth.counts)}
+        parts = {"auth": dict(self._auth.counts), "cloud": self._cloud.service.report()}
+        return self._ledger.snapshot() | parts
+
+    def release(self) -> None:
+        """Lets every cloud run that is at a `hold` go on."""
+        self._cloud.service.release()
 
     async def settled_report(self, patience: float = 0.2) -> dict[str, Any]:
         """The report, once the close of a client that has just exited has had time to arrive."""

@@ -213,7 +213,8 @@ class Inbox:
             rule: Rule = "repeat_answered" if known.repeated else "exec_close"
             self._referee.breach(rule, f"exec {number} was closed twice")
         known.closed = True
-        if not (known.answered or known.aborted or self._record.cancel_actions):
+        withdrawn = known.aborted or self._record.turn_ended or self._record.cancel_actions
+        if not (known.answered or withdrawn):
             self._referee.breach("exec_close", f"exec {number} was closed without its result")
 
     def _kv_answer(self, answer: KvClientMessage) -> None:

@@ -27,6 +27,7 @@ HardRule = Literal[
     "append",
     "unary_body",
     "expectation",
+    "cloud_request",
 ]
 # Working clients differ on these.
 SoftRule = Literal[

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from bridge.testing import chaos
+from bridge.testing.cloud.options import Cloud
 from bridge.testing.options import Auth, Connections, Listing, Outcome, Service
 from bridge.testing.reading import ScenarioError, read, suggestion
 from bridge.testing.steps import Step
@@ -36,6 +37,7 @@ class Scenario:
     service: Service = attrs.Factory(Service)
     listing: Listing = attrs.Factory(Listing)
     auth: Auth = attrs.Factory(Auth)
+    cloud: Cloud = attrs.Factory(Cloud)
 
     @property
     def works_by_marker(self) -> bool:

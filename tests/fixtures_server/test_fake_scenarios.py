@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 
 from bridge.testing import chaos, options, rules
+from bridge.testing.cloud.options import Beat, Cloud, RouteFault, StreamCut
 from bridge.testing.report import RunRecord
 from bridge.testing.scenario import (
     ScenarioError,
@@ -42,7 +43,7 @@ def test_packaged_and_documented_scenarios_load_and_fit_the_schema():
 
 def test_the_manual_names_every_step_field_and_rule():
     classes = [*Step.members.values(), RunRecord, options.Service, options.Connections]
-    classes += [options.Listing, options.Auth]
+    classes += [options.Listing, options.Auth, Cloud, Beat, RouteFault, StreamCut]
     names = {field.name for cls in classes for field in attrs.fields(cls)}
     names |= {*Step.members, *typing.get_args(rules.Rule)}
     manual = (DOCS / "scenarios.md").read_text()

@@ -79,6 +79,9 @@ class ThreadedBackend:
     def expire_tokens(self) -> None:
         self._call(self.engine.expire_tokens)
 
+    def release(self) -> None:
+        self._call(self.engine.release)
+
     def wait_for(self, predicate: Callable[[Report], object], timeout: float = 20) -> Report:
         """The first report that satisfies the predicate. A LookupError counts as "not yet"."""
         deadline = time.monotonic() + timeout

@@ -1,6 +1,7 @@
 """The HTTP/1.1 server. Faults that only HTTP/2 has become their nearest equivalent."""
 
 import collections
+import math
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 
@@ -132,4 +133,5 @@ class _Request(Exchange):
             await self.link.hang_up()
 
     def ignore_pings(self, ignore: bool) -> None:
-        """HTTP/1.1 has no PING, so a dead link shows only as silence."""
+        """HTTP/1.1 has no PING, so a dead link shows as appends that get no answer."""
+        self.withhold_credit(math.inf if ignore else 0)

@@ -36,6 +36,10 @@ class Link:
         return stream.selected_alpn_protocol() if isinstance(stream, trio.SSLStream) else None
 
     @property
+    def scheme(self) -> str:
+        return "https" if isinstance(self._stream, trio.SSLStream) else "http"
+
+    @property
     def has_room(self) -> bool:
         return self._unsent < HIGH_WATER
 

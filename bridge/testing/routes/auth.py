@@ -20,7 +20,7 @@ def _base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _bearer(exchange: Exchange) -> str:
+def bearer(exchange: Exchange) -> str:
     scheme, _, credential = exchange.headers.get("authorization", "").partition(" ")
     return credential.strip() if scheme.lower() == "bearer" else ""
 
@@ -42,7 +42,7 @@ class AuthRoutes:
         }
 
     def admits(self, exchange: Exchange) -> bool:
-        token = _bearer(exchange)
+        token = bearer(exchange)
         fresh = token in self._expiries and trio.current_time() < self._expiries[token]
         admitted = fresh if self._options.check_tokens else bool(token)
         self.counts["tokens_refused"] += not admitted
@@ -106,7 +106,7 @@ class AuthRoutes:
         await exchange.pause(options.delay)
         if await fail_if_due(exchange, options.exchange_failure, count):
             return
-        key = _bearer(exchange)
+        key = bearer(exchange)
         if key.count(".") == 2:
             # The service is reported to take only API keys here, and no JWT.
             accepted = options.refresh_tokens and key in self._refresh_tokens

@@ -1,0 +1,181 @@
+"""The fake's agents and runs. A run's frames have due times, so it needs no task of its own."""
+
+import bisect
+import collections
+import itertools
+import math
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import trio
+
+from bridge.testing import wire
+from bridge.testing.changes import Changes
+from bridge.testing.cloud.bodies import Create
+from bridge.testing.cloud.options import Beat, Cloud
+
+# The live service is reported never to move updatedAt while a run works. Ours never does.
+TIMESTAMP = "2026-01-01T00:00:00.000Z"
+_DATES = {"createdAt": TIMESTAMP, "updatedAt": TIMESTAMP}
+_LONG_AGO = 1e12
+_TWINS = {"assistant": "text-delta", "thinking": "thinking-delta", "tool_call": "partial-tool-call"}
+
+
+@attrs.frozen
+class Frame:
+    event: str
+    data: Any
+    id: str | None = None
+    # Seconds into the run.
+    due: float = 0
+
+    def encode(self) -> bytes:
+        head = f"id: {self.id}\n" if self.id else ""
+        return f"{head}event: {self.event}\ndata: ".encode() + wire.json_bytes(self.data) + b"\n\n"
+
+
+class Run:
+    def __init__(self, agent: "Agent", options: Cloud, prompt: str, body: Any) -> None:
+        self.id = f"run-{uuid.uuid4()}"
+        self.agent = agent
+        self.options = options
+        self.prompt = prompt
+        self.body = body
+        self.changes = Changes()
+        self.requests: collections.Counter[str] = collections.Counter()
+        self.resumed_from: collections.deque[str | None] = collections.deque(maxlen=100)
+        self.frames: list[Frame] = []
+        self.began = 0.0
+        self._clock: trio.abc.Clock | None = None
+        self._earlier = [run.prompt for run in agent.runs]
+        self._ids = (f"{self.id[4:12]}-{number}" for number in itertools.count())
+        self._status: str = options.status
+        self._beats = iter(options.script)
+        self._ends = math.inf
+        self._reply = ""
+
+    @property
+    def age(self) -> float:
+        # The report can be read after Trio has stopped, so the run keeps its clock.
+        return self._clock.current_time() - self.began if self._clock else _LONG_AGO
+
+    @property
+    def is_over(self) -> bool:
+        return self.age >= self._ends
+
+    @property
+    def status(self) -> str:
+        return self._status if self.is_over and not self.options.withhold_result else "RUNNING"
+
+    def start(self, *, long_ago: bool = False) -> None:
+        if not long_ago:
+            self._clock, self.began = trio.lowlevel.current_clock(), trio.current_time()
+        self._play(0)
+
+    def release(self) -> None:
+        """Goes on from a hold."""
+        if self._ends == math.inf:
+            self._play(max([self.age, *(frame.due for frame in self.frames[-1:])]))
+
+    def cancel(self) -> None:
+        del self.frames[self.due_count() :]
+        self._status = "CANCELLED"
+        self._end(self.age + self.options.cancel_delay)
+
+    def due_count(self) -> int:
+        return bisect.bisect_right(self.frames, self.age, key=lambda frame: frame.due)
+
+    def status_frame(self, status: str, due: float = 0) -> Frame:
+        return Frame("status", {"runId": self.id, "status": status}, due=due)
+
+    def describe(self) -> dict[str, Any]:
+        described = {"id": self.id, "agentId": self.agent.id, "status": self.status, **_DATES}
+        ending: dict[str, Any] = {}
+        if self.status != "RUNNING":
+            ending = {"durationMs": 1, "result": self._final_text(), "error": self.options.error}
+        return described | {k: v for k, v in ending.items() if v is not None} | self.agent.git()
+
+    def _final_text(self) -> str | None:
+        return self._reply if self._status == "FINISHED" else None
+
+    def _play(self, due: float) -> None:
+        for beat in self._beats:
+            if beat.hold:
+                self.changes.announce()
+                return
+            for event, data in self._events(beat):
+                due += beat.delay
+                frame_id = None if event == "status" else next(self._ids)
+                if event in _TWINS:
+                    # As recorded: the richer twin has the same id. It comes first here, so that
+                    # a client that resumes from an id it has not consumed loses text.
+                    twin = {"type": _TWINS[event], **(data if isinstance(data, dict) else {})}
+                    self.frames.append(Frame("interaction_update", twin, frame_id, due))
+                self.frames.append(Frame(event, data, frame_id, due))
+        self._end(due)
+
+    def _events(self, beat: Beat) -> Iterator[tuple[str, Any]]:
+        for number in range(beat.repeat):
+            text = (beat.text or beat.thinking or "").replace("{{n}}", str(number))
+            text = text.replace("{{history}}", "\n".join(self._earlier))
+            text = text.replace("{{prompt}}", self.prompt)
+            if beat.text:
+                self._reply += text
+            elif beat.event == "tool_call":
+                # The result holds only the last message.
+                self._reply = ""
+            if text:
+                yield "assistant" if beat.text else "thinking", {"text": text}
+            else:
+                yield beat.event or "heartbeat", beat.data or {}
+
+    def _end(self, due: float) -> None:
+        self._ends = due
+        # As recorded: even a cancelled run's closing status says FINISHED.
+        self.frames.append(self.status_frame("FINISHED", due))
+        if not self.options.withhold_result:
+            result = {"runId": self.id, "status": self._status, **self.agent.git()}
+            if text := self._final_text():
+                result["text"] = text
+            last = next(self._ids)
+            self.frames += [Frame("result", result, last, due), Frame("done", {}, last, due)]
+        self.changes.announce()
+
+
+@attrs.define
+class Agent:
+    id: str
+    created: Create
+    archived: bool = False
+    runs: collections.deque[Run] = attrs.Factory(lambda: collections.deque(maxlen=100))
+
+    @property
+    def name(self) -> str:
+        return self.created.name or self.created.prompt.text[:100]
+
+    def git(self) -> dict[str, Any]:
+        branches = []
+        for repo in self.created.repos:
+            own = repo.startingRef or "main"
+            name = own if self.created.workOnCurrentBranch else "cursor/fake-work"
+            pull = {"prUrl": f"{repo.url}/pull/1"} if self.created.autoCreatePR else {}
+            branches.append({"repoUrl": repo.url.rpartition("://")[2], "branch": name, **pull})
+        return {"git": {"branches": branches}} if branches else {}
+
+    def summary(self) -> dict[str, Any]:
+        status = "IDLE" if self.runs[-1].is_over else "ACTIVE"
+        return {
+            "id": self.id,
+            "name": self.name,
+            "status": "ARCHIVED" if self.archived else status,
+            "env": {"type": self.created.env.type if self.created.env else "cloud"},
+            "url": f"https://cursor.com/agents/{self.id}",
+            "latestRunId": self.runs[-1].id,
+            **_DATES,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        repos = [{"url": repo.url} for repo in self.created.repos]
+        return self.summary() | {"repos": repos, "autoCreatePR": self.created.autoCreatePR}
