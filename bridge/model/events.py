@@ -13,6 +13,9 @@ from bridge.model.operations import Asked
 @frozen
 class Started:
     request_id: str
+    # Only for a cloud run.
+    agent: str | None = None
+    url: str | None = None
 
 
 @frozen
@@ -113,6 +116,7 @@ class Status(StrEnum):
     COMPLETED = "completed"
     CANCELLED = "cancelled"
     FAILED = "failed"
+    DETACHED = "detached"
 
 
 @frozen

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from attrs import asdict, field, frozen
 
+from bridge.model.cloud import CloudOptions, CloudRequest
 from bridge.model.content import Content, Message, Tool, ToolMessage, is_empty
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
@@ -71,6 +72,8 @@ class Run:
     sandbox: Literal["workspace", "off"] = "workspace"
     mcp_servers: dict[str, McpServer] = field(factory=dict)
     subagents: tuple[Subagent, ...] = ()
+    runtime: Literal["local", "cloud"] | None = None
+    cloud: CloudOptions | None = None
 
     def __attrs_post_init__(self) -> None:
         ends_in_results = self.history and isinstance(self.history[-1], ToolMessage)
@@ -83,6 +86,7 @@ class Run:
         _require(self.model, "model: empty. Name a model, or leave it out for auto.")
         _require(all(choice.model for choice in self.fallback_models), "fallback_models: empty id.")
         _require(self.timeout is None or self.timeout > 0, "timeout: must be more than 0 seconds.")
+        _require(self.cloud is None or self.runtime, 'cloud: needs "runtime":"cloud".')
         _require_names("tool", [tool.name for tool in self.tools])
         _require_names("subagent", [subagent.name for subagent in self.subagents])
         _require_absolute(self.workspace)
@@ -215,6 +219,6 @@ ConversationRequest = (
     | ConversationExport
     | ConversationImport
 )
-Request = Run | ListModels | Stats | Prewarm | AccountRequest | ConversationRequest
+Request = Run | ListModels | Stats | Prewarm | AccountRequest | ConversationRequest | CloudRequest
 Reply = ToolResult | Answer | Steer
 FollowUp = Reply | Cancel

@@ -68,6 +68,9 @@ class Settings:
     agent_endpoint: Endpoint | None = _setting(
         None, Endpoint.parse, "URL", "Where runs go, if not to the endpoint"
     )
+    cloud_endpoint: Endpoint = _setting(
+        Endpoint.parse("https://api.cursor.com"), Endpoint.parse, "URL", "Where cloud runs go"
+    )
     header: tuple[tuple[str, str], ...] = _setting(
         (), values.headers, "'NAME: VALUE'", "An extra header for every call to the service"
     )
@@ -154,6 +157,10 @@ class Settings:
     progress_timeout: float = _seconds(180, "For each further progress")
     tool_timeout: float = _seconds(1800, "For the host's answer to a call")
     run_timeout: float = _seconds(14400, "For a whole run that has no timeout of its own")
+    cloud_timeout: float = _seconds(
+        90, "For each answer of the cloud API, and for an outage in mid-run"
+    )
+    cloud_poll_interval: float = _seconds(5, "Between polls of the cloud API, over all runs")
     end_grace: float = _seconds(1, "For the stream's end once the turn has ended")
     retry_delay: float = _seconds(
         0.25, "Before a run's second attempt; twice that before its third"

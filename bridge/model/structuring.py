@@ -16,6 +16,7 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn
 
 from bridge.model import content
+from bridge.model.cloud import CloudEnvironment
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import ModelChoice, ParamValue
 from bridge.model.schema_repair import repair_schema
@@ -149,9 +150,9 @@ def _number(value: Any, _: Any) -> float:
         raise _ProblemError("the number is out of range") from None
 
 
-def _model_choice_hook(cls: type) -> _Hook:
+def _shorthand_hook(key: str, cls: type) -> _Hook:
     build = _class_hook(cls)
-    return lambda value, _: build({"model": value} if isinstance(value, str) else value, cls)
+    return lambda value, _: build({key: value} if isinstance(value, str) else value, cls)
 
 
 def _make_converter() -> cattrs.Converter:
@@ -160,7 +161,8 @@ def _make_converter() -> cattrs.Converter:
     register = converter.register_structure_hook_func
     factory = converter.register_structure_hook_factory
     factory(attrs.has, _class_hook)
-    factory(lambda kind: kind is ModelChoice, _model_choice_hook)
+    factory(lambda kind: kind is ModelChoice, lambda cls: _shorthand_hook("model", cls))
+    factory(lambda kind: kind is CloudEnvironment, lambda cls: _shorthand_hook("name", cls))
     factory(_is_a(tuple), _tuple_hook)
     factory(_is_a(dict), _dict_hook)
     register(

@@ -10,6 +10,7 @@ from typing import TypeVar
 import trio
 
 from bridge.auth.credentials import Credentials
+from bridge.model.cloud import Attach, CloudRequest
 from bridge.model.content import JsonObject
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, FailureError, failed
@@ -32,6 +33,7 @@ from bridge.model.workspace import QUERY_GROUPS
 from bridge.runtime.account import account_job
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.catalog import Catalog
+from bridge.runtime.cloud import Cloud
 from bridge.runtime.conversations import open_conversations
 from bridge.runtime.job import Job, Query
 from bridge.runtime.local_run import LocalRun
@@ -54,6 +56,7 @@ class Runtime:
         self.services = services
         self._jobs = jobs
         self._links = links
+        self._cloud = Cloud(services)
         self._runs: set[Job] = set()
         self._queries: set[Job] = set()
 
@@ -61,7 +64,7 @@ class Runtime:
         """Raises FailureError if too many are open. Else the job's backlog will get one End."""
         if editor and isinstance(request, Run):
             request = PlacedRun.of(request, editor=editor)
-        return self._supervised(self._job_for(request), is_run=isinstance(request, Run))
+        return self._supervised(self._job_for(request), is_run=isinstance(request, Run | Attach))
 
     def start_transient(self, run: Run) -> LocalRun:
         """The same, for a host that keeps its own transcript and never names a conversation.
@@ -91,6 +94,10 @@ class Runtime:
             job.shut_down()
 
     def _job_for(self, request: Request) -> Job:
+        if isinstance(request, CloudRequest) or (
+            isinstance(request, Run) and request.runtime == "cloud"
+        ):
+            return self._cloud.job_for(request)
         match request:
             case Run():
                 return LocalRun(self.services, request)

@@ -115,7 +115,9 @@ class Stage:
         headers = rpc.call_headers(settings, opening.token, opening.request_id)
         headers["x-original-request-id"] = opening.first_request_id
         try:
-            call = await services.client.open_call(settings.run_endpoint, rpc.RUN, headers)
+            call = await services.client.open_call(
+                settings.run_endpoint, rpc.RUN, headers, services.credentials.refreshed
+            )
         except FailureError as error:
             return error.failure
         if services.recorder:

@@ -13,6 +13,15 @@ export type HostLine =
   | ConversationDeleteLine
   | ConversationExportLine
   | ConversationImportLine
+  | AttachLine
+  | CloudListLine
+  | CloudGetLine
+  | CloudCancelLine
+  | CloudArchiveLine
+  | CloudUnarchiveLine
+  | CloudDeleteLine
+  | CloudArtifactsLine
+  | CloudDownloadLine
   | ToolResultLine
   | AnswerLine
   | SteerLine
@@ -116,6 +125,27 @@ export interface Subagent {
   model?: string;
 }
 
+export interface CloudRepo {
+  url: string;
+  ref?: string;
+  pr_url?: string;
+}
+
+export interface CloudEnvironment {
+  name?: string;
+  type?: "cloud" | "pool" | "machine";
+}
+
+export interface CloudOptions {
+  agent?: string;
+  repos?: Array<CloudRepo>;
+  environment?: CloudEnvironment;
+  env_vars?: Record<string, string>;
+  auto_create_pr?: boolean;
+  work_on_current_branch?: boolean;
+  skip_reviewer_request?: boolean;
+}
+
 export interface RunLine {
   type: "run";
   id: RequestId;
@@ -138,6 +168,8 @@ export interface RunLine {
   sandbox?: "workspace" | "off";
   mcp_servers?: Record<string, McpServer>;
   subagents?: Array<Subagent>;
+  runtime?: "local" | "cloud";
+  cloud?: CloudOptions;
 }
 
 export interface ModelsLine {
@@ -202,6 +234,66 @@ export interface ConversationImportLine {
   id: RequestId;
   path: string;
   conversation?: string;
+}
+
+export interface AttachLine {
+  type: "attach";
+  id: RequestId;
+  conversation?: string;
+  agent?: string;
+}
+
+export interface CloudListLine {
+  type: "cloud_list";
+  id: RequestId;
+  limit?: number;
+  include_archived?: boolean;
+  pr_url?: string;
+}
+
+export interface CloudGetLine {
+  type: "cloud_get";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudCancelLine {
+  type: "cloud_cancel";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudArchiveLine {
+  type: "cloud_archive";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudUnarchiveLine {
+  type: "cloud_unarchive";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudDeleteLine {
+  type: "cloud_delete";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudArtifactsLine {
+  type: "cloud_artifacts";
+  id: RequestId;
+  agent: string;
+}
+
+export interface CloudDownloadLine {
+  type: "cloud_download";
+  id: RequestId;
+  agent: string;
+  folder: string;
+  path?: string;
+  overwrite?: boolean;
 }
 
 export interface ToolResultLine {
@@ -288,6 +380,8 @@ export interface StartedLine {
   type: "started";
   id: RequestId;
   request_id: string;
+  agent?: string;
+  url?: string;
 }
 
 export interface TextLine {
@@ -383,7 +477,8 @@ export interface NoticeLine {
 export type Status =
   | "completed"
   | "cancelled"
-  | "failed";
+  | "failed"
+  | "detached";
 
 export interface Usage {
   input_tokens?: number;

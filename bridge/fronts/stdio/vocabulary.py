@@ -3,6 +3,7 @@
 import attrs
 
 from bridge.model import events, requests
+from bridge.model.cloud import CLOUD_REQUESTS
 
 PROTOCOL_VERSION = 1
 
@@ -21,6 +22,7 @@ REQUESTS: dict[str, type[requests.Request]] = {
     "conversation_delete": requests.ConversationDelete,
     "conversation_export": requests.ConversationExport,
     "conversation_import": requests.ConversationImport,
+    **CLOUD_REQUESTS,
 }
 FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
     "tool_result": requests.ToolResult,
