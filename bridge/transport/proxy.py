@@ -14,7 +14,7 @@ from bridge.model.endpoint import Endpoint, is_loopback
 from bridge.model.limits import KIB
 
 _MAX_ANSWER_BYTES = 32 * KIB
-_STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})[ \r\n]")
+_STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
 
 
 class ProxyError(Exception):
@@ -100,18 +100,17 @@ def proxy_for(environ: Mapping[str, str], endpoint: Endpoint) -> Proxy | None:
 
 
 async def _read_status(wire: trio.abc.Stream, proxy: Proxy) -> int:
-    answer = bytearray()
-    # A byte at a time, since whatever follows the blank line belongs to the tunnel.
-    while not answer.endswith((b"\r\n\r\n", b"\n\n")):
-        if not (byte := await wire.receive_some(1)):
+    # We speak first in the tunnel, so no byte of it can be read here by mistake.
+    answer = b""
+    while b"HTTP/".startswith(answer[:5]) and len(answer) <= _MAX_ANSWER_BYTES:
+        *heads, _ = re.split(rb"\r?\n\r?\n", answer)
+        for head in heads:
+            if (status := _STATUS_LINE.match(head)) and int(status[1]) >= 200:
+                return int(status[1])
+        if not (data := await wire.receive_some(_MAX_ANSWER_BYTES)):
             raise ProxyError(f"{proxy} closed the connection without an answer. Check it.")
-        answer += byte
-        if len(answer) > _MAX_ANSWER_BYTES or not b"HTTP/".startswith(answer[:5]):
-            break
-    status_line = _STATUS_LINE.match(answer)
-    if not status_line or len(answer) > _MAX_ANSWER_BYTES:
-        raise ProxyError(f"{proxy} did not answer as an HTTP proxy does. Check its URL.")
-    return int(status_line[1])
+        answer += data
+    raise ProxyError(f"{proxy} did not answer as an HTTP proxy does. Check its URL.")
 
 
 async def open_tunnel(wire: trio.abc.Stream, proxy: Proxy, endpoint: Endpoint) -> None:
@@ -123,8 +122,7 @@ async def open_tunnel(wire: trio.abc.Stream, proxy: Proxy, endpoint: Endpoint) -
     if proxy.authorization:
         lines.append(f"Proxy-Authorization: {proxy.authorization}")
     await wire.send_all("\r\n".join([*lines, "", ""]).encode())
-    while (status := await _read_status(wire, proxy)) < 200:
-        pass
+    status = await _read_status(wire, proxy)
     if status == 407:
         verdict = "refused the user and password" if proxy.authorization else "wants a password"
         raise ProxyError(
