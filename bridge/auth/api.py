@@ -128,7 +128,9 @@ class AuthApi:
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
         # In a thread, as the import is slow enough to hold up other runs.
-        await trio.to_thread.run_sync(importlib.import_module, "httpx2")
+        await trio.to_thread.run_sync(
+            importlib.import_module, "bridge.transport.web", abandon_on_cancel=True
+        )
         headers = {**dict(self.settings.header), "accept-encoding": "identity"}
         async with self._dialler.web_client(headers=headers, timeout=None) as web:
             yield Session(web, self.settings)

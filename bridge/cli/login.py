@@ -49,17 +49,19 @@ def _read_key() -> ApiKey:
         raise UsageError(str(error)) from None
 
 
-def _has_browser(settings: Settings) -> bool:
-    if settings.fake:
-        return False
-    # Without a display, a text browser would take over the terminal.
-    has_display = sys.platform in ("darwin", "win32") or any(
+def has_display() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform in ("darwin", "win32") or any(
         os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY")
     )
-    return bool(os.environ.get("BROWSER")) or (has_display and os.isatty(2))
 
 
-def _open_browser(url: str) -> None:
+def _has_browser(settings: Settings) -> bool:
+    wanted = bool(os.environ.get("BROWSER")) or (has_display() and os.isatty(2))
+    return wanted and not settings.fake
+
+
+def open_browser(url: str) -> None:
     import webbrowser
 
     # Some launchers return only when the browser is closed.
@@ -78,7 +80,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             tell("open this page, on any device, and approve the login. Ctrl-C cancels.")
             print(event.url, flush=True)
             if not arguments.no_browser and _has_browser(settings):
-                _open_browser(event.url)
+                open_browser(event.url)
         elif isinstance(event, End) and event.status is Status.COMPLETED:
             print(
                 "Logged in to the fake backend. Nothing is stored."

@@ -25,7 +25,7 @@ async def _fetch(services: Services, credential: Credential) -> list[ListedModel
     return parse_listing(body)
 
 
-async def _fetch_renewing(services: Services, credential: Credential) -> list[ListedModel]:
+async def fetch_listing(services: Services, credential: Credential) -> list[ListedModel]:
     try:
         return await _fetch(services, credential)
     except FailureError as error:
@@ -43,7 +43,7 @@ async def list_models(services: Services, backlog: Backlog, *, refresh: bool) ->
         where = "fake" if services.settings.fake else services.settings.endpoint
         owner = f"{credential.account} at {where}"
         if refresh or not catalog.is_fresh(owner):
-            await catalog.keep_listing(owner, await _fetch_renewing(services, credential))
+            await catalog.keep_listing(owner, await fetch_listing(services, credential))
     except FailureError as error:
         failure, result = error.failure, {"models": catalog.rows(owner), "stale": True}
         # No run would work either, so this must not pass for a success.
