@@ -73,7 +73,8 @@ async def _open_on_fake(
 
     auth = scenario.auth
     async with FakeBackend(scenario).listen() as url:
-        settings = evolve(settings, endpoint=Endpoint.parse(url), agent_endpoint=None)
+        here = Endpoint.parse(url)
+        settings = evolve(settings, endpoint=here, agent_endpoint=None, cloud_endpoint=here)
         # Nothing of the real environment, so that no real credential or proxy is used.
         environ = {"CURSOR_API_KEY": (auth.api_keys or ["fake-key"])[0]}
         if not auth.check_tokens:

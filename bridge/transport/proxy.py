@@ -123,10 +123,11 @@ async def open_tunnel(wire: trio.abc.Stream, proxy: Proxy, endpoint: Endpoint) -
         lines.append(f"Proxy-Authorization: {proxy.authorization}")
     await wire.send_all("\r\n".join([*lines, "", ""]).encode())
     status = await _read_status(wire, proxy)
-    if status == 407:
+    # Observed: tinyproxy answers a wrong password with 401.
+    if status in (401, 407):
         verdict = "refused the user and password" if proxy.authorization else "wants a password"
         raise ProxyError(
-            f"{proxy} {verdict} (HTTP 407). Give them as http://USER:PASSWORD@HOST:PORT, "
+            f"{proxy} {verdict} (HTTP {status}). Give them as http://USER:PASSWORD@HOST:PORT, "
             "percent-encoded. Only Basic authentication is supported."
         )
     if status >= 300:

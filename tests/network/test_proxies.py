@@ -120,6 +120,7 @@ CALLS = [
     [
         (SECRET_PROXY, ConnectionRefusedError(111, "no"), "proxy.test:3128 (HTTPS_PROXY) failed"),
         (SECRET_PROXY, b"HTTP/1.1 407 hunter2\r\n\r\n", "refused the user and password"),
+        (SECRET_PROXY, b"HTTP/1.0 401 No\r\n\r\n", "refused the user and password"),
         (PROXY, b"HTTP/1.0 407 Who\n\n", "wants a password"),
         (SECRET_PROXY, b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 502 No\r\n\r\n", "tunnel (HTTP 502)"),
         (SECRET_PROXY, b"SSH-2.0-hunter2\r\n", "did not answer as an HTTP proxy"),
