@@ -1,12 +1,9 @@
-"""The lines that belong to no request, and the bound on a request's id."""
+"""The lines that belong to no request."""
 
 from attrs import frozen
 
 from bridge.fronts.stdio.vocabulary import RequestId
 from bridge.model.failure import Failure
-
-# Every event repeats the id.
-MAX_ID_LENGTH = 1024
 
 
 @frozen

@@ -1,71 +1,25 @@
-"""The life of the stdio front, from its ready line to the last end."""
+"""The stdio front: its ready line, and what the end of input means."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import Protocol
-
-import trio
-
+from bridge.fronts.shared.lines import Read
+from bridge.fronts.shared.piped import HostOutput, PipedFront
 from bridge.fronts.stdio.encoding import ready_line
 from bridge.fronts.stdio.session import Session
 from bridge.fronts.stdio.writer import Writer
 from bridge.runtime.runtime import Runtime
 
-# For a host that reads the last lines. With the runs' cleanup, it stays under a second.
-_FLUSH_SECONDS = 0.4
 
+class StdioFront(PipedFront):
+    _writer: Writer
 
-class HostOutput(Protocol):
-    async def write(self, data: bytes) -> None: ...
-    async def wait_until_gone(self) -> None: ...
-
-
-class StdioFront:
-    def __init__(
-        self, read: Callable[[], Awaitable[bytes]], output: HostOutput, *, watch_stdin: bool
-    ) -> None:
+    def __init__(self, read: Read, output: HostOutput, *, watch_stdin: bool) -> None:
+        super().__init__(output, Writer(output.write))
         self._read = read
-        self._output = output
         self._watch_stdin = watch_stdin
-        self._writer = Writer(output.write)
-        self._serving = trio.CancelScope()
-        self._stopped = trio.Event()
-
-    def stop(self) -> None:
-        """Cancel every open request, and give up on a host that does not read."""
-        self._serving.cancel()
-        self._stopped.set()
-
-    async def serve(self, opening: AbstractAsyncContextManager[Runtime]) -> None:
         self._writer.put(ready_line())
-        async with trio.open_nursery() as tasks:
-            # Started outside the runtime, so that the ends of its last requests get out.
-            written = trio.Event()
-            tasks.start_soon(self._write, written)
-            tasks.start_soon(self._stop_when_host_is_gone)
-            async with opening as runtime:
-                with self._serving:
-                    session = Session(runtime, self._writer)
-                    if await session.read(self._read) or self._watch_stdin:
-                        self.stop()
-                    else:
-                        await session.finish_without_host()
-            self._writer.close()
-            tasks.start_soon(self._give_up_after_stop, written)
-            await written.wait()
-            tasks.cancel_scope.cancel()
 
-    async def _write(self, written: trio.Event) -> None:
-        with suppress(OSError):
-            await self._writer.run()
-        self.stop()
-        written.set()
-
-    async def _stop_when_host_is_gone(self) -> None:
-        await self._output.wait_until_gone()
-        self.stop()
-
-    async def _give_up_after_stop(self, written: trio.Event) -> None:
-        await self._stopped.wait()
-        await trio.sleep(_FLUSH_SECONDS)
-        written.set()
+    async def _converse(self, runtime: Runtime) -> None:
+        session = Session(runtime, self._writer)
+        if await session.read(self._read) or self._watch_stdin:
+            self.stop()
+        else:
+            await session.finish_without_host()

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import attrs
 
+from bridge.fronts.shared.lines import MAX_ID_LENGTH
 from bridge.fronts.stdio import vocabulary
-from bridge.fronts.stdio.control import MAX_ID_LENGTH, Ready, Refused, Shutdown
+from bridge.fronts.stdio.control import Ready, Refused, Shutdown
 from bridge.model import content
 from bridge.model.content import JsonObject
 from bridge.model.requests import ModelChoice

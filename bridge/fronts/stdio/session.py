@@ -1,14 +1,13 @@
 """Routes a host's lines to the requests that it has open."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
 
-from bridge.fronts.stdio.control import MAX_ID_LENGTH, Shutdown
-from bridge.fronts.stdio.decoding import HostLine, decode_line, leading_id
+from bridge.fronts.shared.lines import ID_RULE, Line, Read, read_lines
+from bridge.fronts.stdio.control import Shutdown
+from bridge.fronts.stdio.decoding import HostLine, decode_line
 from bridge.fronts.stdio.encoding import event_lines, refused_line
-from bridge.fronts.stdio.lines import Line, LineSplitter
 from bridge.fronts.stdio.vocabulary import FOLLOW_UPS, SHUTDOWN, RequestId
 from bridge.fronts.stdio.writer import Writer
 from bridge.model.events import End
@@ -18,9 +17,6 @@ from bridge.model.structuring import structure
 from bridge.runtime.job import Job
 from bridge.runtime.runtime import Runtime
 
-# So many lines, and then the runs get a turn.
-_LINES_PER_TURN = 256
-
 
 class Session:
     def __init__(self, runtime: Runtime, writer: Writer) -> None:
@@ -28,21 +24,13 @@ class Session:
         self._writer = writer
         self._open: dict[RequestId, Job] = {}
         self._ends = trio.lowlevel.ParkingLot()
-        self._shutting_down = False
+        self._reading = trio.CancelScope()
 
-    async def read(self, read: Callable[[], Awaitable[bytes]]) -> bool:
+    async def read(self, read: Read) -> bool:
         """Serve lines. True at a shutdown line, and false at the end of input."""
-        splitter = LineSplitter()
-        while True:
-            data = await read()
-            for line in splitter.feed(data):
-                await self._serve(line)
-                if self._shutting_down:
-                    return True
-                if line.number % _LINES_PER_TURN == 0:
-                    await trio.lowlevel.checkpoint()
-            if not data:
-                return False
+        with self._reading:
+            await read_lines(read, self._serve)
+        return self._reading.cancel_called
 
     async def finish_without_host(self) -> None:
         for job in list(self._open.values()):
@@ -60,17 +48,17 @@ class Session:
             failure = failure_from(error)
             request_id = message.id if message else None
             if message is None and failure.code is Code.LIMIT_EXCEEDED:
-                request_id = leading_id(line)
+                request_id = line.leading_id()
             await self._writer.wait_for_room()
             self._writer.put(refused_line(line.number, failure, request_id))
 
     async def _route(self, message: HostLine) -> None:
         if message.type == SHUTDOWN:
             structure(message.fields, Shutdown)
-            self._shutting_down = True
+            self._reading.cancel()
+            await trio.lowlevel.checkpoint()
         elif message.id is None:
-            problem = f"id: must be an integer, or a string of at most {MAX_ID_LENGTH} characters."
-            raise failed(Code.INVALID_REQUEST, problem)
+            raise failed(Code.INVALID_REQUEST, ID_RULE)
         elif isinstance(message.type, str) and message.type in FOLLOW_UPS:
             follow_up = structure(message.fields, FOLLOW_UPS[message.type])
             if job := self._open.get(message.id):

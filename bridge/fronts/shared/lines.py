@@ -1,0 +1,87 @@
+"""Splits a byte stream into numbered lines of JSON, on LF alone, in bounded memory."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+
+import trio
+from attrs import frozen
+
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.json_text import decode_json
+from bridge.model.limits import KIB, MAX_LINE_BYTES, MIB
+
+Read = Callable[[], Awaitable[bytes]]
+
+# Every event repeats the id.
+MAX_ID_LENGTH = 1024
+ID_RULE = f"id: must be an integer, or a string of at most {MAX_ID_LENGTH} characters."
+_HEAD_BYTES = 4 * KIB
+# So many lines, and then the runs get a turn.
+_LINES_PER_TURN = 256
+_LEADING_ID = re.compile(
+    rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"(?:type|jsonrpc|method)"\s*:\s*"[\w./]*"\s*,\s*){0,2}'
+    rb'"id"\s*:\s*("(?:[^"\\]|\\.){0,1024}"|-?\d{1,100})\s*[,}]'
+)
+
+
+def usable_id(value: object) -> str | int | None:
+    if isinstance(value, str):
+        return value if len(value) <= MAX_ID_LENGTH else None
+    return value if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+@frozen
+class Line:
+    number: int
+    # Only the start, if the line is too long.
+    data: bytes | bytearray
+    too_long: bool = False
+
+    def decode(self) -> object:
+        if self.too_long:
+            problem = f"The line is longer than {MAX_LINE_BYTES // MIB} MiB."
+            raise failed(Code.LIMIT_EXCEEDED, problem)
+        return decode_json(self.data)
+
+    def leading_id(self) -> str | int | None:
+        """The id of a line that is too big to parse, if it stands at the start."""
+        with suppress(FailureError):
+            if found := _LEADING_ID.match(self.data):
+                return usable_id(decode_json(found[1]))
+        return None
+
+
+class LineSplitter:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._number = 1
+        self._skipping = False
+
+    def feed(self, data: bytes) -> Iterator[Line]:
+        """Empty `data` is the end. A long line is reported as soon as it passes the limit."""
+        pieces = data.split(b"\n") if data else [b"", b""]
+        for index, piece in enumerate(pieces, 1):
+            if not self._skipping:
+                self._buffer += piece
+            if len(self._buffer) - self._buffer.endswith(b"\r") > MAX_LINE_BYTES:
+                head, self._buffer, self._skipping = self._buffer[:_HEAD_BYTES], bytearray(), True
+                yield Line(self._number, head, too_long=True)
+            if index < len(pieces):
+                line, self._buffer, self._skipping = self._buffer, bytearray(), False
+                self._number += 1
+                if line.removeprefix(b"\xef\xbb\xbf").strip():
+                    yield Line(self._number - 1, line)
+
+
+async def read_lines(read: Read, serve: Callable[[Line], Awaitable[None]]) -> None:
+    """Returns at the end of input."""
+    splitter = LineSplitter()
+    while True:
+        data = await read()
+        for line in splitter.feed(data):
+            await serve(line)
+            if line.number % _LINES_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+        if not data:
+            return
