@@ -1,0 +1,94 @@
+"""Measure the bridge's memory under a host that does not read, and under oversized messages."""
+
+import argparse
+import hashlib
+import sys
+import time
+
+import psutil
+
+from bridge.model.limits import MIB
+from tests.faults.rig import Rig
+from tests.faults.steps import TEXT, TRANSPORTS, do
+from tests.host import COMMAND
+
+MAX_GROWTH_MIB = 32
+CAP_MIB = 512
+OVERSIZED = {
+    "2 GiB declared": do("envelope", length=2 << 30),
+    "1 GiB gzip bomb": do("gzip_bomb", mebibytes=1024),
+}
+_DELTA = 64 * 1024
+_QUIET_SECONDS = 0.5
+
+
+def _offer(rig, mebibytes):
+    """Stops reading, starts a flood, and waits until the service can send no more of it."""
+    process = psutil.Process(rig.host.process.pid)
+    rig.host.reading.clear()
+    run = rig.start([do("text", text="{{n}} ", size=_DELTA, repeat=mebibytes * MIB // _DELTA)])
+    rig.fake.wait_for(lambda report: report["runs"][-1]["scenario"] == rig.latest)
+    sent, peak, since = 0, 0, time.monotonic()
+    while sent < MIB or time.monotonic() - since < _QUIET_SECONDS:
+        peak = max(peak, process.memory_info().rss)
+        if (now := rig.fake.report()["runs"][-1]["sent_bytes"]) != sent:
+            sent, since = now, time.monotonic()
+        time.sleep(0.01)
+    return run, sent, peak
+
+
+def unread_host(mebibytes, transport):
+    with Rig("--transport", transport) as rig:
+        host = rig.host
+        rig.play([TEXT])
+        before = psutil.Process(host.process.pid).memory_info().rss
+        run, sent, peak = _offer(rig, mebibytes)
+        host.reading.set()
+        events, offered = host.finish(run), hashlib.sha256()
+        for n in range(mebibytes * MIB // _DELTA):
+            offered.update((f"{n} " * (_DELTA // 2))[:_DELTA].encode())
+        whole = hashlib.sha256(events.text.encode()).digest() == offered.digest()
+
+        run, _, _ = _offer(rig, mebibytes)
+        host.send("cancel", run)
+        # The service sees its stream close while the host has still read nothing.
+        rig.fake.wait_idle()
+        host.reading.set()
+        return {
+            "growth_mib": round((peak - before) / MIB, 1),
+            "taken_mib": round(sent / MIB, 1),
+            "nothing_lost": whole and events.outcome == "completed",
+            "cancel_works": host.finish(run).outcome == "cancelled",
+        }
+
+
+def oversized(transport):
+    """For each message, the outcome and its seconds, with the address space capped."""
+    capped = ("sh", "-c", f'ulimit -v {CAP_MIB * 1024} && exec "$0" "$@"', COMMAND)
+    results = {}
+    with Rig("--transport", transport, command=capped) as rig:
+        # Twice, since the fake takes a while to build its first bomb.
+        for name, step in [*OVERSIZED.items()] * 2:
+            began = time.monotonic()
+            results[name] = rig.play([TEXT, step, "hang"]).outcome, time.monotonic() - began
+        assert rig.play([TEXT]).outcome == "completed"
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mebibytes", type=int, default=200, help="on offer to the unread host")
+    arguments, held = parser.parse_args(), True
+    for transport in TRANSPORTS:
+        found = unread_host(arguments.mebibytes, transport)
+        print(f"{transport}, {arguments.mebibytes} MiB unread:", found)
+        held &= found["growth_mib"] <= MAX_GROWTH_MIB
+        held &= found["nothing_lost"] and found["cancel_works"]
+        for name, (outcome, seconds) in oversized(transport).items():
+            print(f"{transport}, {name}, {CAP_MIB} MiB cap: {outcome} in {1000 * seconds:.0f} ms")
+            held &= outcome == "limit_exceeded"
+    return not held
+
+
+if __name__ == "__main__":
+    sys.exit(main())
