@@ -22,6 +22,8 @@ from bridge.transport.wire import SOCKET_ERRORS
 # Short, since there is no PING with which to probe a quiet connection.
 _IDLE_SECONDS = 30
 _WRITE_BYTES = 64 * KIB
+# An answer can overtake the return of the last write, and cancelling that costs the connection.
+_LAST_WRITE_SECONDS = 0.05
 _NOT_HTTP = "it does not speak HTTP. Check the endpoint and any proxy in between."
 
 
@@ -174,7 +176,7 @@ class Link:
             self._inbox.put(Trailers(named))
         self._inbox.put(EndOfBody())
         # A peer that refuses an upload need not read the rest of it.
-        self._sending.cancel()
+        self._sending.deadline = trio.current_time() + _LAST_WRITE_SECONDS
 
 
 class Links:

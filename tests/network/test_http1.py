@@ -246,15 +246,16 @@ async def test_a_run_that_outlives_its_token_appends_with_the_next(calling, auto
             await up.send_all(answer())
 
 
-def test_turns_reuse_their_connections_and_a_cancel_closes_the_run(backend, spawn):
+def test_appends_share_connections_and_a_cancel_closes_the_run(backend, spawn):
     fake = backend(allow_warnings=False)
     host = spawn(fake, "--transport", "http1")
     assert host.request("prewarm").end["result"] == {"warmed": True}
     for _ in range(3):
         run = host.run(tools=[{"name": "echo"}], on_call=lambda call: "pong")
         assert (run.outcome, run.text[-4:]) == ("completed", "pong")
-    # An append that is in flight at a turn's end costs its connection.
-    assert fake.report()["total"]["sockets"] <= 4
+    # Two for each turn at worst, as whatever is in flight at a turn's end costs its connection.
+    totals = fake.report()["total"]
+    assert totals["sockets"] <= 6 < totals["appends"]
     paused = host.start(prompt="again", tools=[{"name": "echo"}])
     host.expect("tool_call", paused)
     host.send("cancel", paused)
