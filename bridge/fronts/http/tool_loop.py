@@ -7,17 +7,16 @@ import trio
 from attrs import evolve, frozen
 
 from bridge.agent.fingerprint import _holds_moved_images, fingerprint
-from bridge.fronts.http.builtins.mapping import Builtins
 from bridge.fronts.http.builtins.relay import Relay
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.fields import FieldError
-from bridge.fronts.http.inquiry import ClientTool, Inquiry
+from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.metering import Meter
 from bridge.fronts.http.pieces import Call
+from bridge.fronts.http.relays import Relays
 from bridge.model.content import (
     AssistantMessage,
     Content,
-    Tool,
     ToolMessage,
     UserMessage,
     images_of,
@@ -35,10 +34,10 @@ _MUST_CALL = "Begin your reply by calling one of these tools, and do not answer 
 class _OpenCall:
     made: ToolCall
     shown: Call
-    relay: Relay | None = None
+    relay: Relay
 
 
-def _run_for(inquiry: Inquiry, conversation: str | None, builtins: Builtins) -> Run:
+def run_for(inquiry: Inquiry, conversation: str | None, relays: Relays) -> Run:
     *history, last = inquiry.messages
     prompt: Content = ()
     if isinstance(last, UserMessage):
@@ -53,7 +52,7 @@ def _run_for(inquiry: Inquiry, conversation: str | None, builtins: Builtins) -> 
         model_params=inquiry.model_params,
         system="\n\n".join(filter(None, [inquiry.system, demand])),
         tools=tuple(offered.tool for offered in inquiry.tools.values()),
-        builtin_tools=builtins.access,
+        builtin_tools=relays.access,
         conversation=conversation,
     )
 
@@ -71,8 +70,8 @@ class ToolLoop:
         self.caller = caller
         self.conversation = conversation
         self.meter = Meter()
-        self._builtins = Builtins(inquiry.tools, caller.client)
-        self.run = runtime.start_transient(_run_for(inquiry, conversation, self._builtins))
+        self._relays = Relays(inquiry.tools, caller.client)
+        self.run = runtime.start_transient(run_for(inquiry, conversation, self._relays))
         self._unread: deque[Event] = deque()
         # Calls that the client has yet to see, and those that it owes a result for.
         self.waiting: dict[str, _OpenCall] = {}
@@ -101,11 +100,8 @@ class ToolLoop:
 
     def take_call(self, made: ToolCall) -> None:
         """Raises FailureError if the model keeps asking for what cannot be done."""
-        if not made.builtin:
-            # The client may have withdrawn the tool since. It then says so to the model itself.
-            tool = self.inquiry.tools.get(made.name) or ClientTool(Tool(made.name), made.name)
-            self.waiting[made.call] = _OpenCall(made, Call(made.call, tool, made.arguments))
-        elif isinstance(relay := self._builtins.relay(made), Relay):
+        relay = self._relays.relay(made, self.inquiry.tools)
+        if isinstance(relay, Relay):
             shown = Call(made.call, relay.tool, relay.arguments)
             self.waiting[made.call] = _OpenCall(made, shown, relay)
         else:
@@ -138,7 +134,8 @@ class ToolLoop:
         self.in_step &= fingerprint(inquiry.messages[: len(known)]) == fingerprint(known)
         self.inquiry, self.unconfirmed_steers = inquiry, len(remarks)
         for result in results:
-            self._answer(self._typed(self.shown.pop(result.call), result))
+            call = self.shown.pop(result.call)
+            self._answer(self._relays.result(call.made, call.relay, result))
         return True
 
     def _can_take(self, inquiry: Inquiry, remarks: list[UserMessage]) -> bool:
@@ -152,16 +149,10 @@ class ToolLoop:
         )
         return (
             (inquiry.model, inquiry.model_params) == (before.model, before.model_params)
-            and inquiry.tools.keys() == before.tools.keys()
+            and inquiry.tools.keys() <= self._relays.tools.keys()
             and not was_compacted
             and (can_steer or not remarks)
         )
-
-    def _typed(self, call: _OpenCall, given: ToolMessage) -> ToolResult:
-        if call.relay:
-            return self._builtins.result(call.made, call.relay, given)
-        self._builtins.got_somewhere()
-        return ToolResult(given.call, given.content, given.is_error)
 
     def _answer(self, result: ToolResult) -> None:
         with suppress(FailureError):

@@ -1,6 +1,8 @@
-"""Decides which of the client's tools, if any, carries out each built-in call of a run."""
+"""Decides which of the client's tools, if any, carries out each call of a run."""
 
 import sys
+from collections.abc import Collection
+from itertools import islice
 
 from bridge.agent.loops import RefusalLoops
 from bridge.fronts.http.builtins.by_command import relay_command
@@ -23,9 +25,9 @@ _GROUPS = {
 _NAMED_ALTERNATIVES = 40
 
 
-class Builtins:
+class Relays:
     def __init__(self, tools: dict[str, ClientTool], client: Client) -> None:
-        self._names = list(tools)
+        self.tools = tools
         self._matches = match_tools(tools.values())
         self._by_tool = ByTool(self._matches, is_opencode=client is Client.OPENCODE)
         self._loops = RefusalLoops()
@@ -43,33 +45,43 @@ class Builtins:
         jobs = self._matches.keys() | ({"read", "write"} if self._has_sh else set())
         return {group: "host" for group, members in _GROUPS.items() if jobs & set(members)}
 
-    def relay(self, call: ToolCall) -> Relay | ToolResult:
-        """A result is a refusal. Raises FailureError once the model is in a loop of those."""
+    def relay(self, call: ToolCall, offered: Collection[str]) -> Relay | ToolResult:
+        """A result is a refusal. Raises FailureError once the model is in a loop of those.
+
+        `offered` names the tools of the latest request, which may be fewer than the run's.
+        """
         self._loops.check(call.name, call.arguments)
-        shell = self._codex_shell
         try:
-            if shell and (call.name == "shell" or call.name not in self._matches):
-                return relay_command(shell, call.name, call.arguments, has_sh=self._has_sh)
-            return self._by_tool.relay(call.name, call.arguments)
+            relay = self._relay(call)
+            if relay.tool.tool.name not in offered:
+                raise UnmappableError("That tool is no longer offered.")
         except UnmappableError as error:
-            return self._refusal(call, error)
+            return self._refusal(call, error, offered)
+        return relay
 
     def result(self, call: ToolCall, relay: Relay, given: ToolMessage) -> ToolResult:
-        text, is_error = text_of(given.content), given.is_error
+        content, is_error = given.content, given.is_error
         try:
-            text = text if is_error else relay.read_back(text)
+            if call.builtin and not is_error:
+                content = (TextPart(relay.read_back(text_of(content))), *images_of(content))
         except ToolFailedError as error:
-            text, is_error = str(error), True
+            content, is_error = (TextPart(str(error)),), True
         except UnmappableError as error:
-            return self._refusal(call, error)
-        self.got_somewhere()
-        return ToolResult(call.call, (TextPart(text), *images_of(given.content)), is_error)
-
-    def got_somewhere(self) -> None:
+            return self._refusal(call, error, self.tools)
         self._loops.got_somewhere()
+        return ToolResult(call.call, content, is_error)
 
-    def _refusal(self, call: ToolCall, error: UnmappableError) -> ToolResult:
+    def _relay(self, call: ToolCall) -> Relay:
+        if not call.builtin:
+            return Relay(self.tools[call.name], call.arguments)
+        shell = self._codex_shell
+        if shell and (call.name == "shell" or call.name not in self._matches):
+            return relay_command(shell, call.name, call.arguments, has_sh=self._has_sh)
+        return self._by_tool.relay(call.name, call.arguments)
+
+    def _refusal(self, call: ToolCall, why: Exception, offered: Collection[str]) -> ToolResult:
         self._loops.refused(call.name, call.arguments)
-        names = ", ".join(self._names[:_NAMED_ALTERNATIVES])
-        said = f"{error} Do not repeat this call. Use one of the user's tools directly: {names}."
+        names = ", ".join(islice(offered, _NAMED_ALTERNATIVES))
+        instead = f"Use one of the user's tools directly: {names}." if names else "Answer in text."
+        said = f"{why} Do not repeat this call. {instead}"
         return ToolResult(call.call, (TextPart(said),), is_error=True)

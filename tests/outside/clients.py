@@ -1,0 +1,116 @@
+"""Runs the real opencode and Codex with a throw-away home. Call it inside `loopback_only`."""
+
+import json
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+from tests.host import clean_environment
+
+PROGRAMS = Path(__file__).parent / "node_modules" / ".bin"
+# Both take several seconds of CPU to start.
+_PATIENCE = 150
+_OPENCODE_OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS"
+_PACKAGES = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}
+_CODEX_CONFIG = """
+model = "{model}"
+model_provider = "caret-bridge"
+model_context_window = 200000
+check_for_update_on_startup = false
+approval_policy = "never"
+sandbox_mode = "workspace-write"
+analytics.enabled = false
+features = {{ plugins = false, apps = false, daemon_auto_start = false }}
+
+[model_providers.caret-bridge]
+name = "caret-bridge"
+base_url = "{url}/v1"
+env_key = "CARET_BRIDGE_TOKEN"
+wire_api = "responses"
+{provider}
+"""
+
+
+class Client:
+    def __init__(self, folder, **variables):
+        self.home, self.project = folder / "home", folder / "project"
+        self.home.mkdir(exist_ok=True)
+        self.project.mkdir(exist_ok=True)
+        self.environment = clean_environment(self.home, PWD=self.project, **variables)
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [PROGRAMS / self.program, *arguments],
+            cwd=self.project,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def call(self, *arguments):
+        with self.start(*arguments) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=_PATIENCE)
+            finally:
+                process.kill()
+        events = [json.loads(line) for line in stdout.split("\n") if line.startswith("{")]
+        return SimpleNamespace(status=process.returncode, events=events, said=stdout + stderr)
+
+    def run(self, *arguments):
+        return self.call(*self.batch, *arguments)
+
+
+class Opencode(Client):
+    program, batch = "opencode", ("run", "--format", "json")
+
+    def __init__(self, folder, config, **variables):
+        off = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF.split()}
+        content = json.dumps({"share": "disabled", "enabled_providers": ["cursor"]} | config)
+        own = {"OPENCODE_CONFIG_CONTENT": content, "npm_config_offline": "true"}
+        super().__init__(folder, **off, **own, **variables)
+
+    @classmethod
+    def on(cls, server, folder, api="chat", model="auto"):
+        """Without the plugin."""
+        limit, kinds = {"context": 200000, "output": 32000}, {"input": ["text", "image"]}
+        provider = {
+            "npm": f"@ai-sdk/{_PACKAGES[api]}",
+            "options": {"baseURL": f"{server.url}/v1", "apiKey": server.token},
+            "models": {model: {"limit": limit, "modalities": kinds | {"output": ["text"]}}},
+        }
+        return cls(folder, {"model": f"cursor/{model}", "provider": {"cursor": provider}})
+
+
+class Codex(Client):
+    program, batch = "codex", ("exec", "--skip-git-repo-check", "--json")
+
+    def __init__(self, server, folder, model="auto", provider=""):
+        super().__init__(folder, CARET_BRIDGE_TOKEN=server.token)
+        (self.home / ".codex").mkdir(exist_ok=True)
+        config = _CODEX_CONFIG.format(model=model, url=server.url, provider=provider)
+        (self.home / ".codex" / "config.toml").write_text(config)
+
+
+def tool(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+def batch(*made):
+    return {"do": "tools", "calls": made}
+
+
+def with_tools(*steps, otherwise=({"do": "text", "text": "A side answer"},)):
+    """A scenario that plays the steps for a turn, and something else for a title or a summary."""
+    return ["handshake", {"do": "if", "has_tools": True, "then": steps, "otherwise": otherwise}]
+
+
+def turns(fake):
+    return [run for run in fake.wait_idle()["runs"] if run["tools"]]
+
+
+def builtin_results(run):
+    """The last typed result of each exec after the handshake."""
+    last = (each["results"][-1] for each in run["execs"][1:])
+    return [next(v for name, v in result.items() if name.endswith("_result")) for result in last]

@@ -1,0 +1,172 @@
+"""The real opencode, with and without the plugin."""
+
+import base64
+import json
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.host import COMMAND
+from tests.outside.clients import Opencode, batch, builtin_results, tool, turns, with_tools
+from tests.outside.namespace import loopback_only
+from tests.serve.rig import open_rig, say
+from tests.workspace.calls import call, until
+
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
+
+PLUGIN = Path(__file__).parents[2] / "hosts" / "opencode"
+READS = batch(tool("read", filePath="a.txt"), tool("read", filePath="b.txt"))
+EDIT = batch(tool("edit", filePath="a.txt", oldString="alpha", newString="omega"))
+PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-alpha\n+omega\n*** End Patch"
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
+OVERFLOW = {"do": "error", "code": "resource_exhausted", "title": "Conversation too long"}
+
+
+def finish_the_task(opencode, fake):
+    (opencode.project / "a.txt").write_text("alpha\n")
+    (opencode.project / "b.txt").write_text("beta\n")
+    done = opencode.run("Change alpha to omega")
+    assert (done.status, "All done" in done.said) == (0, True), done.said
+    assert (opencode.project / "a.txt").read_text() == "omega\n"
+    (run,) = turns(fake)
+    read = "".join(result["text"] for result in run["tool_results"][:2])
+    assert ("alpha" in read, "beta" in read, len(run["tool_results"])) == (True, True, 3)
+    # The reads shared a response: there are three in all.
+    assert sum(event["type"] == "step_finish" for event in done.events) == 3
+    (title,) = [other for other in fake.report()["runs"] if not other["tools"]]
+    assert title["conversation_id"] != run["conversation_id"]
+
+
+def with_plugin(folder, fake=None, plugin=PLUGIN, variables=(), **options):
+    config = {"model": "cursor/auto", "plugin": [[plugin.as_uri(), {"command": COMMAND} | options]]}
+    endpoint = {"CARET_BRIDGE_ENDPOINT": fake.url} if fake else {}
+    return Opencode(folder, config, **endpoint, **dict(variables))
+
+
+def bridges_of(opencode):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "environ"])
+        if COMMAND in (process.info["cmdline"] or ())
+        and (process.info["environ"] or {}).get("HOME") == str(opencode.home)
+    ]
+
+
+@pytest.mark.parametrize("model", ["gpt-5.2", "claude-sonnet-4-5"])
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@loopback_only
+def test_it_reads_two_files_and_edits_one_on_one_run(tmp_path, api, model):
+    edit = batch(tool("apply_patch", patchText=PATCH)) if model.startswith("gpt") else EDIT
+    thought = {"do": "thinking", "text": "Both files first."}
+    with open_rig(tmp_path, scenario=with_tools(thought, READS, edit, say("All done"))) as rig:
+        finish_the_task(Opencode.on(rig.server, tmp_path, api, model), rig.fake)
+
+
+@loopback_only
+def test_the_packed_plugin_does_the_task_and_leaves_no_process(tmp_path, backend):
+    subprocess.run(["npm", "pack", "--silent", PLUGIN], cwd=tmp_path, check=True)
+    subprocess.run(["tar", "xzf", *tmp_path.glob("*.tgz")], cwd=tmp_path, check=True)
+    fake = backend(with_tools(READS, EDIT, say("All done")))
+    opencode = with_plugin(tmp_path, fake, tmp_path / "package")
+    finish_the_task(opencode, fake)
+    until(lambda: not bridges_of(opencode))
+
+
+@loopback_only
+def test_the_plugin_logs_in_and_then_lists_the_accounts_models(tmp_path, backend):
+    fake = backend({"auth": {"check_tokens": True}})
+    opencode = with_plugin(tmp_path, fake, variables={"CURSOR_ACCESS_TOKEN": None})
+    assert opencode.call("models", "cursor").said.split()[-1:] == ["cursor/auto"]
+    done = opencode.call("auth", "login", "--provider", "cursor")
+    assert (done.status, fake.report()["auth"]["logins"]) == (0, 1), done.said
+    assert "cursor/fake-thinker-high" in opencode.call("models", "cursor").said
+    until(lambda: not bridges_of(opencode))
+
+
+@loopback_only
+def test_the_plugin_says_so_when_the_bridge_is_missing(tmp_path):
+    done = with_plugin(tmp_path, command=str(tmp_path / "absent")).run("--title", "t", "hi")
+    assert done.status != 0
+    assert "Install caret-bridge" in done.said
+
+
+@loopback_only
+def test_the_plugin_replaces_a_dead_bridge_and_dies_with_opencode(tmp_path, backend):
+    waits = batch(tool("bash", command="touch began; until [ -e go ]; do sleep 0.1; done"))
+    fake = backend(with_tools({"do": "if", "runs": [1], "then": [waits]}, "hang"))
+    opencode = with_plugin(tmp_path, fake)
+    with opencode.start(*opencode.batch, "--title", "t", "hi") as process:
+        try:
+            until((opencode.project / "began").exists)
+            (first,) = bridges_of(opencode)
+            first.kill()
+            until(lambda: not first.is_running())
+            (opencode.project / "go").touch()
+            report = fake.wait_for(lambda report: report["runs"][1]["roots"], timeout=120)
+            assert '"tool-result"' in json.dumps(report["runs"][1]["roots"])
+        finally:
+            process.kill()
+    until(lambda: not bridges_of(opencode))
+
+
+@loopback_only
+def test_built_in_calls_run_through_its_tools_and_an_edit_keeps_line_endings(tmp_path):
+    steps = [
+        call("read", path="a.txt"),
+        call("write", path="a.txt", file_text="one\n2: TWO\nthree\n"),
+        call("read", path="new.txt"),
+        call("write", path="new.txt", file_text="fresh\n"),
+        call("read", path="long.txt"),
+        call("grep", pattern="FRESH", case_insensitive=True),
+        call("ls", path="."),
+        call("shell_stream", command="echo $((6 * 7))"),
+        batch(tool("read", filePath="pixel.png")),
+    ]
+    with open_rig(tmp_path, scenario=with_tools(*steps, say("All done"))) as rig:
+        opencode = Opencode.on(rig.server, tmp_path)
+        project = opencode.project
+        (project / "a.txt").write_bytes(b"one\r\n2: two\r\nthree")
+        (project / "long.txt").write_text("line\n" * 3000)
+        (project / "pixel.png").write_bytes(base64.b64decode(PIXEL))
+        done = opencode.run("--title", "t", "Work")
+        assert done.status == 0, done.said
+        (run,) = turns(rig.fake)
+    read, edited, missing, written, long, found, listed, shell, _ = builtin_results(run)
+    assert read["success"]["content"] == "one\n2: two\nthree\n"
+    assert (project / "a.txt").read_bytes() == b"one\r\n2: TWO\r\nthree"
+    assert (project / "new.txt").read_text() == "fresh\n"
+    assert ("success" in edited, "file_not_found" in missing, "success" in written) == (True,) * 3
+    assert "Use one of the user's tools" in long["error"]["reason"]
+    assert '"line_number": 1, "content": "fresh' in json.dumps(found)
+    assert {"name": "new.txt"} in listed["success"]["directory_tree_root"]["children_files"]
+    assert shell["success"]["stdout"] == "42\n"
+    assert len(run["tool_results"][0]["images"]) == 1
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@loopback_only
+def test_an_overflow_after_a_tool_makes_it_compact_and_go_on(tmp_path, api):
+    overflowing = [batch(tool("bash", command="echo hi")), OVERFLOW]
+    first = {"do": "if", "runs": [1], "then": overflowing, "otherwise": [say("All done")]}
+    with open_rig(tmp_path, scenario=with_tools(first, otherwise=[say("THE-SUMMARY")])) as rig:
+        done = Opencode.on(rig.server, tmp_path, api).run("--title", "t", "Work")
+        assert "All done" in done.said, done.said
+        _, after = turns(rig.fake)
+        assert "THE-SUMMARY" in json.dumps([after["roots"], after["prompt"]])
+
+
+@pytest.mark.parametrize(
+    ("api", "failure"),
+    [
+        ("chat", {"code": "resource_exhausted", "title": "Usage limit reached: 500 of 500"}),
+        ("messages", {"code": "resource_exhausted", "title": "Usage limit reached"}),
+        ("responses", {"code": "resource_exhausted"}),
+    ],
+)
+@loopback_only
+def test_a_failure_that_will_not_pass_stops_it_after_one_request(tmp_path, api, failure):
+    with open_rig(tmp_path, scenario=[{"do": "error", **failure}]) as rig:
+        done = Opencode.on(rig.server, tmp_path, api).run("--title", "t", "Work")
+        assert (done.status, len(turns(rig.fake))) == (1, 1), done.said

@@ -1,0 +1,115 @@
+"""Hypothesis drives each dialect: any body is either read, or refused with a field's name."""
+
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.agent.fingerprint import fingerprint
+from bridge.fronts.http.caller import Client
+from bridge.fronts.http.dialects.chat import CHAT
+from bridge.fronts.http.dialects.messages import MESSAGES
+from bridge.fronts.http.dialects.responses import RESPONSES
+from bridge.fronts.http.fields import Field, FieldError
+from bridge.fronts.http.relays import Relays
+from bridge.fronts.http.stops import StopFilter
+from bridge.fronts.http.tool_loop import run_for
+
+URL = "data:image/png;base64,iVBORw0KGgoA"
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+TEXT = {"type": "text", "text": "hi"}
+FUNCTION = {"name": "read", "description": "d", "parameters": SCHEMA}
+SEEDS = {
+    "chat": {
+        "model": "m",
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "stop": ["x"],
+        "reasoning_effort": "low",
+        "response_format": {"type": "text"},
+        "tools": [{"type": "function", "function": FUNCTION}],
+        "tool_choice": {"type": "function", "function": {"name": "read"}},
+        "messages": [
+            {"role": "system", "content": "s"},
+            {"role": "user", "content": [TEXT, {"type": "image_url", "image_url": {"url": URL}}]},
+            {"role": "assistant", "tool_calls": [{"id": "c", "function": FUNCTION}]},
+            {"role": "tool", "tool_call_id": "c", "content": "r"},
+        ],
+    },
+    "responses": {
+        "instructions": "s",
+        "reasoning": {"effort": "low"},
+        "tools": [
+            {"type": "namespace", "name": "n", "tools": [{"type": "function", **FUNCTION}]},
+            {"type": "custom", "name": "p", "format": {"syntax": "lark", "definition": "x"}},
+        ],
+        "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "p"}]},
+        "input": [
+            {"role": "user", "content": [{"type": "input_image", "image_url": URL}]},
+            {"type": "function_call", "call_id": "c", "name": "read", "arguments": "{}"},
+            {"type": "custom_tool_call", "call_id": "d", "name": "p", "input": "x"},
+            {"type": "function_call_output", "call_id": "c", "output": [TEXT]},
+        ],
+    },
+    "messages": {
+        "system": [TEXT],
+        "thinking": {"type": "disabled"},
+        "stop_sequences": ["x"],
+        "tools": [{"name": "read", "input_schema": SCHEMA}],
+        "tool_choice": {"type": "tool", "name": "read", "disable_parallel_tool_use": True},
+        "messages": [
+            {"role": "user", "content": [{"type": "image", "source": {"type": "base64"}}]},
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "read"}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c"}, TEXT]},
+        ],
+    },
+}
+DIALECTS = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
+
+
+def places(value):
+    """Every container of a body, with each of its keys."""
+    keys = value if isinstance(value, dict) else range(len(value) * isinstance(value, list))
+    for key in keys:
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+# Fragments of the real bodies get much deeper than random values do.
+FRAGMENTS = [json.dumps(holder[key]) for holder, key in places(SEEDS)]
+ODD = ["null", "true", "-1", "1e300", '""', "[]", "{}", "[null]", "[[]]", '{"type":{}}']
+VALUES = st.sampled_from(ODD).map(json.loads) | st.sampled_from(FRAGMENTS).map(json.loads)
+VALUES |= st.text("a=/:, \0é😀", max_size=8)
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+@settings(derandomize=True, deadline=None, max_examples=250, suppress_health_check=HealthCheck)
+@given(data=st.data())
+def test_a_changed_body_gives_a_valid_run_or_names_a_field(name, data):
+    body, dialect = json.loads(json.dumps(SEEDS[name])), DIALECTS[name]
+    changes = data.draw(st.integers(0, 3))
+    for _ in range(changes):
+        found = list(places(body))
+        holder, key = found[data.draw(st.integers(0, len(found) - 1))]
+        holder[key] = data.draw(VALUES)
+    try:
+        inquiry = dialect.read(Field(body))
+        writer = dialect.writer(inquiry, Field(body))
+    except FieldError as error:
+        named = error.path
+    else:
+        assert run_for(inquiry, None, Relays(inquiry.tools, Client.OTHER)).model
+        assert all([writer.start(), fingerprint(inquiry.messages), inquiry.estimated_tokens >= 0])
+        return
+    assert changes
+    assert named.replace("[", ".").split(".")[0] in body
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text("ab", max_size=4)), st.text("ab", min_size=1, max_size=4))
+def test_a_stop_sequence_is_found_however_the_text_is_cut(deltas, stop):
+    stops = StopFilter([stop])
+    passed = "".join(stops.feed(delta) for delta in deltas if not stops.found) + stops.flush()
+    assert passed == "".join(deltas).partition(stop)[0]

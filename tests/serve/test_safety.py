@@ -1,0 +1,127 @@
+"""Who may ask, what is never opened, and how the process starts and ends."""
+
+import base64
+import json
+import signal
+import socket
+import sys
+
+import pytest
+
+from tests.host import PATIENCE, clean_environment
+from tests.serve.rig import calls, say
+from tests.serve.server import Server
+from tests.serve.talks import PNG, Chat
+from tests.workspace.calls import until
+
+
+@pytest.mark.parametrize("sent", [None, "Bearer", "Bearer wrong", "Basic {}", "Bearer {}x", "é"])
+def test_nothing_but_health_works_without_the_token(rig, api, sent):
+    headers = {"authorization": sent and sent.format(rig.server.token)}
+    before = rig.fake.report()["total"]["runs"]
+    refused = api(rig.server, "x" * 3_000_000, headers=headers).raw()
+    assert (refused.status, refused.json["error"]["type"]) == (401, "authentication_error")
+    assert rig.server.ask("/v1/models", headers=headers).status == 401
+    assert rig.server.ask("/healthz", headers=headers).json == {"status": "ok"}
+    assert rig.fake.report()["total"]["runs"] == before
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"host": "localhost:1"}, 200),
+        ({"host": "[::1]"}, 200),
+        ({"origin": "http://localhost:3000"}, 200),
+        ({"host": "example.invalid"}, 403),
+        ({"host": "127.0.0.1.example.invalid"}, 403),
+        ({"host": "["}, 403),
+        ({"origin": "https://example.invalid"}, 403),
+        ({"origin": "null"}, 403),
+    ],
+)
+def test_host_and_origin_are_checked(rig, headers, status):
+    answer = rig.server.ask("/v1/models", headers=headers)
+    assert answer.status == status
+    assert "access-control-allow-origin" not in answer.headers
+
+
+def test_other_routes_methods_and_encodings_are_named(rig):
+    ask = rig.server.ask
+    assert "/v1/responses" in ask("/v1/embeddings", {}).json["error"]["message"]
+    assert ask("/v1/messages").status == 405
+    assert ask("/v1/responses", b"x", {"content-encoding": "zstd"}).status == 415
+
+
+def test_a_body_is_bounded_whether_or_not_it_declares_its_length(rig):
+    assert rig.server.ask(Chat.path, b"", {"content-length": str(2**40)}).status == 413
+    assert rig.server.ask(Chat.path, (bytes(2**20) for _ in range(70))).status == 413
+
+
+def test_bytes_that_are_not_http_cost_only_their_connection(rig):
+    for garbage in (b"\x16\x03\x01\x00", b"GET /\xff HTTP/1.1\r\n\r\n", b"POST / HTTP/1.1\r\nhost"):
+        with socket.create_connection(("127.0.0.1", rig.server.port)) as connection:
+            connection.sendall(garbage)
+    assert rig.server.health()["status"] == "ok"
+
+
+def test_no_url_or_path_in_a_request_is_opened(rig, api, tmp_path):
+    (picture := tmp_path / "a.png").write_bytes(base64.b64decode(PNG))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        web = f"http://127.0.0.1:{listener.getsockname()[1]}/a.png"
+        for place in (web, picture.as_uri(), str(picture)):
+            talk = api(rig.server, "Look")
+            refused = talk.user([talk.image(place)]).raw()
+            assert refused.status == 400
+            assert "never opened" in refused.json["error"]["message"]
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_it_is_ready_without_a_credential_or_a_service_and_says_what_is_wrong(tmp_path):
+    server = Server(clean_environment(tmp_path, CURSOR_ACCESS_TOKEN=None))
+    refused = Chat(server, "hi").raw(stream=True)
+    assert (refused.status, "login" in refused.json["error"]["message"]) == (401, True)
+    assert server.close() == b""
+    server = Server(clean_environment(tmp_path, CARET_BRIDGE_TOKEN="mine"), "--allow-host", "Box")
+    assert server.ready == {"type": "ready", "url": server.url, "token": "mine"}
+    assert server.url.startswith("http://127.0.0.1:")
+    listing = server.ask("/v1/models", headers={"host": "box:1"}).json
+    assert ([model["id"] for model in listing["data"]], listing["stale"]) == (["auto"], True)
+    assert (server.close(), server.process.returncode) == (b"", 0)
+
+
+def test_a_port_that_is_taken_gives_a_structured_error(rig, command):
+    done = command(None, "serve", "--port", rig.server.port)
+    line = json.loads(done.stdout)
+    assert (done.returncode, line["type"], line["error"]["code"]) == (2, "error", "busy")
+
+
+@pytest.mark.parametrize("flag", ["--token=", "--port=70000", "--host="])
+def test_a_bad_flag_is_named(command, flag):
+    done = command(None, "serve", flag)
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert flag.partition("=")[0].encode() in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_signal_ends_streams_with_an_error_even_past_a_client_that_does_not_read(own_rig):
+    rig = own_rig()
+    Chat(rig.server, rig.script(calls("a"))).send()
+    flood = Chat(rig.server, rig.script(say("x", size=2**20, repeat=30), "hang")).open(stream=True)
+    silent = Chat(rig.server, rig.script(say("So far"), "hang")).open(stream=True)
+    until(lambda: sum(run["sent_bytes"] > 0 for run in rig.fake.report()["runs"]) == 3)
+    response = silent.getresponse()
+    rig.server.process.send_signal(signal.SIGTERM)
+    assert b"shutting down" in response.read()
+    assert rig.server.process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert not rig.fake.wait_idle()["open"]["streams"]
+    flood.close(), silent.close()
+
+
+def test_the_log_holds_neither_the_token_nor_the_prompt(own_rig, tmp_path):
+    rig = own_rig("--log-level", "debug", "--log-file", log := tmp_path / "log")
+    assert Chat(rig.server, "a-secret-prompt", ()).raw().status == 200
+    rig.server.close()
+    assert '"end"' in (logged := log.read_text())
+    assert (rig.server.token in logged, "a-secret-prompt" in logged) == (False, False)
