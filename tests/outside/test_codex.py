@@ -82,7 +82,7 @@ def test_built_in_calls_run_in_its_sandbox_with_exact_bytes(tmp_path):
         assert done.status == 0, done.said
         (run,) = turns(rig.fake)
     missing, written, whole, part, long, found, listed, shell, deleted = builtin_results(run)
-    assert ("file_not_found" in missing, "success" in written, "success" in deleted) == (True,) * 3, written
+    assert ("file_not_found" in missing, "success" in written, "success" in deleted) == (True,) * 3
     assert whole["success"]["content"] == text
     assert part["success"]["content"] == text.split("\n")[1] + "\n"
     assert "exec_command" in long["error"]["reason"]

@@ -11,10 +11,10 @@ from bridge.fronts.http.caller import Client
 from bridge.fronts.http.dialects.chat import CHAT
 from bridge.fronts.http.dialects.messages import MESSAGES
 from bridge.fronts.http.dialects.responses import RESPONSES
-from bridge.fronts.http.fields import Field, FieldError
 from bridge.fronts.http.relays import Relays
 from bridge.fronts.http.stops import StopFilter
 from bridge.fronts.http.tool_loop import run_for
+from bridge.fronts.shared.fields import Field, FieldError
 
 URL = "data:image/png;base64,iVBORw0KGgoA"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}

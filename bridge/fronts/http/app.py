@@ -15,11 +15,11 @@ from bridge.fronts.http.dialects.chat import CHAT
 from bridge.fronts.http.dialects.messages import MESSAGES
 from bridge.fronts.http.dialects.responses import RESPONSES
 from bridge.fronts.http.errors import Problem, RefusedError, problem_of
-from bridge.fronts.http.fields import FieldError
 from bridge.fronts.http.guard import Guard
 from bridge.fronts.http.reply import Reply, error_response, json_response
 from bridge.fronts.http.step import SHUTTING_DOWN
 from bridge.fronts.http.switchboard import Switchboard
+from bridge.fronts.shared.fields import FieldError
 from bridge.model.content import JsonObject
 from bridge.model.events import End
 from bridge.model.failure import FailureError, failure_from

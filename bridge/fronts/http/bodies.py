@@ -7,8 +7,8 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.fronts.http.errors import Problem, RefusedError
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.reply import until_disconnected
+from bridge.fronts.shared.fields import Field
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 from bridge.model.limits import MAX_LINE_BYTES, MIB

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from attrs import frozen
 
-from bridge.fronts.http.fields import Field
+from bridge.fronts.shared.fields import Field
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 

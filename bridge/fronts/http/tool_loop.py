@@ -9,11 +9,11 @@ from attrs import evolve, frozen
 from bridge.agent.fingerprint import _holds_moved_images, fingerprint
 from bridge.fronts.http.builtins.relay import Relay
 from bridge.fronts.http.caller import Caller
-from bridge.fronts.http.fields import FieldError
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.metering import Meter
 from bridge.fronts.http.pieces import Call
 from bridge.fronts.http.relays import Relays
+from bridge.fronts.shared.fields import FieldError
 from bridge.model.content import (
     AssistantMessage,
     Content,

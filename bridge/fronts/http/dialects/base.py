@@ -8,9 +8,9 @@ from collections.abc import Callable
 from attrs import define, field, frozen
 
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 from bridge.model.events import Text, Thinking
 from bridge.model.json_text import encode_json

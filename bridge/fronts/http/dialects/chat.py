@@ -5,9 +5,9 @@ from bridge.fronts.http.dialects import openai
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, Part
 from bridge.model.json_text import encode_json
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from attrs import frozen
 
-from bridge.fronts.http.fields import Field, FieldError
 from bridge.fronts.http.inquiry import ClientTool, Inquiry, qualified
+from bridge.fronts.shared.fields import Field, FieldError
 from bridge.model.content import (
     AssistantMessage,
     Content,

@@ -4,9 +4,9 @@ from bridge.fronts.http.dialects import draft as parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish, Tokens
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, Part, TextPart
 from bridge.model.events import Text, Thinking
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.pieces import Tokens
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 
 QUOTA_STATUS = 429

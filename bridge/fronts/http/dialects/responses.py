@@ -7,9 +7,9 @@ from bridge.fronts.http.dialects import openai
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.fields import Field
 from bridge.fronts.http.inquiry import Inquiry, qualified
 from bridge.fronts.http.pieces import Call, Finish
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, TextPart
 
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
