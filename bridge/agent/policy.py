@@ -31,6 +31,11 @@ class Policy:
     has_subagents: bool = False
     # Known once the run is prepared.
     has_servers: bool = False
+    # The mode is read-only by the host's choice, not by the model's own.
+    is_held_read_only: bool = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.is_held_read_only = self.mode != "agent"
 
     @classmethod
     def of(cls, run: Run) -> "Policy":
@@ -56,6 +61,7 @@ class Policy:
     def switch_to(self, mode: str) -> None:
         """For a switch that the `plan` policy has let through."""
         self.mode = mode_named(mode)
+        self.is_held_read_only &= self.mode != "agent"
 
     def is_read_only_for(self, operation: Operation) -> bool:
         return self.mode != "agent" and operation.mutates

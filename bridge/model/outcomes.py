@@ -101,13 +101,16 @@ class Exited(Outcome):
         return bool(self.code or self.signal or self.timed_out)
 
     @property
-    def content(self) -> Content:
-        if not self.is_error:
-            return (TextPart(self.text),)
+    def verdict(self) -> str:
         how = f"was ended by {self.signal}" if self.signal else f"exited with code {self.code}"
         if self.timed_out:
             how = f"timed out after {self.seconds:.1f} s, and was ended"
-        return (TextPart(f"{self.text}\n[The command {how}.]".lstrip("\n")),)
+        return f"The command {how}."
+
+    @property
+    def content(self) -> Content:
+        said = f"{self.text}\n[{self.verdict}]".lstrip("\n") if self.is_error else self.text
+        return (TextPart(said),)
 
 
 @frozen

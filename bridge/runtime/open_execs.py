@@ -124,6 +124,8 @@ class OpenExecs:
 
         outcome = await self._ports.perform(work.call, operation, on_output)
         if self._is_open(work):
+            name, arguments = operation.name, operation.arguments
+            self._ports.transcript.ran(name, arguments, outcome.content, is_error=outcome.is_error)
             self._close(work, self._turn.settle(work.exec_id, outcome))
 
     def _take_result(self, work: _Work, tasks: trio.Nursery, result: ToolResult) -> None:

@@ -7,14 +7,12 @@ from attrs import frozen
 from bridge.model.log import Log
 from bridge.model.operations import Operation
 from bridge.model.outcomes import Outcome
+from bridge.model.proposal import OnOutput
 from bridge.model.settings import Settings
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.calls import OpenCalls
 from bridge.runtime.steering import Steering
 from bridge.runtime.transcript import Transcript
-
-# Takes a piece of a command's output, and whether it is from stderr.
-OnOutput = Callable[[str, bool], None]
 
 
 @frozen

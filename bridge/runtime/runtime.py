@@ -10,6 +10,7 @@ from typing import TypeVar
 import trio
 
 from bridge.auth.credentials import Credentials
+from bridge.mcp.pool import ServerPool
 from bridge.model.cloud import Attach, CloudRequest
 from bridge.model.content import JsonObject
 from bridge.model.editor import Editor
@@ -40,6 +41,7 @@ from bridge.runtime.local_run import LocalRun
 from bridge.runtime.models import list_models
 from bridge.runtime.recorder import Recorder
 from bridge.runtime.services import Services
+from bridge.runtime.toolbox import warm_tools
 from bridge.transport.client import Client
 from bridge.transport.dial import Connect, Dialler
 
@@ -106,7 +108,7 @@ class Runtime:
             case Stats():
                 return Query(self._stats)
             case Prewarm():
-                return Query(self._prewarm)
+                return Query(partial(self._prewarm, request))
             case Login() | Logout() | Account():
                 return account_job(self.services, request)
             case _:
@@ -122,9 +124,10 @@ class Runtime:
             "blobs": await self.services.conversations.blob_stats(),
         }
 
-    async def _prewarm(self, _: Backlog) -> JsonObject:
+    async def _prewarm(self, request: Prewarm, _: Backlog) -> JsonObject:
         services = self.services
         try:
+            await warm_tools(services, request)
             await services.catalog.load()
             await services.credentials.current()
             await services.client.warm(services.settings.run_endpoint)
@@ -163,6 +166,8 @@ async def open_runtime(
                 recorder=Recorder(settings.record) if settings.record else None,
                 catalog=Catalog(settings),
                 machine=_this_machine(environ),
+                mcp=ServerPool(links, settings, dialler),
+                new_run=LocalRun,
             )
             runtime = Runtime(services, jobs, links)
             try:

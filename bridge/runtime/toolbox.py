@@ -1,29 +1,124 @@
-"""The tools that the bridge itself runs for one run."""
+"""The tools that the bridge itself runs for one run. Each kind is loaded only if it is used."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from bridge.agent.policy import Policy
-from bridge.model.operations import Operation
-from bridge.model.outcomes import Outcome, Problem
-from bridge.model.requests import Run
-from bridge.model.workspace import ServedTool
+from bridge.mcp.servers import Servers, open_servers
+from bridge.model import operations as ops
+from bridge.model.editor import Editor
+from bridge.model.events import Notice
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.outcomes import ToolError
+from bridge.model.proposal import Proposal
+from bridge.model.requests import PlacedRun, Prewarm, Run
+from bridge.model.workspace import QUERY_GROUPS, ServedTool
 from bridge.pb.context_pb2 import RequestContext
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.calls import OpenCalls
-from bridge.runtime.ports import OnOutput
+from bridge.runtime.consent import Consent
+from bridge.runtime.queries import propose_query
 from bridge.runtime.services import Services
+from bridge.runtime.subagents import Subagents
+
+if TYPE_CHECKING:
+    from bridge.execs.workbench import Workbench
+
+_WORKSPACE_GROUPS = ("read", "write", "shell")
 
 
 class Toolbox:
     def __init__(
         self, services: Services, run: Run, policy: Policy, backlog: Backlog, calls: OpenCalls
     ) -> None:
+        self._services = services
+        self._run = run
+        self._policy = policy
+        self._backlog = backlog
+        self._editor = run.editor if isinstance(run, PlacedRun) else None
+        self._hands_off = isinstance(run, PlacedRun) and run.hands_off
+        self._workbench: Workbench | None = None
+        self._servers: Servers | None = None
+        self._subagents = Subagents(
+            run, policy, backlog, calls, partial(services.new_run, services)
+        )
+        self.perform = Consent(policy, backlog, calls, self._propose, bool(self._editor)).perform
+        # What these tools add to the request context.
         self.context = RequestContext()
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Sequence[ServedTool]]:
-        yield ()
+        """Gives the MCP tools to offer. On the way out, every command is gone."""
+        run, policy, served = self._run, self._policy, []
+        async with AsyncExitStack() as stack:
+            if run.workspace and policy.runs_here(*_WORKSPACE_GROUPS):
+                await self._open_workbench(stack, run.workspace)
+            wants_servers = run.mcp_servers or self._services.settings.mcp_config
+            if wants_servers and policy.of_group("mcp") != "deny" and not self._hands_off:
+                served = await self._open_servers(stack)
+            yield served
 
-    async def perform(self, call: str, operation: Operation, on_output: OnOutput) -> Outcome:
-        return Problem(f"Only the host can run {operation.name}.", "refused")
+    async def _open_workbench(self, stack: AsyncExitStack, folder: str) -> None:
+        from bridge.execs.workbench import open_workbench
+
+        editor, confined = self._editor or Editor(), self._run.sandbox != "off"
+        opening = open_workbench(folder, self._services.settings, editor, confined=confined)
+        self._workbench = await stack.enter_async_context(opening)
+        # This reads files without asking.
+        if self._policy.access(ops.Read("")) == "allow":
+            await self._workbench.describe_files(self.context)
+        if self._policy.runs_here("shell") and not editor.run_command:
+            self._workbench.describe_shell(self.context, confined=confined)
+
+    async def _open_servers(self, stack: AsyncExitStack) -> list[ServedTool]:
+        opening = open_servers(self._services.mcp, self._services.settings, self._run.mcp_servers)
+        servers = self._servers = await stack.enter_async_context(opening)
+        self._policy.has_servers = bool(servers)
+        for name, failure in sorted(servers.failures.items()):
+            self._backlog.put(
+                Notice("mcp_unavailable", f"{name}: {failure} Its tools are left out.")
+            )
+        for name, text in sorted(servers.instructions.items()):
+            self.context.mcp_instructions.add(server_name=name, instructions=text)
+        return [
+            each for each in servers.tools if self._policy.lists(f"{each.server}/{each.tool.name}")
+        ]
+
+    async def _propose(self, operation: ops.Operation) -> Proposal:
+        settings = self._services.settings
+        if operation.group in QUERY_GROUPS:
+            return propose_query(operation, self._policy)
+        if operation.group in _WORKSPACE_GROUPS and self._workbench:
+            return await self._workbench.propose(operation)
+        if operation.group == "mcp" and self._servers:
+            return self._servers.propose(operation)
+        match operation:
+            case ops.Delegate():
+                return self._subagents.propose(operation)
+            case ops.Fetch(url):
+                from bridge.execs.fetch import Fetcher
+
+                fetcher = Fetcher(self._services.client.dialler, settings.fetch_allow)
+                return Proposal("Fetch a page", url, lambda _: fetcher.fetch(url))
+            case ops.Computer() | ops.RecordScreen():
+                from bridge.execs.computer import propose_computer
+
+                return propose_computer(settings, operation)
+        raise ToolError(
+            f"Only the user's editor could give {operation.name}, and it does not.", "refused"
+        )
+
+
+async def warm_tools(services: Services, request: Prewarm) -> None:
+    """Raises FailureError."""
+    if request.workspace:
+        from bridge.execs.workbench import warm
+
+        # It may be on the host's machine only.
+        with suppress(FailureError):
+            await warm(request.workspace, services.settings)
+    async with open_servers(services.mcp, services.settings, request.mcp_servers) as servers:
+        for name, failure in servers.failures.items():
+            raise failed(Code.UNAVAILABLE, f"{name}: {failure}")

@@ -4,6 +4,8 @@ import json
 import time
 import uuid
 
+import psutil
+
 from tests.host import PATIENCE, Transcript
 
 
@@ -70,3 +72,14 @@ class Agent:
         assert events.outcome == outcome, events.end
         runs = self.fake.wait_idle()["runs"]
         return Played(events, next(record for record in runs if record["prompt"] == prompt))
+
+
+def sleeper():
+    """A command that sleeps, and a function that lists the processes that run it."""
+    seconds = f"999.{uuid.uuid4().int % 10**9}"
+
+    def alive():
+        found = psutil.process_iter(["cmdline"])
+        return [each for each in found if each.info["cmdline"] == ["sleep", seconds]]
+
+    return f"sleep {seconds}", alive

@@ -1,0 +1,1 @@
+"""The built-in tools that the bridge runs on this machine. Loaded on first use."""

@@ -1,0 +1,219 @@
+"""The read, write, edit and delete tools."""
+
+import base64
+import mimetypes
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+from attrs import evolve, frozen
+
+from bridge.execs import disk
+from bridge.execs.git_guard import GitFiles
+from bridge.execs.paths import Workspace
+from bridge.execs.text import Document, split_lines, unified_diff
+from bridge.model.editor import Editor
+from bridge.model.events import FileChange
+from bridge.model.json_text import whole_unicode
+from bridge.model.limits import KIB, MIB
+from bridge.model.operations import Delete, Edit, Read, Write
+from bridge.model.outcomes import Binary, Changed, FileText, Outcome, ToolError
+from bridge.model.proposal import Acting, Proposal
+
+T = TypeVar("T")
+
+_MAX_LOADED_BYTES = 32 * MIB
+# The old form must give whole files, since the service edits what it has read.
+_MAX_RAW_BYTES = 4 * MIB
+_MAX_PAGE_CHARACTERS = 64 * KIB
+_MAX_PAGE_LINES = 2000
+_REMEMBERED_READS = 256
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """For work that changes nothing, so that a cancelled run need not wait for it."""
+    return await trio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
+
+
+@frozen
+class _Loaded:
+    data: bytes
+    size: int
+    # None for a binary file.
+    document: Document | None
+
+    @classmethod
+    def from_disk(cls, path: Path) -> "_Loaded":
+        data, size = disk.read_file(path, _MAX_LOADED_BYTES)
+        return cls(data, size, Document.decode(data, is_whole=size == len(data)))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == len(self.data)
+
+
+@frozen
+class _Step:
+    """One change to one file. `data` is None for a deletion, and `text` also for binary data."""
+
+    path: Path
+    before: _Loaded | None
+    data: bytes | None
+    text: str | None
+    is_guarded: bool = False
+    diff: str = ""
+
+    @property
+    def old_text(self) -> str | None:
+        return self.before.document.text if self.before and self.before.document else None
+
+
+def _page(read: Read, loaded: _Loaded, document: Document) -> FileText:
+    lines = split_lines(document.text)
+    offset = read.offset or 1
+    first = offset - 1 if offset > 0 else max(len(lines) + offset, 0)
+    if first and first >= len(lines):
+        reach = "the file has" if loaded.is_whole else "the part that can be read has"
+        raise ToolError(f"Line {offset} is past the end: {reach} {len(lines)} lines.")
+    end = min(first + (read.limit or len(lines)), len(lines))
+    wanted = "".join(lines[first : end if read.raw else min(end, first + _MAX_PAGE_LINES)])
+    text = wanted[: _MAX_RAW_BYTES if read.raw else _MAX_PAGE_CHARACTERS]
+    if len(text) < len(wanted) and "\n" in text:
+        text = text[: text.rindex("\n") + 1]
+    last = first + len(split_lines(text))
+    is_cut = len(text) < len(wanted) or last < end or (end == len(lines) and not loaded.is_whole)
+    if not read.raw and (is_cut or last < len(lines)):
+        total = f"{len(lines)}{'' if loaded.is_whole else ' or more'}"
+        text += f"\n[Cut: lines {first + 1}-{last} of {total}. Go on with offset={last + 1}.]"
+    return FileText(text, len(lines), loaded.size, truncated=is_cut)
+
+
+def _binary(path: Path, loaded: _Loaded) -> Binary:
+    if loaded.size > _MAX_RAW_BYTES:
+        raise ToolError(f"That is a binary file of {loaded.size:,} bytes, too large to read.")
+    kind = mimetypes.guess_type(path.name)[0]
+    return Binary(
+        f"[A binary file of {loaded.size:,} bytes, {kind or 'of no known type'}.]",
+        loaded.data,
+        kind,
+    )
+
+
+def _new_content(change: Write | Edit, before: _Loaded | None) -> tuple[bytes, str | None]:
+    document = before.document if before else None
+    if isinstance(change, Write) and change.encoding:
+        return base64.b64decode(change.content), None
+    if isinstance(change, Write):
+        document = document or Document("")
+        text = document.conform(change.content)
+    elif before and before.is_whole and document:
+        text = document.edited(change.edits)
+    else:
+        raise ToolError("The file is binary, or too large to edit.")
+    return document.encode(text), text
+
+
+class Files:
+    def __init__(self, workspace: Workspace, editor: Editor) -> None:
+        self._workspace = workspace
+        self._editor = editor
+        self._changing = trio.StrictFIFOLock()
+        self._partly_read: deque[tuple[str, Path]] = deque(maxlen=_REMEMBERED_READS)
+
+    async def propose_read(self, read: Read) -> Proposal:
+        path = await in_thread(partial(self._workspace.locate, read.path, to_read=True))
+        where = whole_unicode(str(path))
+        return Proposal(
+            f"Read {self._workspace.shown(path)}", where, partial(self._read, read, path), where
+        )
+
+    async def propose_change(self, change: Write | Edit | Delete) -> Proposal:
+        step = await self._work_out(change)
+        title = f"{change.name.capitalize()} {self._workspace.shown(step.path)}"
+        return Proposal(
+            f"{title}, which can make Git run programs" if step.is_guarded else title,
+            step.diff,
+            partial(self._change, change, step),
+            whole_unicode(str(step.path)),
+            FileChange(step.old_text, step.text),
+            must_ask=step.is_guarded,
+        )
+
+    async def _load(self, path: Path) -> _Loaded:
+        loaded, missing = None, None
+        try:
+            loaded = await in_thread(_Loaded.from_disk, path)
+        except FileNotFoundError as error:
+            missing = error
+        is_text = not loaded or loaded.document
+        if self._editor.read_text and is_text and path.is_relative_to(self._workspace.root):
+            # A buffer that was never saved has no file yet, and an editor may fail for either.
+            with suppress(*[ToolError] * bool(missing)):
+                text = await self._editor.read_text(str(path))
+                if text is not None and (text or loaded):
+                    document = (
+                        evolve(loaded.document, text=text)
+                        if loaded and loaded.document
+                        else Document(text)
+                    )
+                    return _Loaded(text.encode(), len(text.encode()), document)
+        if loaded is None:
+            raise missing or FileNotFoundError
+        return loaded
+
+    async def _read(self, read: Read, path: Path, _: Acting) -> Outcome:
+        loaded = await self._load(path)
+        if loaded.document is None:
+            return await in_thread(_binary, path, loaded)
+        page = await in_thread(_page, read, loaded, loaded.document)
+        if read.edit_id and (page.truncated or read.offset or read.limit):
+            self._partly_read.append((read.edit_id, path))
+        return page
+
+    async def _work_out(self, change: Write | Edit | Delete) -> _Step:
+        is_delete = isinstance(change, Delete)
+        path = await in_thread(partial(self._workspace.locate, change.path, follow=not is_delete))
+        if isinstance(change, Write) and (change.edit_id, path) in self._partly_read:
+            raise ToolError("Only a part of the file was read, so this edit would lose the rest.")
+        before = None
+        if not (is_delete and await in_thread(path.is_symlink)):
+            with suppress(*[FileNotFoundError] * isinstance(change, Write)):
+                before = await self._load(path)
+        return await in_thread(self._step, change, path, before)
+
+    def _step(self, change: Write | Edit | Delete, path: Path, before: _Loaded | None) -> _Step:
+        data, text = (None, None) if isinstance(change, Delete) else _new_content(change, before)
+        step = _Step(path, before, data, text, GitFiles.of(self._workspace).guards(path))
+        name = self._workspace.shown(path)
+        if (before and not before.document) or (data is not None and text is None):
+            sizes = f"{before.size if before else 0:,} bytes before, {len(data or b''):,} after"
+            shown = unified_diff(name, None, text) if text else ""
+            return evolve(step, diff=f"Binary file {name}: {sizes}\n{shown}")
+        return evolve(step, diff=unified_diff(name, step.old_text, text))
+
+    async def _change(self, change: Write | Edit | Delete, shown: _Step, acting: Acting) -> Outcome:
+        async with self._changing:
+            # The user, or a parallel call, may have changed the file since it was proposed.
+            step = await self._work_out(change)
+            is_stale = (
+                acting.was_shown and not isinstance(change, Edit) and step.before != shown.before
+            )
+            if is_stale or (step.path, step.is_guarded) != (shown.path, shown.is_guarded):
+                raise ToolError("The file changed while this call waited. Read it again.")
+            await self._carry_out(step)
+        verb = {"write": "Wrote", "edit": "Edited", "delete": "Deleted"}[change.name]
+        size = len(step.data) if step.data is not None else step.before.size if step.before else 0
+        return Changed(f"{verb} {self._workspace.shown(step.path)}.", size, step.diff)
+
+    async def _carry_out(self, step: _Step) -> None:
+        if step.data is None:
+            await trio.to_thread.run_sync(disk.delete_file, step.path)
+        elif self._editor.write_text and step.text is not None:
+            await trio.to_thread.run_sync(disk.make_parents, step.path)
+            await self._editor.write_text(str(step.path), step.text)
+        else:
+            await trio.to_thread.run_sync(disk.write_file, step.path, step.data)

@@ -1,0 +1,99 @@
+"""Finds the files through which Git can be made to run a program. These calls block."""
+
+import os
+import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from attrs import Factory, define
+
+from bridge.execs.paths import Workspace, is_within, real
+from bridge.model.limits import MIB
+
+# core.hooksPath, and the path of an include. A submodule's path is only in .gitmodules.
+_POINTER = re.compile(r'(?im)^\s*(?:\[[^\]\n]*\]\s*)?(hookspath|path)\s*=\s*"?([^"\n#;]+)')
+_SETTINGS = ("config", "config.worktree", "commondir")
+_MAX_INCLUDES = 32
+_MAX_FOLDERS = 2000
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return os.fsdecode(file.read(MIB))
+    return ""
+
+
+def _children(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(islice(folder.iterdir(), _MAX_FOLDERS))
+    return []
+
+
+@define
+class GitFiles:
+    """Of the repository at the workspace's root, its submodules, and those one level down."""
+
+    workspace: Workspace
+    folders: list[Path] = Factory(list)
+    # Inside the workspace. Some may not exist.
+    guarded: set[Path] = Factory(set)
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "GitFiles":
+        found = cls(workspace)
+        for tree in [workspace.root, *_children(workspace.root)]:
+            if os.path.lexists(tree / ".git") and not tree.is_symlink():
+                found._add_tree(tree)
+        home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path.home() can raise
+        for config in (home / ".gitconfig", home / ".config/git/config"):
+            found._add_config(config, workspace.root)
+        return found
+
+    def guards(self, path: Path) -> bool:
+        """The file tools ask before any change inside any .git, however deep."""
+        parts = path.relative_to(self.workspace.root).parts
+        in_git = any(part.casefold().rstrip(". ") in (".git", "git~1") for part in parts)
+        return in_git or any(is_within(path, each) for each in [*self.guarded, *self.folders])
+
+    def _guard(self, path: Path) -> None:
+        self.guarded.add(real(path))
+        # A link can be swapped for another unless its folder is guarded too.
+        if path.is_symlink() and real(path.parent) != self.workspace.root:
+            self.guarded.add(real(path.parent))
+        self.guarded = {each for each in self.guarded if each.is_relative_to(self.workspace.root)}
+
+    def _add_tree(self, tree: Path) -> None:
+        folder = tree / ".git"
+        if pointer := _text(folder).partition("gitdir:")[2].strip():
+            self._guard(folder)
+            folder = tree / pointer.replace("\0", "")
+        waiting = [real(folder)]
+        while waiting and len(self.folders) < _MAX_FOLDERS:
+            folder = waiting.pop()
+            if not os.path.lexists(folder / "HEAD"):
+                # A submodule's name can have several parts.
+                waiting += [each for each in _children(folder) if not each.is_symlink()]
+            elif folder not in self.folders:
+                self.folders.append(folder)
+                self._add_hooks(folder / "hooks")
+                for name in _SETTINGS:
+                    self._add_config(folder / name, tree)
+                waiting += _children(folder / "modules") + _children(folder / "worktrees")
+
+    def _add_hooks(self, folder: Path) -> None:
+        for path in [folder, *filter(Path.is_symlink, _children(folder))]:
+            self._guard(path)
+
+    def _add_config(self, config: Path, tree: Path) -> None:
+        waiting = [config]
+        for config in islice(waiting, _MAX_INCLUDES):
+            self._guard(config)
+            for key, value in _POINTER.findall(_text(config).replace("\0", "")):
+                target = os.path.expanduser(value.strip())  # noqa: PTH111 - see above
+                if key.lower() == "path":
+                    waiting.append(config.parent / target)
+                else:
+                    self._add_hooks(tree / target)

@@ -1,0 +1,93 @@
+"""Which paths the tools may touch. These calls block, so run them in a thread."""
+
+import os
+import shutil
+from pathlib import Path
+
+from attrs import frozen
+
+from bridge.model.json_text import whole_unicode
+from bridge.model.outcomes import ToolError
+from bridge.model.settings import Settings
+from bridge.transport.files import state_folder
+
+# Under the home folder.
+_CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc",
+    ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".vault-token", ".cursor",
+    ".cargo/credentials", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json",
+    ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/cursor", ".config/Cursor",
+    ".local/share/keyrings", ".local/share/opencode/auth.json", ".codex/auth.json",
+    ".claude/.credentials.json", "Library/Keychains",
+)  # fmt: skip
+_MAX_PATH_LENGTH = 4096
+
+
+def real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """For what is forbidden. It ignores case, as the file system may."""
+    return Path(str(path).casefold()).is_relative_to(str(folder).casefold())
+
+
+def hidden_paths(settings: Settings) -> tuple[Path, ...]:
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path.home() raises where there is none
+    named = [os.environ.get(name) for name in ("CURSOR_API_KEY_FILE", "SSH_AUTH_SOCK")]
+    # The stored login is in the platform's folder even when this process uses another.
+    ours = [state_folder(settings), state_folder(Settings()), settings.mirror, settings.mcp_config]
+    paths = [*(home / name for name in _CREDENTIALS), *named, *ours, *settings.sandbox_hide]
+    return tuple(dict.fromkeys(real(path) for path in paths if path))
+
+
+@frozen
+class Workspace:
+    # All of these have their links resolved.
+    root: Path
+    hidden: tuple[Path, ...]
+    # Ours for the run, and made when first needed.
+    scratch: Path
+
+    @property
+    def terminals(self) -> Path:
+        return self.scratch / "terminals"
+
+    @property
+    def temporary(self) -> Path:
+        return self.scratch / "tmp"
+
+    def hides(self, path: Path) -> bool:
+        return any(is_within(path, hidden) for hidden in self.hidden)
+
+    def locate(self, given: str, *, to_read: bool = False, follow: bool = True) -> Path:
+        """Where a path of the model's really leads. Without `follow`, a last link stays one."""
+        if "\0" in given or len(given) > _MAX_PATH_LENGTH:
+            raise ToolError("That is not a valid path.")
+        is_home = given == "~" or given.startswith("~/")
+        path = self.root / (Path(given).expanduser() if is_home else given)
+        path = real(path) if follow or path.name == ".." else real(path.parent) / path.name
+        # At a loop of links, realpath gives up and leaves the rest unresolved.
+        if real(path.parent) != path.parent or (follow and os.path.islink(path)):  # noqa: PTH114
+            raise ToolError(f"{given} leads through a loop of links.")
+        if to_read and path.is_relative_to(self.terminals):
+            return path
+        if not path.is_relative_to(self.root):
+            where = whole_unicode(str(self.root))
+            raise ToolError(f"{given} leads outside the workspace, {where}.", "refused")
+        if self.hides(path):
+            raise ToolError(f"{given} may hold credentials, so no tool can use it.", "refused")
+        return path
+
+    def shown(self, path: Path) -> str:
+        inside = path.is_relative_to(self.root)
+        return whole_unicode((path.relative_to(self.root) if inside else path).as_posix())
+
+    def program(self, name: str) -> str | None:
+        """Never one in the workspace: the agent could have put it there, to be run unconfined."""
+        folders = [Path(folder) for folder in os.get_exec_path()]
+        for folder in filter(Path.is_absolute, folders):
+            found = shutil.which(name, path=folder)
+            if found and not any(real(path).is_relative_to(self.root) for path in (folder, found)):
+                return found
+        return None

@@ -1,0 +1,118 @@
+"""Stands in for ripgrep, with its flags and its output.
+
+It is a program of its own because a regular expression cannot be interrupted in a thread.
+"""
+
+import argparse
+import os
+import re
+import sys
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+from bridge.execs.disk import read_file
+from bridge.execs.text import Document, split_lines
+from bridge.execs.walking import walk
+from bridge.model.limits import MIB
+from bridge.model.outcomes import ToolError
+
+_MAX_FILE_BYTES = 64 * MIB
+# Any other type is taken as a suffix.
+_TYPES = {
+    "c": "c h",
+    "cpp": "cpp cc cxx hpp hh hxx h",
+    "csharp": "cs",
+    "elisp": "el",
+    "html": "html htm",
+    "js": "js jsx mjs cjs vue",
+    "kotlin": "kt kts",
+    "markdown": "md markdown",
+    "py": "py pyi",
+    "python": "py pyi",
+    "ruby": "rb",
+    "rust": "rs",
+    "sh": "sh bash zsh",
+    "ts": "ts tsx mts cts",
+    "typescript": "ts tsx mts cts",
+    "yaml": "yaml yml",
+}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    for switch in ("files", "count", "ignore-case", "fixed-strings", "multiline"):
+        parser.add_argument(f"--{switch}", action="store_true")
+    for number in ("before-context", "after-context", "max-columns"):
+        parser.add_argument(f"--{number}", type=int, default=0)
+    parser.add_argument("--regexp", default="")
+    parser.add_argument("--type")
+    parser.add_argument("path", type=Path)
+    return parser.parse_args()
+
+
+def _files(start: Path, kind: str | None) -> Iterator[Path]:
+    if not start.is_dir():
+        yield start
+        return
+    suffixes = tuple(f".{suffix}" for suffix in _TYPES.get(kind or "", kind or "").split())
+    for _, entries in walk(Path.cwd(), start, lambda _: False):
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False) and entry.name.endswith(suffixes or ""):
+                yield Path(entry.path)
+
+
+def _matching(pattern: re.Pattern[str], lines: list[str], *, across: bool) -> set[int]:
+    if not across:
+        return {index for index, line in enumerate(lines) if pattern.search(line.rstrip("\r\n"))}
+    ends = list(accumulate(map(len, lines)))
+    spans = (match.span() for match in pattern.finditer("".join(lines)))
+    return {
+        index
+        for start, end in spans
+        for index in range(bisect_right(ends, start), bisect_right(ends, max(start, end - 1)) + 1)
+        if index < len(lines)
+    }
+
+
+def _report(path: Path, pattern: re.Pattern[str], given: argparse.Namespace) -> Iterator[str]:
+    document = Document.decode(read_file(path, _MAX_FILE_BYTES)[0], is_whole=False)
+    lines = split_lines(document.text) if document else []
+    matching = _matching(pattern, lines, across=given.multiline)
+    if given.count:
+        yield from [str(len(matching))] * bool(matching)
+        return
+    before, after = given.before_context, given.after_context
+    shown = {
+        near
+        for at in matching
+        for near in range(max(at - before, 0), min(at + after + 1, len(lines)))
+    }
+    for index in sorted(shown):
+        text = lines[index].rstrip("\n")[: given.max_columns]
+        yield f"{index + 1}{':' if index in matching else '-'}{text}"
+
+
+def main() -> None:
+    given = _arguments()
+    flags = re.IGNORECASE * given.ignore_case | (re.MULTILINE | re.DOTALL) * given.multiline
+    try:
+        pattern = re.compile(
+            re.escape(given.regexp) if given.fixed_strings else given.regexp, flags
+        )
+    except (re.error, OverflowError, RecursionError) as error:
+        print(f"regex parse error: {error}", file=sys.stderr)
+        sys.exit(2)
+    for path in _files(given.path, given.type):
+        if given.files:
+            sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+            continue
+        with suppress(OSError, ToolError):
+            for line in _report(path, pattern, given):
+                sys.stdout.buffer.write(b"%s\0%s\n" % (os.fsencode(path), line.encode()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""A file's bytes as text and back, and the edits and diffs of that text."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from attrs import frozen
+
+from bridge.model.limits import KIB
+from bridge.model.operations import Replacement
+from bridge.model.outcomes import ToolError
+
+# UTF-32's little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_SNIFFED_BYTES = 8 * KIB
+_MAX_DIFF_CHARACTERS = 256 * KIB
+# Matching lines takes quadratic time at worst.
+_MAX_COMPARED_LINES = 3000
+_CONTEXT_LINES = 3
+
+
+def split_lines(text: str) -> list[str]:
+    """At line feeds only, which stay: str.splitlines knows more ends than editors count."""
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + [rest] * bool(rest)
+
+
+def _with_crlf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+@frozen
+class Document:
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    @classmethod
+    def decode(cls, data: bytes, *, is_whole: bool = True) -> "Document | None":
+        """None for a binary file."""
+        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        if not mark and (b"\0" in data[:_SNIFFED_BYTES] or data.startswith(b"%PDF-")):
+            return None
+        encoding = _MARKS.get(mark, "utf-8")
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(data[len(mark) :], is_whole)
+        except UnicodeDecodeError:
+            # Latin-1 takes every byte there and back, whatever the true encoding is.
+            return None if mark else cls(data.decode("latin-1"), "latin-1")
+        return cls(text, encoding, mark)
+
+    def conform(self, text: str) -> str:
+        """With this file's line ends, if it has only one kind."""
+        text = text.removeprefix("\ufeff") if self.mark else text
+        feeds, pairs = self.text.count("\n"), self.text.count("\r\n")
+        if feeds and pairs == feeds:
+            return _with_crlf(text)
+        return text.replace("\r\n", "\n") if feeds and not pairs else text
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return self.mark + text.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            character = text[error.start]
+            problem = f"The file is not in UTF-8, and its encoding has no {character!r}."
+            raise ToolError(problem) from None
+
+    def edited(self, edits: Sequence[Replacement]) -> str:
+        """Each edit is matched against the text as it is now, and must match exactly once."""
+        if not edits:
+            raise ToolError("No edits were given.")
+        spans = sorted(self._span(edit, number) for number, edit in enumerate(edits, 1))
+        if any(first[1] > second[0] for first, second in pairwise(spans)):
+            raise ToolError("Two edits overlap. Join them into one.")
+        text = self.text
+        for start, end, new in reversed(spans):
+            text = text[:start] + new + text[end:]
+        return text
+
+    def _span(self, edit: Replacement, number: int) -> tuple[int, int, str]:
+        if not edit.old_text:
+            raise ToolError(f"Edit {number}: old_text is empty. To make a file, write it.")
+        for adapt in (self.conform, _with_crlf):
+            old = adapt(edit.old_text)
+            if (start := self.text.find(old)) >= 0:
+                if self.text.find(old, start + 1) >= 0:
+                    raise ToolError(
+                        f"Edit {number}: old_text occurs more than once. Give more of it."
+                    )
+                return start, start + len(old), adapt(edit.new_text)
+        raise ToolError(
+            f"Edit {number}: old_text is not in the file. Read it, and copy it exactly."
+        )
+
+
+def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return max(next(differing, min(len(old), len(new))) - _CONTEXT_LINES, 0)
+
+
+def _hunks(old: list[str], new: list[str]) -> list[str]:
+    start = _shared_start(old, new)
+    old, new = old[start:], new[start:]
+    end = _shared_start(old[::-1], new[::-1])
+    old, new = old[: len(old) - end], new[: len(new) - end]
+    if min(len(old), len(new)) > _MAX_COMPARED_LINES:
+        head = f"@@ -1,{len(old)} +1,{len(new)} @@\n"
+        lines = [head, *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    else:
+        lines = list(difflib.unified_diff(old, new, n=_CONTEXT_LINES))[2:]
+    return [
+        re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+        if line.startswith("@@")
+        else line
+        for line in lines
+    ]
+
+
+def unified_diff(name: str, old: str | None, new: str | None) -> str:
+    lines = [
+        "--- /dev/null\n" if old is None else f"--- a/{name}\n",
+        "+++ /dev/null\n" if new is None else f"+++ b/{name}\n",
+        *_hunks(split_lines(old or ""), split_lines(new or "")),
+    ]
+    diff = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+    if (excess := len(diff) - _MAX_DIFF_CHARACTERS) > 0:
+        return (
+            f"{diff[:_MAX_DIFF_CHARACTERS]}\n[{excess:,} more characters of this diff were cut.]\n"
+        )
+    return diff

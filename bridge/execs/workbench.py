@@ -1,0 +1,83 @@
+"""The file and shell tools of one run, and all that they leave behind."""
+
+import secrets
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from bridge.execs.context import git_state, scanned_rules
+from bridge.execs.files import Files, in_thread
+from bridge.execs.paths import Workspace, hidden_paths, real
+from bridge.execs.search import propose_search
+from bridge.execs.shell import Shells, user_shell
+from bridge.model import operations as ops
+from bridge.model.editor import Editor
+from bridge.model.failure import Code, failed
+from bridge.model.json_text import whole_unicode
+from bridge.model.proposal import Proposal
+from bridge.model.settings import Settings
+from bridge.pb.context_pb2 import RequestContext
+
+_CLEAN_UP_SECONDS = 5
+
+
+def _find_workspace(folder: str, settings: Settings) -> Workspace:
+    with suppress(OSError, ValueError):
+        if Path(folder).is_absolute() and Path(folder).is_dir():
+            scratch = real(tempfile.gettempdir()) / f"caret-bridge-{secrets.token_hex(8)}"
+            return Workspace(real(folder), hidden_paths(settings), scratch)
+    raise failed(Code.INVALID_REQUEST, "workspace: not a folder on the bridge's machine.")
+
+
+async def warm(folder: str, settings: Settings) -> None:
+    await scanned_rules(await in_thread(_find_workspace, folder, settings))
+
+
+class Workbench:
+    def __init__(self, workspace: Workspace, files: Files, shells: Shells) -> None:
+        self._workspace = workspace
+        self._files = files
+        self._shells = shells
+
+    async def propose(self, operation: ops.Operation) -> Proposal:
+        match operation:
+            case ops.Read():
+                return await self._files.propose_read(operation)
+            case ops.Write() | ops.Edit() | ops.Delete():
+                return await self._files.propose_change(operation)
+            case ops.Ls() | ops.Search():
+                return await propose_search(self._workspace, operation)
+            case ops.Shell():
+                return await self._shells.propose(operation)
+        assert isinstance(operation, ops.ShellInput)
+        return self._shells.propose_input(operation)
+
+    async def describe_files(self, context: RequestContext) -> None:
+        context.MergeFrom(await scanned_rules(self._workspace))
+        context.MergeFrom(await git_state(self._workspace))
+
+    def describe_shell(self, context: RequestContext, *, confined: bool) -> None:
+        context.env.shell = whole_unicode(user_shell())
+        context.env.sandbox_enabled = confined
+        context.env.terminals_folder = whole_unicode(str(self._workspace.terminals))
+
+
+@asynccontextmanager
+async def open_workbench(
+    folder: str, settings: Settings, editor: Editor, *, confined: bool
+) -> AsyncIterator[Workbench]:
+    workspace = await in_thread(_find_workspace, folder, settings)
+    try:
+        async with trio.open_nursery() as tasks:
+            shells = Shells(
+                workspace, settings, tasks, confined=confined, delegate=editor.run_command
+            )
+            yield Workbench(workspace, Files(workspace, editor), shells)
+            tasks.cancel_scope.cancel()
+    finally:
+        with trio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
+            await in_thread(shutil.rmtree, workspace.scratch, True)

@@ -1,0 +1,165 @@
+"""The MCP servers of the process. Runs share one while its whole configuration is the same."""
+
+import importlib
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+from attrs import astuple
+
+from bridge.model.json_text import whole_unicode
+from bridge.model.outcomes import ToolError
+from bridge.model.settings import Settings
+from bridge.model.workspace import McpServer
+from bridge.transport.dial import Dialler
+
+if TYPE_CHECKING:
+    from bridge.mcp.session import Session
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 600
+_MAX_IDLE_SERVERS = 16
+# For telling an HTTP server that its session is over.
+_GOODBYE_SECONDS = 0.3
+
+
+def _describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    said = error.strerror if isinstance(error, OSError) else str(error)
+    return whole_unicode(said or type(error).__name__)[:500].rstrip(".")
+
+
+class _Life:
+    """One start of a server, up to its end."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.ending: str | None = None
+        # Set once there is a session or an ending.
+        self.decided = trio.Event()
+        self._over = trio.Event()
+        self._scope = trio.CancelScope()
+        self._calls: set[trio.CancelScope] = set()
+
+    def end(self, reason: str) -> None:
+        if self.ending is None:
+            self.ending = reason
+            self._scope.relative_deadline = _GOODBYE_SECONDS if self.session else 0
+            self.decided.set()
+            self._over.set()
+            for call in self._calls:
+                call.cancel()
+
+    async def live(self, server: McpServer, dialler: Dialler, start_seconds: float) -> None:
+        try:
+            with self._scope:
+                await trio.to_thread.run_sync(
+                    importlib.import_module, "bridge.mcp.session", abandon_on_cancel=True
+                )
+                from bridge.mcp.session import open_session
+
+                self._scope.relative_deadline = start_seconds
+                async with open_session(server, dialler, self.end) as self.session:
+                    if self.ending is None:
+                        self._scope.deadline = float("inf")
+                    self.decided.set()
+                    await self._over.wait()
+            self.end(f"it did not start within {start_seconds:g} s")
+        except* Exception as errors:
+            # Whatever a server or the SDK does costs only the calls to that server.
+            self.end(_describe(errors))
+        finally:
+            self.end("the bridge is shutting down")
+
+    async def use(self, work: "Callable[[Session], Awaitable[T]]", seconds: float) -> T:
+        await self.decided.wait()
+        if self.session and self.ending is None:
+            with trio.move_on_after(seconds) as call:
+                self._calls.add(call)
+                try:
+                    return await work(self.session)
+                except ToolError:
+                    raise
+                except Exception as error:
+                    raise ToolError(f"The MCP server failed: {_describe(error)}.") from None
+                finally:
+                    self._calls.remove(call)
+            if self.ending is None:
+                reason = f"it did not answer within {seconds:g} s"
+                # It may be stuck for good. Other calls in progress get their own time, though.
+                if not self._calls:
+                    self.end(reason)
+                raise ToolError(f"The MCP server failed: {reason}.")
+        raise ToolError(f"The MCP server failed: {self.ending}.")
+
+
+class Server:
+    """Starts when it is first used, and again when it is used after its end."""
+
+    def __init__(self, start: Callable[[_Life], None]) -> None:
+        self._start = start
+        self._life: _Life | None = None
+        self.users = 0
+        self.idle_since = 0.0
+
+    @property
+    def is_running(self) -> bool:
+        return self._life is not None and self._life.ending is None
+
+    async def use(self, work: "Callable[[Session], Awaitable[T]]", seconds: float) -> T:
+        """Raises ToolError."""
+        if self._life is None or not self.is_running:
+            self._life = _Life()
+            self._start(self._life)
+        return await self._life.use(work, seconds)
+
+    def stop(self) -> None:
+        if self._life:
+            self._life.end("it was stopped")
+
+
+class ServerPool:
+    def __init__(self, tasks: trio.Nursery, settings: Settings, dialler: Dialler) -> None:
+        self._tasks = tasks
+        self._settings = settings
+        self._dialler = dialler
+        self._servers: dict[str, Server] = {}
+        self._is_sweeping = False
+
+    @contextmanager
+    def leased(self, config: McpServer) -> Iterator[Server]:
+        def start(life: _Life) -> None:
+            self._tasks.start_soon(
+                life.live, config, self._dialler, self._settings.mcp_start_timeout
+            )
+
+        fields = astuple(config, recurse=False)
+        key = repr([sorted(each.items()) if isinstance(each, dict) else each for each in fields])
+        server = self._servers.setdefault(key, Server(start))
+        server.users += 1
+        try:
+            yield server
+        finally:
+            server.users -= 1
+            server.idle_since = trio.current_time()
+            self._stop_idle()
+            if self._servers and not self._is_sweeping:
+                self._is_sweeping = True
+                self._tasks.start_soon(self._sweep)
+
+    def _stop_idle(self) -> None:
+        idle = [(key, server) for key, server in self._servers.items() if not server.users]
+        idle.sort(key=lambda item: -item[1].idle_since)
+        for rank, (key, server) in enumerate(idle):
+            is_old = trio.current_time() - server.idle_since > _IDLE_SECONDS
+            if is_old or rank >= _MAX_IDLE_SERVERS or not server.is_running:
+                self._servers.pop(key).stop()
+
+    async def _sweep(self) -> None:
+        while self._servers:
+            await trio.sleep(_IDLE_SECONDS / 10)
+            self._stop_idle()
+        self._is_sweeping = False

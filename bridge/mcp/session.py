@@ -1,0 +1,122 @@
+"""One live MCP server, through the official SDK, in our own terms."""
+
+import base64
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from mcp import Client, MCPError, types
+
+from bridge import __version__
+from bridge.mcp.transports import over_http, over_stdio
+from bridge.model.content import ImagePart, JsonObject, JsonSchema, Part, TextPart, Tool, text_of
+from bridge.model.json_text import encode_json, whole_unicode
+from bridge.model.limits import KIB, MIB
+from bridge.model.outcomes import Binary, Outcome, Returned, ToolError
+from bridge.model.workspace import McpServer
+from bridge.transport.dial import Dialler
+
+_MAX_PAGES = 50
+_MAX_LISTED = 2000
+_MAX_TEXT_CHARACTERS = 512 * KIB
+_MAX_BINARY_BYTES = 8 * MIB
+_MAX_INSTRUCTIONS = 16 * KIB
+_RESOURCE_NOT_FOUND = -32002
+
+# The SDK logs to stderr otherwise, and quotes messages as it does.
+logging.getLogger().addHandler(logging.NullHandler())
+
+
+def _bounded(parts: list[Part]) -> tuple[Part, ...]:
+    kept: list[Part] = []
+    characters, size = _MAX_TEXT_CHARACTERS, _MAX_BINARY_BYTES
+    for part in parts:
+        if isinstance(part, ImagePart):
+            size -= len(part.data)
+            kept.append(part if size >= 0 else TextPart("[An image was cut: it is too large.]"))
+        elif isinstance(part, TextPart):
+            kept.append(TextPart(whole_unicode(part.text[:characters])))
+            if (characters := characters - len(part.text)) < 0:
+                return (*kept, TextPart("[The rest of the result was cut.]"))
+    return tuple(kept)
+
+
+def _part(block: Any) -> Part:
+    if isinstance(block, types.EmbeddedResource):
+        block = block.resource
+    if isinstance(block, types.TextContent | types.TextResourceContents):
+        return TextPart(block.text)
+    if isinstance(block, types.ImageContent):
+        return ImagePart(block.mime_type, base64.b64decode(block.data))
+    if isinstance(block, types.ResourceLink):
+        return TextPart(f"[Resource: {block.uri}]")
+    return TextPart(f"[Content that cannot be shown: {getattr(block, 'mime_type', None)}]")
+
+
+async def _all(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    items, cursor = [], None
+    for _ in range(_MAX_PAGES):
+        page = await list_page(cursor=cursor)
+        items += getattr(page, field)
+        if not (cursor := page.next_cursor) or len(items) > _MAX_LISTED:
+            break
+    return items[:_MAX_LISTED]
+
+
+class Session:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.instructions = whole_unicode((client.instructions or "")[:_MAX_INSTRUCTIONS])
+
+    async def tools(self) -> list[tuple[Tool, bool]]:
+        """Each with whether it claims to be read-only."""
+        if self._client.server_capabilities.tools is None:
+            return []
+        return [
+            (
+                Tool(tool.name, tool.description or "", JsonSchema(tool.input_schema)),
+                bool(tool.annotations and tool.annotations.read_only_hint),
+            )
+            for tool in await _all(self._client.list_tools, "tools")
+        ]
+
+    async def call(self, name: str, arguments: JsonObject) -> Outcome:
+        result = await self._client.call_tool(name, arguments)
+        parts = list(map(_part, result.content))
+        if not parts and result.structured_content is not None:
+            parts = [TextPart(encode_json(result.structured_content))]
+        content = _bounded(parts)
+        return Returned(text_of(content), content, bool(result.is_error))
+
+    async def resources(self) -> list[JsonObject]:
+        if self._client.server_capabilities.resources is None:
+            return []
+        fields = {"uri", "name", "description", "mime_type"}
+        listed = await _all(self._client.list_resources, "resources")
+        return [resource.model_dump(include=fields, by_alias=False) for resource in listed]
+
+    async def read(self, uri: str) -> Outcome:
+        try:
+            contents = (await self._client.read_resource(uri)).contents
+        except MCPError as error:
+            if error.code == _RESOURCE_NOT_FOUND:
+                raise ToolError(f"There is no resource {uri}.", "missing") from None
+            raise
+        if contents and isinstance(blob := contents[0], types.BlobResourceContents):
+            data = base64.b64decode(blob.blob)
+            if len(data) > _MAX_BINARY_BYTES:
+                raise ToolError(f"The resource has {len(data):,} bytes, too many to read.")
+            return Binary(f"[{len(data):,} bytes of {blob.mime_type}.]", data, blob.mime_type)
+        return Outcome(text_of(_bounded(list(map(_part, contents)))))
+
+
+@asynccontextmanager
+async def open_session(
+    server: McpServer, dialler: Dialler, on_end: Callable[[str], None]
+) -> AsyncIterator[Session]:
+    """Enter and leave it in one task. `on_end` is told why, if the server's process ends."""
+    transport = over_stdio(server, on_end) if server.command else over_http(server, dialler)
+    about = types.Implementation(name="caret-bridge", version=__version__)
+    async with Client(transport, client_info=about, validate_tool_results=False) as client:
+        yield Session(client)

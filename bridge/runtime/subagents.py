@@ -1,0 +1,129 @@
+"""Subagents: child runs under their parent's policy, whose calls go to their parent's host."""
+
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from bridge.agent.policy import Policy
+from bridge.model import events
+from bridge.model.content import TextPart
+from bridge.model.limits import KIB
+from bridge.model.operations import Delegate
+from bridge.model.outcomes import Delegated, Outcome, Problem, ToolError
+from bridge.model.proposal import Acting, Proposal
+from bridge.model.requests import Answer, PlacedRun, Run, ToolResult
+from bridge.runtime.backlog import Backlog
+from bridge.runtime.calls import OpenCalls
+from bridge.runtime.job import Job
+
+_MAX_AT_ONCE = 4
+_MAX_ANSWER_CHARACTERS = 256 * KIB
+
+
+class _Relay:
+    """Passes on what a child needs of the host, and keeps its answer."""
+
+    def __init__(self, child: Job, backlog: Backlog, calls: OpenCalls, acting: Acting) -> None:
+        self._child = child
+        self._backlog = backlog
+        self._calls = calls
+        self._acting = acting
+        self._open: set[str] = set()
+        self._running: dict[str, str] = {}
+        self._answer = ""
+        self._call_count = 0
+        self._answer_is_stale = False
+
+    async def until_end(self) -> Outcome:
+        try:
+            while True:
+                await self._backlog.wait_for_room()
+                for event in await self._child.backlog.next_batch():
+                    if isinstance(event, events.End):
+                        return self._outcome(event)
+                    self._pass_on(event)
+        finally:
+            for call in self._open:
+                self._calls.withdraw(call)
+            for call, name in self._running.items():
+                self._backlog.put(events.Activity(call, name, "failed", text="Cancelled."))
+
+    def _outcome(self, end: events.End) -> Outcome:
+        if end.status is events.Status.COMPLETED:
+            return Delegated(self._answer, self._acting.call, self._call_count)
+        return Problem(f"The subagent failed. {end.error.message if end.error else ''}".strip())
+
+    def _reply(self, reply: ToolResult | Answer) -> None:
+        self._open.discard(reply.call)
+        self._child.follow_up(reply)
+
+    def _pass_on(self, event: events.Event) -> None:
+        if isinstance(event, events.Text):
+            # Its answer is what it says after its last call.
+            before = "" if self._answer_is_stale else self._answer
+            self._answer = (before + event.text)[-_MAX_ANSWER_CHARACTERS:]
+            self._answer_is_stale = False
+            self._acting.on_output(event.text, False)
+        elif isinstance(event, events.HostCall):
+            self._open.add(event.call)
+            self._calls.open(event, self._reply)
+        elif isinstance(event, events.CallCancelled):
+            self._calls.withdraw(event.call)
+        elif isinstance(event, events.Activity):
+            self._backlog.put(event)
+            if event.status == "started":
+                self._running[event.call] = event.name
+            elif event.status != "output":
+                self._running.pop(event.call, None)
+        if isinstance(event, events.ToolCall) or (
+            isinstance(event, events.Activity) and event.status == "started"
+        ):
+            self._call_count += 1
+            self._answer_is_stale = True
+
+
+class Subagents:
+    def __init__(
+        self,
+        run: Run,
+        policy: Policy,
+        backlog: Backlog,
+        calls: OpenCalls,
+        new_run: Callable[[Run], Job],
+    ) -> None:
+        self._run = run
+        self._policy = policy
+        self._backlog = backlog
+        self._calls = calls
+        self._new_run = new_run
+        self._room = trio.Semaphore(_MAX_AT_ONCE)
+
+    def propose(self, task: Delegate) -> Proposal:
+        declared = {agent.name: agent for agent in self._run.subagents}
+        if (agent := declared.get(task.subagent)) is None:
+            raise ToolError(f"There is no such subagent. There are: {', '.join(declared)}.")
+        if not task.prompt:
+            raise ToolError("The subagent needs a prompt.")
+        model = (
+            {"model": agent.model, "model_params": {}, "fallback_models": ()} if agent.model else {}
+        )
+        child = PlacedRun.of(
+            self._run,
+            prompt=(TextPart(task.prompt),),
+            system=agent.prompt,
+            history=None,
+            conversation=None,
+            preempt=False,
+            # It cannot delegate in its turn, so the tree of runs is bounded.
+            subagents=(),
+            mode=self._policy.mode,
+            **model,
+        )
+        return Proposal(f"Delegate to {agent.name}", task.prompt, partial(self._delegate, child))
+
+    async def _delegate(self, run: Run, acting: Acting) -> Outcome:
+        async with self._room, trio.open_nursery() as tasks:
+            child = self._new_run(run)
+            tasks.start_soon(child.supervise, lambda: None)
+            return await _Relay(child, self._backlog, self._calls, acting).until_end()

@@ -1,0 +1,213 @@
+"""Reading and changing files, under the policy and inside the workspace."""
+
+import base64
+import os
+import stat
+
+import pytest
+
+from tests.workspace.calls import call
+
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+@pytest.fixture
+def play(agent, workspace):
+    def run(*steps, access="allow", **fields):
+        tools = {"read": access, "write": access}
+        return agent.play(*steps, **{"workspace": str(workspace), "builtin_tools": tools} | fields)
+
+    return run
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def edit(path, *pairs):
+    return call("pi_edit", path=path, edits=[{"old_text": a, "new_text": b} for a, b in pairs])
+
+
+def test_reads_give_ranges_and_binary_data(play, workspace):
+    (workspace / "a").write_bytes("one\ntwo\x0c\u2028\nthree".encode())
+    (workspace / "b.png").write_bytes(PNG)
+    (workspace / "empty").touch()
+    whole, ranged, last, image, empty, page = (
+        result["success"]
+        for result in play(
+            call("read", path=str(workspace / "a")),
+            call("read", path="a", offset=2, limit=1),
+            call("read", path="a", offset=-1),
+            call("read", path="b.png"),
+            call("read", path="empty"),
+            call("pi_read", path="a", limit=1),
+        ).results
+    )
+    assert (whole["content"], whole["total_lines"]) == ("one\ntwo\x0c\u2028\nthree", 3)
+    assert (ranged["content"], ranged["range_applied"]) == ("two\x0c\u2028\n", True)
+    assert (last["content"], empty["content"]) == ("three", "")
+    assert base64.b64decode(image["data"]) == PNG
+    assert page["output"] == "one\n\n[Cut: lines 1-1 of 3. Go on with offset=2.]"
+
+
+def test_an_edit_that_rests_on_a_cut_read_is_refused(play, workspace):
+    (workspace / "big").write_text("line\n" * 1_000_000)
+    read, write, page = play(
+        call("read", path="big", tool_call_id="e"),
+        call("write", path="big", file_text="line\n", tool_call_id="e"),
+        call("pi_read", path="big"),
+    ).results
+    assert read["success"]["truncated"]
+    assert "would lose the rest" in write["error"]["reason"]
+    assert page["success"]["truncation"] == {"truncated": True}
+    assert (workspace / "big").stat().st_size == 5_000_000
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding", "end"),
+    [
+        (b"", "utf-8", "\n"),
+        (b"\xef\xbb\xbf", "utf-8", "\r\n"),
+        (b"\xff\xfe", "utf-16-le", "\r\n"),
+        (b"", "latin-1", "\n"),
+    ],
+)
+def test_a_change_keeps_mode_line_ends_mark_and_encoding(play, workspace, mark, encoding, end):
+    for name in "ab":
+        (workspace / name).write_bytes(mark + f"caf\xe9{end}old{end}".encode(encoding))
+        (workspace / name).chmod(0o751)
+    play(call("write", path="a", file_text="caf\xe9\nnew\n"), edit("b", ("\xe9\nold", "\xe9\nnew")))
+    for name in "ab":
+        assert (workspace / name).read_bytes() == mark + f"caf\xe9{end}new{end}".encode(encoding)
+        assert stat.S_IMODE((workspace / name).stat().st_mode) == 0o751
+    assert names_in(workspace) == ["a", "b"]
+
+
+def test_writes_make_folders_and_a_deleted_link_spares_its_target(play, workspace):
+    (workspace / "kept").write_text("x")
+    (workspace / "link").symlink_to("kept")
+    results = play(
+        call("pi_write", path="a/b/c", content="hi"),
+        call("write", path="d", file_bytes=base64.b64encode(PNG).decode()),
+        call("delete", path="link"),
+    ).results
+    assert all("success" in result for result in results)
+    assert ((workspace / "a/b/c").read_text(), (workspace / "d").read_bytes()) == ("hi", PNG)
+    assert names_in(workspace) == ["a", "d", "kept"]
+
+
+def test_parallel_edits_of_one_file_all_land(play, workspace):
+    (workspace / "a").write_text("".join(f"<{n}>\n" for n in range(8)))
+    play(*[edit("a", (f"<{n}>", f"[{n}]")) | {"wait": False} for n in range(8)], "wait")
+    assert (workspace / "a").read_text() == "".join(f"[{n}]\n" for n in range(8))
+
+
+def test_bad_calls_are_errors_that_the_model_can_read(play, workspace):
+    (workspace / "a").write_text("x x y")
+    (workspace / "loop").symlink_to("loop")
+    os.mkfifo(workspace / "pipe")
+    cases = [
+        (call("read", path="nothing"), "file_not_found"),
+        (call("delete", path="nothing"), "file_not_found"),
+        (call("pi_read", path="nothing"), "No such file"),
+        (call("read", path="."), "a folder"),
+        (call("delete", path=""), "a folder"),
+        (call("read", path="pipe"), "not a regular file"),
+        (call("read", path="loop"), "loop of links"),
+        (call("read", path="a\0"), "not a valid path"),
+        (call("read", path="x" * 300), "too long"),
+        (call("read", path="a", offset=9), "past the end"),
+        (call("write", path="a/b"), "Not a directory"),
+        (edit("a", ("x", "z")), "more than once"),
+        (edit("a", ("q", "z")), "not in the file"),
+        (edit("a", ("x y", "z"), ("y", "z")), "overlap"),
+        (edit("a"), "No edits"),
+    ]
+    results = play(*[step for step, _ in cases]).results
+    assert [
+        (r, word) for r, (_, word) in zip(results, cases, strict=True) if word not in str(r)
+    ] == []
+    assert (workspace / "a").read_text() == "x x y"
+
+
+def test_no_path_leads_out_of_the_workspace(play, workspace):
+    outside = workspace.with_name("work-other")
+    outside.mkdir()
+    (outside / "secret").write_text("made-up secret")
+    (workspace / "link").symlink_to(outside)
+    (workspace / "dangling").symlink_to(outside / "new")
+    (workspace / "loop").symlink_to("loop")
+    paths = ["../work-other/secret", str(outside / "secret"), "link/secret", "loop/../link/secret"]
+    kinds = ("read", "write", "delete", "ls", "grep", "pi_read", "pi_write", "pi_edit", "pi_find")
+    steps = [call(kind, path=path) for path in paths for kind in kinds]
+    played = play(*steps, call("write", path="dangling"), call("pi_grep", pattern="made-up"))
+    assert [result for result in played.results[:-1] if "success" in result] == []
+    assert "made-up secret" not in str(played.results)
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {
+        "secret": "made-up secret"
+    }
+
+
+def test_credentials_inside_the_workspace_stay_hidden(new_agent, tmp_path):
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/key").write_text("made-up secret")
+    with new_agent(tmp_path) as agent:
+        read, grep, ls = agent.play(
+            call("read", path="~/.ssh/key"),
+            call("pi_grep", pattern="made-up s[e]cret"),
+            call("pi_ls"),
+            workspace=str(tmp_path),
+            builtin_tools={"read": "allow"},
+        ).results
+    assert "credentials" in read["rejected"]["reason"]
+    assert grep["success"]["output"] == "No matches."
+    assert ".ssh" not in ls["success"]["output"]
+
+
+def test_a_permission_shows_the_diff_and_a_refusal_reaches_the_model(play, workspace):
+    (workspace / "a").write_text("".join(f"{n}\n" for n in range(1, 21)))
+    answers = iter([{"allow": False, "reason": "Not yet."}, {"allow": True}])
+    played = play(*[edit("a", ("10\n", "ten\n"))] * 2, access="ask", reply=lambda _: next(answers))
+    first, second = played.events.of_type("permission")
+    diff = "--- a/a\n+++ b/a\n@@ -7,7 +7,7 @@\n 7\n 8\n 9\n-10\n+ten\n 11\n 12\n 13\n"
+    assert (first["kind"], first["title"], first["detail"]) == ("write", "Edit a", diff)
+    assert played.results[0] == {"rejected": {"reason": "The user refused this. Not yet."}}
+    assert [(e["call"], e["status"], e.get("diff")) for e in played.events.of_type("activity")] == [
+        (first["call"], "failed", None),
+        (second["call"], "started", None),
+        (second["call"], "completed", diff),
+    ]
+
+
+@pytest.mark.parametrize("meddling", ["typed", "linked"])
+def test_what_changes_during_a_permission_is_not_overwritten(play, workspace, meddling):
+    target = workspace / "a" if meddling == "typed" else workspace.parent / "outside"
+
+    def meddle(_):
+        target.write_text("the user's")
+        if meddling == "linked":
+            (workspace / "a").symlink_to(target)
+        return {"allow": True}
+
+    [result] = play(call("write", path="a", file_text="x"), access="ask", reply=meddle).results
+    assert "success" not in result
+    assert target.read_text() == "the user's"
+
+
+def test_gits_hooks_and_config_are_asked_about_even_when_writing_is_allowed(play, workspace):
+    (workspace / ".git").mkdir()
+    (workspace / ".git/HEAD").touch()
+    (workspace / ".git/config").write_text(
+        "[core]\n\thooksPath = .husky\n[include]\npath = ../more\n"
+    )
+    (workspace / "alias").symlink_to(".git")
+    paths = [".git/hooks/pre-commit", "alias/config", ".husky/pre-push", "more", "x/y/.GIT/config"]
+    steps = [call("write", path=path, file_text="x") for path in [*paths, ".gitignore"]]
+    played = play(*steps, reply=lambda _: {"allow": False})
+    assert [event["arguments"]["path"] for event in played.events.of_type("permission")] == paths
+    assert names_in(workspace) == [".git", ".gitignore", "alias"]
+
+
+def test_a_workspace_that_is_not_there_is_named(agent, workspace):
+    end = agent.host.run(workspace=str(workspace / "no"), builtin_tools={"read": "allow"}).end
+    assert end["error"]["message"] == "workspace: not a folder on the bridge's machine."

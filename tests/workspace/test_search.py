@@ -1,0 +1,116 @@
+"""ls, grep and glob give the same answers with ripgrep and without."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.workspace.calls import call
+
+FILES = {
+    ".gitignore": "build/\n*.log\n!keep.log\n",
+    ".github/ci.yml": "needle\n",
+    "a.py": "one\nNeedle two\nthree\nneedle (four)\n",
+    "build/out.py": "needle\n",
+    "debug.log": "needle\n",
+    "keep.log": "needle\r\n",
+    "src/.gitignore": "made.py\n",
+    "src/b.ts": "needle\nneedle\n",
+    "src/made.py": "needle\n",
+    "src/trace.log": "needle\n",
+    "data.bin": "\0needle\n",
+    "long.txt": "wide" + "x" * 5000 + "\n",
+}
+
+
+@pytest.fixture(
+    scope="module", params=["plain", pytest.param("ripgrep", marks=pytest.mark.outside)]
+)
+def search(request, new_agent, tmp_path_factory):
+    home, root = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("tree").resolve()
+    for age, (name, text) in enumerate(FILES.items()):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_bytes(text.encode())
+        os.utime(root / name, (1000 + age, 1000 + age))
+    if request.param == "ripgrep":
+        (home / "rg").symlink_to(shutil.which("rg"))
+    with new_agent(home, PATH=home) as agent:
+        yield lambda step: agent.play(
+            step, workspace=str(root), builtin_tools={"read": "allow"}
+        ).results[0]
+
+
+def findings(result):
+    [found] = result["success"]["workspace_results"].values()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("step", "lines"),
+    [
+        (
+            call("pi_grep", pattern="needle$"),
+            [
+                ".github/ci.yml:1:needle",
+                "keep.log:1:needle",
+                "src/b.ts:1:needle",
+                "src/b.ts:2:needle",
+            ],
+        ),
+        (
+            call("pi_grep", pattern="needle t", ignore_case=True, context=1, glob="*.{py,c}"),
+            ["a.py-1-one", "a.py:2:Needle two", "a.py-3-three"],
+        ),
+        (call("pi_grep", pattern="(four", literal=True, path="a.py"), ["a.py:4:needle (four)"]),
+        (
+            call("pi_grep", pattern="needle", path="src", limit=1),
+            ["src/b.ts:1:needle", "[Cut after 1 results. Narrow the search.]"],
+        ),
+        (call("pi_grep", pattern="wide"), [f"long.txt:1:wide{'x' * 496} [cut]"]),
+        (call("pi_grep", pattern="--files"), ["No matches."]),
+        (call("pi_find", pattern="**/*.py"), ["a.py"]),
+        (call("pi_find", pattern="*", path="src"), ["src/.gitignore", "src/b.ts"]),
+        (call("pi_ls", path="src"), [".gitignore", "b.ts"]),
+        (call("pi_ls", limit=2), [".github/", ".gitignore", "[Cut at 2 entries.]"]),
+    ],
+)
+def test_the_text_forms(search, step, lines):
+    assert search(step)["success"]["output"].split("\n") == lines
+
+
+def test_the_typed_forms(search):
+    counts = findings(search(call("grep", pattern="needle", output_mode="count", type="ts")))
+    assert counts["count"]["counts"] == [{"file": "src/b.ts", "count": 2}]
+    step = call(
+        "grep",
+        pattern="needle",
+        output_mode="files_with_matches",
+        sort="modified",
+        offset=1,
+        head_limit=2,
+    )
+    files = findings(search(step))["files"]
+    assert (files["files"], files["client_truncated"]) == (["keep.log", "a.py"], True)
+    [file] = findings(search(call("grep", pattern="two.three", multiline=True)))["content"][
+        "matches"
+    ]
+    assert [line["line_number"] for line in file["matches"]] == [2, 3]
+    tree = search(call("ls", ignore=["*.yml", ".gitignore"]))["success"]["directory_tree_root"]
+    assert [folder.get("children_files") for folder in tree["children_dirs"]] == [
+        None,
+        [{"name": "b.ts"}],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("step", "problem"),
+    [
+        (call("grep", pattern="("), "regex parse error"),
+        (call("grep", pattern="a\0"), "not valid"),
+        (call("grep", pattern="a", path="nowhere"), "No such file"),
+        (call("grep", pattern="a", output_mode="all"), "output_mode must be"),
+        (call("ls", path="a.py"), "Not a directory"),
+    ],
+)
+def test_a_bad_search_is_a_typed_error(search, step, problem):
+    assert problem in search(step)["error"]["reason"]

@@ -1,0 +1,168 @@
+"""Commands with no sandbox: their results, and that none outlives its run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.host import COMMAND, TOKEN, clean_environment
+from tests.workspace.calls import call, sleeper, until
+
+
+@pytest.fixture
+def fields(workspace):
+    tools = {"shell": "allow", "read": "allow"}
+    return {"workspace": str(workspace), "builtin_tools": tools, "sandbox": "off"}
+
+
+def test_each_form_gives_output_and_exit_code(agent, fields, workspace):
+    (workspace / "sub").mkdir()
+    played = agent.play(
+        call("shell", command="pwd; cat", working_directory="sub"),
+        call("shell_stream", command=r"printf 'a\377'; echo b >&2; exit 3"),
+        call("pi_bash", command="echo c; exit 4"),
+        call("mini_swe_agent_bash", command="kill -9 $$"),
+        call("shell", command="true", working_directory="nowhere"),
+        call("shell", command="true", working_directory=".."),
+        **fields,
+    )
+    plain, streamed, pi, killed, lost, outside = played.results
+    assert plain["success"]["stdout"] == f"{workspace}/sub\n"
+    failure = streamed["failure"]
+    assert (failure["exit_code"], failure["stdout"], failure["stderr"]) == (3, "a\ufffd", "b\n")
+    start, *output, end = (each["shell_stream"] for each in played.streams[1][:-1])
+    assert (start, end) == ({"start": {}}, {"exit": {"code": 3}})
+    assert {"stderr": {"data": "b\n"}} in output
+    assert pi["error"]["reason"] == "c\n\n[The command exited with code 4.]"
+    assert (killed["failure"]["signal"], killed["failure"]["exit_code"]) == ("SIGKILL", 137)
+    assert "not a folder" in lost["spawn_error"]["reason"]
+    assert "outside the workspace" in outside["rejected"]["reason"]
+
+
+def test_our_credentials_are_not_in_its_environment(agent, fields):
+    [result] = agent.play(call("shell", command="env"), **fields).results
+    assert "HOME=" in result["success"]["stdout"]
+    assert TOKEN not in result["success"]["stdout"]
+
+
+def test_long_output_keeps_its_start_and_its_end(agent, fields):
+    played = agent.play(call("shell_stream", command="seq 1000000"), **fields)
+    shown = "".join(event["text"] for event in played.activities("output"))
+    assert shown.startswith("1\n2\n")
+    assert shown.endswith("\n1000000\n")
+    assert "characters were cut" in shown
+    assert played.results[0]["success"]["stdout"]["length"] == len(shown) < 70_000
+
+
+def test_a_timeout_ends_the_command(agent, fields):
+    sleep, alive = sleeper()
+    [result] = agent.play(
+        call("shell", command=f"{sleep} & {sleep}", timeout=200), **fields
+    ).results
+    assert (result["failure"]["aborted"], result["failure"]["abort_reason"]) == (True, 2)
+    assert not alive()
+
+
+def test_the_services_flag_does_not_skip_the_permission(agent, fields, workspace):
+    played = agent.play(
+        call("shell_stream", command="touch ran", skip_approval=True),
+        reply=lambda _: {"allow": False},
+        **fields | {"builtin_tools": {"shell": "ask"}},
+    )
+    assert played.events.of_type("permission")[0]["detail"] == "touch ran"
+    assert "rejected" in played.results[0]
+    assert not (workspace / "ran").exists()
+
+
+def test_a_background_command_takes_input_and_ends_with_the_run(agent, fields):
+    sleep, alive = sleeper()
+    run = agent.start(
+        call("background_shell_spawn", command=f"tr a-z A-Z; {sleep}"),
+        call("write_shell_stdin", shell_id=1, chars="hello\n\x04"),
+        call("shell", command=sleep, timeout=50, timeout_behavior=2),
+        call("write_shell_stdin", shell_id=7, chars="x"),
+        "tools",
+        tools=[{"name": "pause"}],
+        **fields,
+    )
+    pause = agent.host.expect("tool_call", run)
+    until(lambda: len(alive()) == 2)
+    spawned, typed, moved, unknown = (
+        each["results"][0] for each in agent.fake.report()["runs"][-1]["execs"][1:5]
+    )
+    assert spawned["background_shell_spawn_result"]["success"]["shell_id"] == 1
+    assert "success" in typed["write_shell_stdin_result"]
+    assert moved["shell_result"]["success"]["shell_id"] == 2
+    assert "error" in unknown["write_shell_stdin_result"]
+    terminals = Path(moved["shell_result"]["terminals_folder"])
+    until(lambda: (terminals / "1.txt").read_text() == "HELLO\n")
+    agent.host.send("tool_result", run, call=pause["call"], content="")
+    assert agent.host.finish(run).outcome == "completed"
+    assert not alive()
+    assert not terminals.parent.exists()
+
+
+def test_a_command_gets_heartbeats_and_the_service_can_abort_it(agent, fields):
+    sleep, alive = sleeper()
+    played = agent.play(
+        call("shell", command=sleep) | {"wait": False},
+        {"do": "expect", "path": "exec_heartbeats", "at_least": 3, "within": 50},
+        "abort",
+        {"do": "wait", "closes": True},
+        **fields,
+    )
+    assert played.streams == [[]]
+    assert [event["text"] for event in played.activities("failed")] == ["Cancelled."]
+    assert not alive()
+
+
+def test_a_run_that_has_run_a_command_is_not_tried_again(agent, fields, workspace):
+    agent.play(
+        call("shell", command="echo x >> count"), "drop", outcome="connection_lost", **fields
+    )
+    assert (workspace / "count").read_text() == "x\n"
+
+
+def test_cancelling_leaves_no_process(agent, fields):
+    sleep, alive = sleeper()
+    run = agent.start(call("shell", command=f"trap '' TERM; sh -c '{sleep} & {sleep}'"), **fields)
+    until(lambda: len(alive()) == 2)
+    agent.host.send("cancel", run)
+    assert agent.host.finish(run).outcome == "cancelled"
+    assert not alive()
+    assert not psutil.Process(agent.host.process.pid).children()
+
+
+def test_killing_the_host_leaves_no_process(agent, fields, tmp_path):
+    sleep, alive = sleeper()
+    prompt = agent.script(call("shell", command=f"sh -c '{sleep} & {sleep}'"))
+    request = fields | {"type": "run", "id": 1, "prompt": prompt}
+    program = (
+        "import json, subprocess as s, sys\n"
+        f"bridge = s.Popen([{COMMAND!r}], stdin=s.PIPE, stdout=s.PIPE, text=True)\n"
+        f"print(json.dumps({request!r}), file=bridge.stdin, flush=True)\n"
+        "sys.stdin.read()"
+    )
+    environment = clean_environment(tmp_path, CARET_BRIDGE_ENDPOINT=agent.fake.url)
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=subprocess.PIPE, env=environment
+    ) as host:
+        until(lambda: len(alive()) == 2)
+        host.kill()
+    until(lambda: not alive())
+
+
+def test_with_no_sandbox_to_be_had_it_says_how_to_do_without(
+    new_agent, fields, tmp_path, workspace
+):
+    # Nor is one in the workspace trusted.
+    (workspace / "bwrap").write_text("#!/bin/sh\n: > ran\n")
+    (workspace / "bwrap").chmod(0o755)
+    with new_agent(tmp_path, "--sandbox-backend", "bubblewrap", PATH=workspace) as agent:
+        [result] = agent.play(
+            call("shell", command=": > ran"), **fields | {"sandbox": "workspace"}
+        ).results
+    assert '"sandbox":"off"' in result["rejected"]["reason"]
+    assert not (workspace / "ran").exists()
