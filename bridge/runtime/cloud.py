@@ -1,14 +1,46 @@
 """The door to the cloud runtime. The rest of it is imported on first use."""
 
-from bridge.model.cloud import CloudRequest
+import importlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import trio
+
+from bridge.cloud.shared import Shared
+from bridge.model.cloud import Attach, CloudRequest
+from bridge.model.events import Notice
 from bridge.model.requests import Run
 from bridge.runtime.job import Job
 from bridge.runtime.services import Services
 
+if TYPE_CHECKING:
+    from bridge.cloud.api import Api
+
 
 class Cloud:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self.services = services
+        self._shared = Shared(services.settings.cloud_poll_interval)
 
     def job_for(self, request: Run | CloudRequest) -> Job:
-        raise NotImplementedError
+        from bridge.runtime.cloud_agents import agent_job
+        from bridge.runtime.cloud_run import CloudRun
+
+        if isinstance(request, Run | Attach):
+            return CloudRun(self, request)
+        return agent_job(self, request)
+
+    @asynccontextmanager
+    async def api(self, notify: Callable[[Notice], None]) -> AsyncIterator["Api"]:
+        """With connections of its own, so that a request's end leaves none open."""
+        services = self.services
+        key = await services.credentials.api_key()
+        # In a thread, as httpx2's import is slow enough to hold up other runs.
+        web_module = "bridge.transport.web"
+        await trio.to_thread.run_sync(importlib.import_module, web_module, abandon_on_cancel=True)
+        from bridge.cloud.api import Api
+
+        headers = {"accept-encoding": "identity"}
+        async with services.client.dialler.web_client(headers=headers, timeout=None) as web:
+            yield Api(web, key, services.settings, self._shared, notify)

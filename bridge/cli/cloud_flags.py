@@ -1,0 +1,64 @@
+"""What `ask --cloud` adds to `ask`: its flags, and what it tells of the agent."""
+
+import argparse
+import os
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from bridge.cli.errors import UsageError
+from bridge.cli.terminal import tell
+from bridge.model.cloud import CloudOptions, CloudRepo
+from bridge.model.content import JsonObject
+from bridge.model.events import End, Event, Started
+from bridge.model.json_text import whole_unicode
+from bridge.model.requests import Run
+
+
+def add_cloud_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("in the cloud").add_argument
+    add("--cloud", action="store_true", help="Run on one of Cursor's hosted agents")
+    add("--repo", action="append", default=[], metavar="URL[#REF]", help="A repository to work in")
+    add("--agent", metavar="ID", help="Follow up on this agent")
+    add("--pr", action="store_true", help="Open a pull request with the changes")
+    add("--env", action="append", default=[], metavar="NAME", help="Pass this variable on")
+
+
+def _variables(names: list[str]) -> dict[str, str]:
+    for name in names:
+        if "=" in name:
+            raise UsageError("--env takes only a name: other users can see a command's arguments")
+        if not os.environ.get(name):
+            raise UsageError(f"--env: {name[:80]!r} is not set, or is empty")
+    return {whole_unicode(name): whole_unicode(os.environ[name]) for name in names}
+
+
+def with_cloud(run: Run, arguments: argparse.Namespace) -> Run:
+    """Raises UsageError or FailureError."""
+    if not arguments.cloud:
+        for flag in ("repo", "agent", "pr", "env"):
+            if getattr(arguments, flag):
+                raise UsageError(f"--{flag} needs --cloud")
+        return run
+    repos = (whole_unicode(repo).partition("#") for repo in arguments.repo)
+    options = CloudOptions(
+        agent=arguments.agent,
+        repos=tuple(CloudRepo(url, ref or None) for url, _, ref in repos),
+        env_vars=_variables(arguments.env),
+        auto_create_pr=arguments.pr or None,
+    )
+    return evolve(run, runtime="cloud", cloud=options)
+
+
+def branch_lines(branches: Iterable[JsonObject]) -> list[str]:
+    return ["  ".join(branch.values()) for branch in branches]
+
+
+def tell_of_agent(event: Event) -> None:
+    if isinstance(event, Started) and event.agent:
+        tell(f"{event.url} (Ctrl-C leaves it running: see `caret-bridge cloud --help`)")
+    elif isinstance(event, End) and event.result:
+        for line in branch_lines(event.result.get("branches", ())):
+            tell(line)
+        if event.status == "cancelled":
+            tell("the cloud run was cancelled")

@@ -1,0 +1,1 @@
+"""A client of the Cloud Agents REST API."""

@@ -1,0 +1,164 @@
+"""Checks a run against what the cloud can do, and builds its request bodies."""
+
+import base64
+import re
+from collections.abc import Iterator, Sized
+
+import attrs
+
+from bridge.cloud.objects import present
+from bridge.model.cloud import CloudOptions
+from bridge.model.content import JsonObject, TextPart, images_of, text_of
+from bridge.model.failure import Code, failed
+from bridge.model.limits import MIB
+from bridge.model.requests import AUTO_MODEL, Run
+
+# Any other field of a run is refused, so that a new one cannot be dropped in silence.
+_HONOURED = {
+    "prompt",
+    "model",
+    "model_params",
+    "fallback_models",
+    "timeout",
+    "conversation",
+    "preempt",
+    "mode",
+    "mcp_servers",
+    "subagents",
+    "runtime",
+    "cloud",
+}
+_INSTEAD = {
+    "tools": "Offer them through mcp_servers.",
+    "system": "Put it in the prompt.",
+    "history": "Use conversation or cloud.agent.",
+    "workspace": "Use cloud.repos.",
+    "environment": "See cloud.environment.",
+}
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MAX_IMAGE_BYTES = 15 * MIB
+_BUILT_IN_SUBAGENTS = ("explore", "debug", "shell", "computerUse")
+
+
+def _too_many(name: str, items: Sized, limit: int) -> Iterator[str]:
+    if len(items) > limit:
+        yield f"{name}: the cloud takes at most {limit}."
+
+
+def _has_credentials(url: str | None) -> bool:
+    return bool(re.match(r"[^/]*//[^/]*@", url or ""))
+
+
+def _option_problems(options: CloudOptions) -> Iterator[str]:
+    yield from _too_many("cloud.repos", options.repos, 20)
+    yield from _too_many("cloud.env_vars", options.env_vars, 50)
+    if not all(repo.url.strip() for repo in options.repos):
+        yield "cloud.repos: a url is empty."
+    place = options.environment
+    if place and place.type == "cloud" and place.name and options.repos:
+        yield "cloud.repos: a named cloud.environment brings its own repositories."
+    for name, value in options.env_vars.items():
+        if not 0 < len(name.encode()) <= 255 or name.startswith("CURSOR_"):
+            yield "cloud.env_vars: a name has 1 to 255 bytes, and does not start with CURSOR_."
+        elif not 0 < len(value.encode()) <= 4096:
+            yield f"cloud.env_vars: the value of {name[:80]!r} must have 1 to 4096 bytes."
+
+
+def _problems(run: Run) -> Iterator[str]:
+    plain = Run(prompt=(TextPart("."),))
+    for name in attrs.fields_dict(Run):
+        value = getattr(run, name)
+        is_given = value != getattr(plain, name) and (value or name != "history")
+        if is_given and name not in _HONOURED:
+            yield f"{name}: a cloud run cannot take it. {_INSTEAD.get(name, 'Leave it out.')}"
+    if run.mode == "ask":
+        yield "mode: the cloud has only agent and plan."
+    if not text_of(run.prompt).strip():
+        yield "prompt: a cloud run needs text."
+    if any(choice.model == AUTO_MODEL and choice.model_params for choice in run.choices):
+        yield "model_params: a cloud run takes them only with a named model."
+    images = images_of(run.prompt)
+    yield from _too_many("prompt's images", images, 5)
+    if any(i.mime_type not in _IMAGE_TYPES or len(i.data) > _MAX_IMAGE_BYTES for i in images):
+        yield "prompt: the cloud takes PNG, JPEG, GIF and WebP images of up to 15 MiB."
+    yield from _too_many("mcp_servers", run.mcp_servers, 50)
+    for name, server in run.mcp_servers.items():
+        if server.cwd:
+            yield f"mcp_servers: {name[:80]!r} has a cwd, which the cloud cannot take."
+        if _has_credentials(server.url):
+            yield f"mcp_servers: {name[:80]!r} has credentials in its url. Use headers."
+    yield from _too_many("subagents", run.subagents, 20)
+    for subagent in run.subagents:
+        if subagent.name in _BUILT_IN_SUBAGENTS:
+            yield f"subagents: the cloud has its own {subagent.name!r}. Use another name."
+    yield from _option_problems(run.cloud or CloudOptions())
+
+
+def check(run: Run) -> None:
+    """Raises FailureError, which names what the cloud cannot do."""
+    if problems := list(dict.fromkeys(_problems(run))):
+        raise failed(Code.INVALID_REQUEST, " ".join(problems[:8]))
+
+
+def secrets_of(run: Run) -> list[str]:
+    """What an error of the service's must not be allowed to quote."""
+    options = run.cloud or CloudOptions()
+    found = [text_of(run.prompt), *options.env_vars.values()]
+    found += [subagent.prompt for subagent in run.subagents]
+    found += [repo.url for repo in options.repos if _has_credentials(repo.url)]
+    for server in run.mcp_servers.values():
+        found += [*server.env.values(), *server.headers.values()]
+    return found
+
+
+def turn_body(run: Run, model: JsonObject | None) -> JsonObject:
+    """What both a create and a follow-up take."""
+    images = [
+        {"data": base64.b64encode(image.data).decode(), "mimeType": image.mime_type}
+        for image in images_of(run.prompt)
+    ]
+    servers = [
+        present(
+            name=name,
+            type="http" if server.url else "stdio",
+            url=server.url or None,
+            headers=server.headers or None,
+            command=server.command or None,
+            args=list(server.args) or None,
+            env=server.env or None,
+        )
+        for name, server in run.mcp_servers.items()
+    ]
+    return present(
+        prompt=present(text=text_of(run.prompt), images=images or None),
+        model=model,
+        # Always sent: a follow-up without it would stay in an earlier turn's plan mode.
+        mode=run.mode,
+        mcpServers=servers or None,
+    )
+
+
+def agent_options(run: Run) -> dict[str, JsonObject]:
+    """What only a create takes: for each of the host's fields, its part of the body."""
+    options = run.cloud or CloudOptions()
+    repos = [
+        present(url=repo.url, startingRef=repo.ref or None, prUrl=repo.pr_url or None)
+        for repo in options.repos
+    ]
+    subagents = [present(**attrs.asdict(subagent)) for subagent in run.subagents]
+    place = options.environment and present(**attrs.asdict(options.environment))
+    parts = {
+        "cloud.repos": present(repos=repos or None),
+        "cloud.environment": present(env=place),
+        "cloud.env_vars": present(envVars=options.env_vars or None),
+        "cloud.auto_create_pr": present(autoCreatePR=options.auto_create_pr),
+        "cloud.work_on_current_branch": present(workOnCurrentBranch=options.work_on_current_branch),
+        "cloud.skip_reviewer_request": present(skipReviewerRequest=options.skip_reviewer_request),
+        "subagents": present(customSubagents=subagents or None),
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def names_a_commit(run: Run) -> bool:
+    repos = run.cloud.repos if run.cloud else ()
+    return any(re.fullmatch(r"[0-9a-fA-F]{7,64}", repo.ref or "") for repo in repos)

@@ -1,0 +1,106 @@
+"""Answers the requests about cloud agents and their artifacts."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, assert_never
+
+import trio
+
+from bridge.cloud import artifacts
+from bridge.cloud.api import Api
+from bridge.cloud.objects import RunRef, RunState, present
+from bridge.cloud.submission import wait_until_stopped
+from bridge.model import cloud as requests
+from bridge.model.content import JsonObject
+from bridge.model.events import Notice
+from bridge.model.failure import Code, failed
+from bridge.runtime.backlog import Backlog
+from bridge.runtime.job import Job, Query
+
+if TYPE_CHECKING:
+    from bridge.runtime.cloud import Cloud
+
+_MAX_AGENTS = 10_000
+_NO_ARTIFACTS = Notice(
+    "no_artifacts",
+    "The service lists no artifact. It is reported to miss some: have the agent commit the file.",
+)
+
+
+def agent_job(cloud: "Cloud", request: requests.AgentRequest) -> Job:
+    async def answer(backlog: Backlog) -> JsonObject:
+        timeout = cloud.services.settings.run_timeout
+        with trio.move_on_after(timeout):
+            async with cloud.api(backlog.put) as api:
+                return await _answer(api, request)
+        raise failed(
+            Code.DEADLINE_EXCEEDED, f"It did not end within {timeout:g} s (--run-timeout)."
+        )
+
+    return Query(answer)
+
+
+async def _answer(api: Api, request: requests.AgentRequest) -> JsonObject:
+    if isinstance(request, requests.CloudList):
+        return await _list(api, request)
+    agent, path = request.agent, f"/v1/agents/{request.agent}"
+    match request:
+        case requests.CloudGet():
+            return await _get(api, agent)
+        case requests.CloudCancel():
+            run = RunRef.latest_of(await api.agent(agent))
+            if cancelled := await api.cancel(run):
+                await wait_until_stopped(api, run)
+            return {"agent": agent, "cancelled": cancelled}
+        case requests.CloudArtifacts():
+            return {"artifacts": await _artifacts(api, agent)}
+        case requests.CloudDownload():
+            return {"files": await _download(api, request)}
+        case requests.CloudArchive():
+            await api.call("POST", f"{path}/archive")
+        case requests.CloudUnarchive():
+            await api.call("POST", f"{path}/unarchive")
+        case requests.CloudDelete():
+            await api.call("DELETE", path)
+        case _:
+            assert_never(request)
+    return {"agent": agent}
+
+
+async def _list(api: Api, request: requests.CloudList) -> JsonObject:
+    query = present(
+        includeArchived=None if request.include_archived else "false", prUrl=request.pr_url or None
+    )
+    agents, more = await api.agents(min(request.limit or _MAX_AGENTS, _MAX_AGENTS), **query)
+    return present(agents=[agent.shown for agent in agents], truncated=more or None)
+
+
+async def _get(api: Api, agent_id: str) -> JsonObject:
+    agent = await api.agent(agent_id)
+    if not agent.latest_run:
+        return agent.shown
+    # An agent's own status does not say how its work went.
+    state = RunState.read(await api.call("GET", RunRef.latest_of(agent).path))
+    run = present(id=agent.latest_run, status=state.status.lower(), text=state.text)
+    return agent.shown | {"run": run, "branches": list(state.branches)}
+
+
+async def _artifacts(api: Api, agent: str) -> list[JsonObject]:
+    if not (listed := await artifacts.list_artifacts(api, agent)):
+        api.notify(_NO_ARTIFACTS)
+    return listed
+
+
+async def _download(api: Api, request: requests.CloudDownload) -> list[JsonObject]:
+    if request.path is None:
+        paths = [row["path"] for row in await _artifacts(api, request.agent)]
+    else:
+        paths = [request.path]
+    # All are checked before any is written.
+    place = partial(artifacts.destination, Path(request.folder), overwrite=request.overwrite)
+    files = {path: await trio.to_thread.run_sync(place, path) for path in paths}
+    saved: list[JsonObject] = []
+    for path, file in files.items():
+        size = await artifacts.download(api, request.agent, path, file)
+        saved.append({"path": path, "file": str(file), "size": size})
+    return saved

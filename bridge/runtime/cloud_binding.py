@@ -1,0 +1,91 @@
+"""Ties a conversation to its cloud agent, in the conversation's extras."""
+
+import json
+from collections.abc import Sequence
+
+import trio
+
+from bridge.cloud.api import Api
+from bridge.cloud.objects import Agent, RunRef, member, present, text_at
+from bridge.cloud.submission import Identity
+from bridge.model.cloud import AGENT_ID
+from bridge.model.content import Content, JsonObject, Message, UserMessage
+from bridge.model.failure import Code, failed
+from bridge.runtime.stored_hold import StoredHold
+from bridge.store.records import Change, digest
+
+_KEY = "cloud"
+
+
+def _digests(options: dict[str, JsonObject]) -> dict[str, str]:
+    """Of variables only the names count: not even a value's digest is stored."""
+    shapes = {name: sorted(part.get("envVars", ())) or part for name, part in options.items()}
+    return {name: digest(json.dumps(shape, sort_keys=True))[:16] for name, shape in shapes.items()}
+
+
+class Binding:
+    """Without a hold it keeps nothing."""
+
+    def __init__(self, hold: StoredHold | None) -> None:
+        self._hold = hold
+        self._stored: JsonObject = {}
+        self._all_saved = True
+
+    async def take(self) -> None:
+        if self._hold:
+            await self._hold.take()
+            stored = self._hold.record.extras.get(_KEY)
+            self._stored = stored if isinstance(stored, dict) else {}
+
+    @property
+    def has_messages(self) -> bool:
+        return bool(self._hold and self._hold.record.message_count)
+
+    async def agent(self, api: Api) -> Agent | None:
+        agent, tag = text_at(self._stored, "agent"), text_at(self._stored, "tag")
+        # An imported conversation could hold anything.
+        agent = agent if AGENT_ID.fullmatch(agent or "") else None
+        if self._stored.get("unconfirmed") and (agent or tag):
+            if found := await Identity(agent, tag).find(api):
+                self._stored = present(agent=found.id, options=self._stored.get("options"))
+            return found
+        return await api.agent(agent) if agent else None
+
+    def check_options(self, agent: str, options: dict[str, JsonObject]) -> None:
+        """A host may repeat, on every turn, the options that the agent was created with."""
+        known = self._stored.get("options") if self._stored.get("agent") == agent else None
+        if new := [name for name, it in _digests(options).items() if member(known, name) != it]:
+            problem = "set only when an agent is created. Leave it out, or start a new agent."
+            raise failed(Code.INVALID_REQUEST, f"{', '.join(new)}: {problem}")
+
+    async def expect(self, identity: Identity, options: dict[str, JsonObject]) -> None:
+        """Before the create, so that an agent can be found though its answer is never read."""
+        self._stored = present(
+            agent=identity.agent, tag=identity.tag, unconfirmed=True, options=_digests(options)
+        )
+        await self._save()
+
+    async def started(self, run: RunRef, prompt: Content, model: str) -> None:
+        is_ours = self._stored.get("unconfirmed") or self._stored.get("agent") == run.agent
+        options = self._stored.get("options") if is_ours else None
+        self._stored = present(agent=run.agent, options=options)
+        await self._save([UserMessage(prompt)], model)
+
+    async def close(self, ended: RunRef | None, answer: Sequence[Message]) -> bool | None:
+        """Gives the End's `saved`. An answer is stored once, however often it is attached to."""
+        if not self._hold:
+            return None
+        try:
+            if ended and self._stored.get("answered") != ended.run:
+                self._stored = self._stored | {"answered": ended.run}
+                await self._save(answer)
+            return self._hold.is_taken and self._all_saved
+        finally:
+            self._hold.release()
+
+    async def _save(self, messages: Sequence[Message] = (), model: str | None = None) -> None:
+        if self._hold:
+            change = Change(messages=messages, model=model, extras={_KEY: self._stored})
+            # The hold sets the deadline. Cut short, it would not know what is stored.
+            with trio.CancelScope(shield=True):
+                self._all_saved &= await self._hold.save(change)

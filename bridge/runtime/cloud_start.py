@@ -1,0 +1,85 @@
+"""Gets from a request to the cloud run that it means: a new agent's, a follow-up, or the latest."""
+
+from attrs import evolve
+
+from bridge.cloud import bodies
+from bridge.cloud.api import Api
+from bridge.cloud.objects import Agent, RunRef
+from bridge.cloud.submission import Identity, Submission
+from bridge.cloud.variants import completed_params, model_body
+from bridge.model.cloud import Attach
+from bridge.model.content import JsonObject, text_of
+from bridge.model.events import Notice
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
+from bridge.runtime.cloud_binding import Binding
+
+_TRY_NEXT_MODEL = (Code.MODEL_UNAVAILABLE, Code.RATE_LIMITED, Code.UNAVAILABLE)
+_COMMIT_ADVICE = (
+    "A commit works as a ref only if it is on the default branch or in a pull request: "
+    "name its branch."
+)
+
+
+class Start:
+    def __init__(self, binding: Binding) -> None:
+        self.submission = Submission()
+        self._binding = binding
+        # What is known so far, for an End that comes early.
+        self.agent: str | None = None
+        self.model: str | None = None
+        self.params: dict[str, str] = {}
+        self.lacks_history = False
+
+    async def attach(self, api: Api, request: Attach) -> RunRef:
+        agent = await (api.agent(request.agent) if request.agent else self._binding.agent(api))
+        if agent is None:
+            raise failed(Code.NOT_FOUND, "That conversation has no cloud agent to attach to.")
+        return RunRef.latest_of(agent)
+
+    async def submit(self, api: Api, run: Run) -> RunRef:
+        api.secrets += bodies.secrets_of(run)
+        named = run.cloud and run.cloud.agent
+        agent = await (api.agent(named) if named else self._binding.agent(api))
+        if agent:
+            self.agent = agent.id
+            self._binding.check_options(agent.id, bodies.agent_options(run))
+        self.lacks_history = agent is None and self._binding.has_messages
+        choice, *fallbacks = run.choices
+        while True:
+            try:
+                return await self._send(api, run, agent, await self._model(api, choice))
+            except FailureError as error:
+                failure = error.failure
+                if self.submission.in_doubt or failure.code not in _TRY_NEXT_MODEL or not fallbacks:
+                    raise
+            before, choice = choice.model, fallbacks.pop(0)
+            said = f"Trying {choice.model}, as {before} failed with {failure.code}"
+            api.notify(Notice("model_fallback", f"{said}: {failure.message}"))
+
+    async def _model(self, api: Api, choice: ModelChoice) -> JsonObject | None:
+        self.model, self.params = choice.model, {}
+        if choice.model == AUTO_MODEL:
+            return None
+        self.params = completed_params(choice, await api.models())
+        return model_body(choice.model, self.params)
+
+    async def _send(
+        self, api: Api, run: Run, agent: Agent | None, model: JsonObject | None
+    ) -> RunRef:
+        body = bodies.turn_body(run, model)
+        if agent:
+            return await self.submission.follow_up(api, agent, body, preempt=run.preempt)
+        options = bodies.agent_options(run)
+        identity = Identity.new(has_variables="cloud.env_vars" in options)
+        for part in (identity.body(text_of(run.prompt)), *options.values()):
+            body |= part
+        await self._binding.expect(identity, options)
+        self.agent = identity.agent
+        try:
+            return await self.submission.create(api, identity, body)
+        except FailureError as error:
+            failure = error.failure
+            if failure.code is Code.INVALID_REQUEST and bodies.names_a_commit(run):
+                failure = evolve(failure, message=f"{failure.message} {_COMMIT_ADVICE}")
+            raise FailureError(failure) from None

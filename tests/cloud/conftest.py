@@ -1,0 +1,65 @@
+import json
+import uuid
+from contextlib import closing
+
+import pytest
+
+pytest.register_assert_rewrite("tests.cloud.kit")
+
+from tests.cloud.kit import ANSWER, ENVIRONMENT  # noqa: E402 - see above
+from tests.fixtures_server.threaded import ThreadedBackend  # noqa: E402
+from tests.host import Host, clean_environment  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def scenario_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("scenarios")
+
+
+@pytest.fixture(scope="module")
+def shared(scenario_dir, tmp_path_factory):
+    """One fake and one bridge serve a module, but for the tests that start their own."""
+    with ThreadedBackend(scenario_dir=scenario_dir) as fake:
+        home = tmp_path_factory.mktemp("home")
+        environment = clean_environment(home, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **ENVIRONMENT)
+        with closing(Host([], environment)) as host:
+            yield fake, host
+
+
+@pytest.fixture
+def fake(shared):
+    earlier = len(shared[0].report()["violations"])
+    yield shared[0]
+    assert shared[0].report()["violations"][earlier:] == []
+
+
+@pytest.fixture
+def host(shared, fake):
+    """A test may use the conversation `c`."""
+    yield shared[1]
+    shared[1].request("conversation_delete", conversation="c")
+
+
+@pytest.fixture
+def bridge(spawn, fake):
+    """`bridge(*flags)` starts a bridge of the test's own, pointed at `fake` or at `to`."""
+    return lambda *flags, to=fake: spawn(to, *flags, env=ENVIRONMENT)
+
+
+@pytest.fixture
+def made(fake):
+    """`made()` counts the agents and the runs that the test has created."""
+    before = fake.report()["cloud"]["total"]
+    return lambda: tuple(n - before[kind] for kind, n in fake.report()["cloud"]["total"].items())
+
+
+@pytest.fixture
+def scripted(scenario_dir):
+    """`scripted(**cloud)` gives a prompt that makes `fake` play that."""
+
+    def prompt(**cloud):
+        name, scenario = uuid.uuid4().hex, {"cloud": {"script": ANSWER, **cloud}}
+        (scenario_dir / f"{name}.json").write_text(json.dumps(scenario))
+        return f"[[scenario:{name}]]"
+
+    return prompt

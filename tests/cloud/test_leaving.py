@@ -1,0 +1,129 @@
+"""Cancelling, detaching and attaching, and conversations across restarts."""
+
+import signal
+
+import pytest
+
+from tests.cloud.kit import REPO, WHOLE, refusal, run, runs_of, start
+
+HELD = "[[scenario:cloud-held]]"
+
+
+def in_mid_run(host, prompt=HELD, **fields):
+    request = start(host, prompt, **fields)
+    agent = host.expect("started", request)["agent"]
+    host.expect("text", request)
+    return request, agent
+
+
+def transcript(host):
+    messages = host.request("conversation_get", conversation="c").end["result"]["messages"]
+    contents = (message["content"] for message in messages)
+    return [text if isinstance(text, str) else text[0]["text"] for text in contents]
+
+
+def test_killing_the_bridge_and_attaching_gives_the_whole_answer_once(made, fake, bridge):
+    first = bridge()
+    _, agent = in_mid_run(first, conversation="c")
+    first.process.kill()
+    first.wait()
+    second = bridge()
+    request = second.start("attach", conversation="c")
+    second.put_back(second.expect("text", request))
+    fake.release()
+    attached = [second.finish(request)]
+    attached += [second.request("attach", **by) for by in ({"conversation": "c"}, {"agent": agent})]
+    for events in attached:
+        assert (events.outcome, events.text) == ("completed", WHOLE)
+        assert events.of_type("started")[0]["agent"] == agent
+    assert transcript(second) == [HELD, WHOLE]
+    assert run(second, conversation="c")[0]["agent"] == agent
+    assert made() == (1, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"env_vars": {"A": "1"}}])
+def test_a_kill_during_the_create_does_not_lose_the_agent(made, fake, bridge, scripted, options):
+    first, slow = bridge(), {"route": "create", "performed": True, "delay": 600}
+    start(first, scripted(faults=[slow]), conversation="c", cloud=options)
+    fake.wait_for(lambda _: made()[1])
+    first.process.kill()
+    first.wait()
+    second = bridge()
+    assert second.request("attach", conversation="c").text == WHOLE
+    assert run(second, conversation="c", cloud=options).outcome == "completed"
+    assert made() == (1, 2)
+
+
+@pytest.mark.parametrize("how", ["shutdown", "signal"])
+def test_the_bridges_exit_detaches(made, fake, bridge, scripted, how):
+    host = bridge()
+    request, agent = in_mid_run(host)
+    creating = start(host, scripted(faults=[{"route": "create", "performed": True, "delay": 600}]))
+    fake.wait_for(lambda _: made()[1] == 2)
+    host.send("shutdown") if how == "shutdown" else host.process.send_signal(signal.SIGTERM)
+    ends = [host.finish(one).end for one in (request, creating)]
+    assert [end["status"] for end in ends] == ["detached", "detached"]
+    assert ends[0]["result"]["agent"] == agent
+    host.wait()
+    assert runs_of(fake, agent)[0]["status"] == "RUNNING"
+    assert runs_of(fake, ends[1]["result"]["agent"])
+
+
+def test_a_cancel_just_before_the_exit_is_reported_as_it_went(fake, bridge):
+    host = bridge()
+    request, agent = in_mid_run(host)
+    host.write(b'{"type":"cancel","id":"%s"}\n{"type":"shutdown"}\n' % request.encode())
+    outcome = host.finish(request).outcome
+    # On a busy machine the cancel may not get through in the time that an exit leaves.
+    assert outcome == "detached" or runs_of(fake, agent)[0]["status"] == outcome.upper()
+
+
+def test_a_cancel_or_a_timeout_stops_the_remote_run(fake, host):
+    late = run(host, HELD, timeout=4)
+    assert late.outcome == "deadline_exceeded"
+    assert runs_of(fake, late)[0]["status"] == "CANCELLED"
+    first, agent = in_mid_run(host)
+    second = host.start("attach", agent=agent)
+    host.send("cancel", second)
+    assert [host.finish(one).outcome for one in (second, first)] == ["cancelled", "cancelled"]
+    assert fake.wait_for(lambda report: not report["open"]["sockets"])
+
+
+def test_a_cancel_that_the_service_does_not_take_is_not_called_cancelled(host, scripted):
+    down = {"route": "cancel", "reply": refusal(503, "upstream_error")}
+    request, _ = in_mid_run(host, scripted(script=[{"text": "a"}, {"hold": True}], faults=[down]))
+    host.send("cancel", request)
+    error = host.finish(request).end["error"]
+    assert error["code"] == "unavailable"
+    assert "may go on" in error["message"]
+
+
+def test_a_busy_agent_is_refused_or_preempted_also_after_a_restart(fake, bridge):
+    host = bridge()
+    first, agent = in_mid_run(host, conversation="c")
+    assert run(host, conversation="c").outcome == "busy"
+    in_mid_run(host, conversation="c", preempt=True)
+    assert host.finish(first).outcome == "cancelled"
+    host.close()
+    host = bridge()
+    assert run(host, conversation="c").end["error"]["upstream_code"] == "agent_busy"
+    assert run(host, conversation="c", preempt=True).outcome == "completed"
+    statuses = [seen["status"] for seen in runs_of(fake, agent)]
+    assert statuses == ["CANCELLED", "CANCELLED", "FINISHED"]
+
+
+def test_a_conversation_may_repeat_its_options_but_not_change_them(made, host):
+    options = {"repos": [{"url": REPO}], "auto_create_pr": True}
+    assert run(host, conversation="c", cloud=options, model="nope").outcome == "model_unavailable"
+    for cloud in (options, options, {}):
+        assert run(host, conversation="c", cloud=cloud).outcome == "completed"
+    other = run(host, conversation="c", cloud={"repos": [{"url": f"{REPO}2"}]})
+    assert other.end["error"]["message"].startswith("cloud.repos: set only when")
+    assert (made(), len(transcript(host))) == ((1, 3), 6)
+
+
+def test_there_must_be_something_to_attach_to(host):
+    assert host.request("attach", conversation="none").outcome == "not_found"
+    assert host.request("attach", agent="bc-unknown").outcome == "not_found"
+    assert host.request("attach").outcome == "invalid_request"
+    assert host.request("conversation_get", conversation="none").outcome == "not_found"

@@ -1,0 +1,165 @@
+"""Whatever happens to the stream, the answer comes whole and once."""
+
+import itertools
+import json
+
+import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.cloud.objects import RunState
+from bridge.cloud.shared import Shared
+from bridge.cloud.sse import Frame, FrameReader
+from bridge.cloud.translation import Translation
+from bridge.model.failure import FailureError
+from tests.cloud.kit import ANSWER, WHOLE, play, refusal, run, runs_of, start
+
+HELD = [ANSWER[0], {"hold": True}, *ANSWER[1:]]
+EXPIRED = refusal(410, "stream_expired")
+
+
+def test_a_cut_at_any_frame_loses_and_repeats_nothing(host, scripted):
+    play(host, "cloud-drops")
+    script = [{"thinking": "Hm. "}, ANSWER[0], {"thinking": "So."}, *ANSWER[1:]]
+    ways = itertools.cycle(["drop", "close", "error", "half_frame", "garbage"])
+    for resume, after in itertools.product(["exact", "overlap", "restart", "refuse"], range(12)):
+        cuts = [{"after": after, "by": next(ways)}]
+        events = run(host, scripted(script=script, resume=resume, cuts=cuts))
+        assert (events.outcome, events.text, events.thinking) == ("completed", WHOLE, "Hm. So.")
+
+
+def test_a_long_run_that_replays_from_its_start_repeats_nothing(host, scripted):
+    script = [{"text": "{{n}} ", "repeat": 6000}]
+    events = run(host, scripted(script=script, resume="restart", cuts=[{"after": 11000}]))
+    assert events.text == "".join(f"{n} " for n in range(6000))
+
+
+def test_without_a_stream_the_run_is_polled(fake, host, scripted):
+    assert runs_of(fake, play(host, "cloud-stream-expired"))[0]["requests"]["stream"] == 2
+    for reply in (EXPIRED, refusal(409, "stream_unavailable"), {"status": 200, "body": "<html>"}):
+        request = start(host, scripted(script=HELD, faults=[{"route": "stream", "reply": reply}]))
+        assert host.expect("notice", request)["code"] == "polling"
+        fake.release()
+        events = host.finish(request)
+        assert (events.outcome, events.text) == ("completed", WHOLE)
+
+
+def test_a_silent_stream_is_opened_again(bridge, scripted):
+    events = run(bridge("--cloud-timeout", 2), scripted(cuts=[{"after": 2, "by": "silence"}]))
+    assert (events.outcome, events.text) == ("completed", WHOLE)
+
+
+def test_a_quiet_run_stalls_unless_it_is_at_work(fake, bridge, scripted):
+    host = bridge("--progress-timeout", 1)
+    tool = {"event": "tool_call", "data": {"callId": "a", "name": "shell", "status": "running"}}
+    working = start(host, scripted(script=[tool, {"hold": True}], heartbeat=0.1))
+    agent = host.expect("started", working)["agent"]
+    idle = run(host, scripted(script=HELD, heartbeat=0.1))
+    assert (idle.outcome, idle.text) == ("stalled", "One, ")
+    assert "attach" in idle.end["error"]["message"]
+    fake.wait_for(lambda _: runs_of(fake, agent)[0]["requests"]["stream"] > 4, timeout=60)
+    fake.release()
+    assert host.finish(working).outcome == "completed"
+
+
+def test_a_short_outage_passes_and_a_long_one_fails_with_its_cause(backend, bridge, host, scripted):
+    faults = [{"route": route, "times": 2, "reply": {"status": 503}} for route in ("run", "stream")]
+    assert run(host, scripted(faults=faults)).text == WHOLE
+    fake = backend("cloud-held")
+    host = bridge("--progress-timeout", 3, to=fake)
+    request = start(host)
+    host.expect("text", request)
+    fake.stop()
+    end = host.finish(request).end
+    assert end["error"]["code"] == "connect_failed"
+    assert end["result"]["agent"].startswith("bc-")
+
+
+def test_an_agent_that_is_deleted_in_mid_run_is_not_found(host, scripted):
+    gone = refusal(404, "agent_not_found")
+    faults = [{"route": route, "reply": gone} for route in ("run", "stream")]
+    assert run(host, scripted(faults=faults)).outcome == "not_found"
+
+
+async def test_polls_keep_one_pace_over_all_runs(autojump_clock):
+    shared, times = Shared(5), []
+
+    async def poll():
+        await shared.wait_to_poll()
+        times.append(trio.current_time())
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(poll)
+    assert times == [0, 5, 10, 15]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.sampled_from(["\n", "\r\n", "\r"]), st.lists(st.integers(0, 90)))
+def test_frames_do_not_depend_on_how_the_bytes_are_cut(newline, cuts):
+    text = (
+        "\ufeffid: 1\nevent: a\ndata: sn\u00f8\n\n: note\nevent:b\ndata: x\ndata: y\n\nevent: cut\n"
+    )
+    data, reader = text.replace("\n", newline).encode(), FrameReader()
+    pieces = [data[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(data)])]
+    frames = [frame for piece in pieces for frame in reader.feed(piece)]
+    assert frames == [Frame("a", "sn\u00f8".encode(), "1"), Frame("b", b"x\ny", None)]
+
+
+def test_an_endless_event_is_refused():
+    reader = FrameReader()
+    with pytest.raises(FailureError, match="larger than 32 MiB"):
+        [list(reader.feed(b"x" * 2**20)) for _ in range(33)]
+
+
+def said(translation, *texts):
+    """None stands for a tool call. The frames have no ids."""
+    frames = [
+        Frame("assistant" if text else "tool_call", json.dumps({"text": text}).encode(), None)
+        for text in texts
+    ]
+    return "".join(event.text or "" for frame in frames for event in translation.take(frame))
+
+
+def test_events_without_ids_are_known_by_their_place():
+    translation = Translation()
+    assert said(translation, "a", "a") == "aa"
+    assert translation.connect(from_start=False) is None
+    assert said(translation, "a", "a", "a") == "a"
+
+
+@pytest.mark.parametrize(
+    ("streamed", "rest"),
+    [
+        ([], "the end"),
+        (["the ", "end"], ""),
+        (["First", None, "the e"], "nd"),
+        (["First", None], "\n\nthe end"),
+        (["First"], "\n\nthe end"),
+        (["the end\n", None], ""),
+    ],
+)
+def test_only_the_unseen_part_of_the_last_message_is_added(streamed, rest):
+    translation = Translation()
+    said(translation, *streamed)
+    assert "".join(e.text for e in translation.rest_of(RunState("FINISHED", "the end"))) == rest
+    assert translation.rest_of(RunState("ERROR", "the end")) == []
+
+
+_KEYS = st.sampled_from(["text", "status", "callId", "name", "args", "result", "error", "git"])
+_JSON = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["", "completed", "FINISHED", "\ud800"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.sampled_from(["assistant", "thinking", "tool_call", "status", "result", "new"]), _JSON)
+def test_any_json_in_any_event_is_events_or_a_protocol_error(event, data):
+    try:
+        outcome = Translation().take(Frame(event, json.dumps(data).encode(), "1"))
+    except FailureError as error:
+        outcome = error.failure.code
+    assert outcome == "protocol_error" or "\ud800" not in "".join(e.text or "" for e in outcome)
