@@ -25,6 +25,7 @@ from bridge.model.content import (
 # Of the id of a call that the bridge ran itself. A host's own transcript need not hold it.
 OWN_CALL_PREFIX = "ran_"
 
+_SPACE = b" \t\r\n"
 # What hosts write above the images that they move from a tool result to a user message.
 _CAPTION = re.compile(
     r"(?=.*(image|attach|media))(?=.*(tool|result|output)).{0,160}", re.IGNORECASE
@@ -45,7 +46,7 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _holds_moved_images(message: Message, before: Message) -> bool:
+def holds_moved_images(message: Message, before: Message) -> bool:
     if not (isinstance(before, ToolMessage) and images_of(message.content)):
         return False
     text = _trimmed(message.content)
@@ -55,7 +56,7 @@ def _holds_moved_images(message: Message, before: Message) -> bool:
 def _turn_ends(messages: Sequence[Message]) -> Iterator[int]:
     for index in range(1, len(messages)):
         message, before = messages[index], messages[index - 1]
-        if isinstance(message, UserMessage) and not _holds_moved_images(message, before):
+        if isinstance(message, UserMessage) and not holds_moved_images(message, before):
             yield index
     if messages:
         yield len(messages)
@@ -69,7 +70,7 @@ def _essence(turn: Sequence[Message]) -> bytes:
     unanswered: dict[str, list[Any]] = {}
     for message in turn:
         if isinstance(message, AssistantMessage):
-            said += text_of(message.content).split()
+            said.append(text_of(message.content).strip().encode().translate(None, _SPACE).decode())
             for call in message.tool_calls:
                 if not call.call.startswith(OWN_CALL_PREFIX):
                     calls.append([call.name, _plain(call.arguments)])

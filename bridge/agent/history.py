@@ -48,10 +48,10 @@ def _system_root(system: str) -> bytes:
     return root if len(root) <= MAX_ROOT_BYTES // 2 else _system_root(cut(system, _SYSTEM_EXCERPT))
 
 
-def _recap(fitting: Fitting) -> Content:
+def _recap(fitting: Fitting, title: str) -> Content:
     steps = fitting.steps[fitting.dropped : fitting.fold]
-    gap = [TextPart("[The start of this conversation was left out.]")] * bool(fitting.dropped)
-    heading = [TextPart("The conversation so far:")] * bool(steps)
+    gap = [TextPart("[Earlier messages were left out here.]")] * bool(fitting.dropped)
+    heading = [TextPart(title)] * bool(steps)
     return (*gap, *heading, *(part for step in steps for part in folded(step)))
 
 
@@ -81,7 +81,12 @@ def _notice(losses: Sequence[str]) -> Notice | None:
 
 
 def replay(
-    system: str, history: Sequence[Message], prompt: Content, *, flat: bool = False
+    system: str,
+    history: Sequence[Message],
+    prompt: Content,
+    *,
+    flat: bool = False,
+    title: str = "The conversation so far:",
 ) -> Replay:
     """The same transcript always gives the same ids, which keeps the service's cache warm.
 
@@ -101,7 +106,7 @@ def replay(
         roots=0 if flat else MAX_ROOTS - 2,
         room=MAX_ROOT_BYTES - len(roots[0]) - _FRAME_BYTES,
     )
-    recap, whole = _recap(fitting), fitting.steps[max(fitting.fold, fitting.dropped) :]
+    recap, whole = _recap(fitting, title), fitting.steps[max(fitting.fold, fitting.dropped) :]
     in_prompt = 0
     if recap and flat:
         lead = "Continue from there." if is_empty(prompt) else "The new message:"

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from attrs import frozen
+from attrs import evolve, frozen
 from google.protobuf.message import DecodeError
 
 from bridge.agent.fingerprint import fingerprint, prefixes
@@ -19,7 +19,7 @@ from bridge.model.content import (
     text_of,
 )
 from bridge.model.events import Notice
-from bridge.model.failure import FailureError
+from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run
 from bridge.pb.conversation_pb2 import ConversationState
@@ -27,7 +27,12 @@ from bridge.runtime.hold import Hold
 from bridge.store.blobs import BlobPool, BlobSet
 from bridge.store.records import Change, Record, Upstream, digest
 
-REBUILT = "history_rebuilt"
+_SINCE = "What has happened since your last whole answer:"
+_SUSPECT = (Code.UPSTREAM_ERROR, Code.RESOURCE_EXHAUSTED, Code.STORAGE_ERROR)
+
+
+def rebuilt_notice(why: str) -> Notice:
+    return Notice("history_rebuilt", f"The history is sent again, since {why}.")
 
 
 @frozen
@@ -36,7 +41,6 @@ class Start:
     blobs: BlobSet
     prompt: Content
     upstream: Upstream
-    from_checkpoint: bool
     # Whether the service has seen its conversation id before.
     is_known: bool
     # Of the context with the prompt; None for a conversation that never had a figure.
@@ -61,6 +65,7 @@ class Continuity:
         self._history: Sequence[Message] | None = run.history
         # Those of them that come after the stored ones; None if they do not start with those.
         self._unseen: Sequence[Message] | None = ()
+        self._marks: dict[str, int] = {}
         self._refused = False
         self.start: Start | None = None
 
@@ -71,7 +76,8 @@ class Continuity:
         if history and all(isinstance(message, ToolMessage) for message in history):
             # Results alone are no transcript. They answer the calls at the end of the stored one.
             self._history = history = (*await self._hold.messages(), *history)
-        known = prefixes(history).get(self._record.fingerprint)
+        self._marks = prefixes(history)
+        known = self._marks.get(self._record.fingerprint)
         self._unseen = None if known is None else history[known:]
 
     def refuse(self) -> None:
@@ -83,8 +89,9 @@ class Continuity:
         if self.start and self.start.upstream.account == account and not self._refused:
             return self.start
         known = self._record.upstream
-        keeps_id = known and known.account == account and self._unseen is not None
-        known = known if keeps_id and not self._refused else None
+        is_related = self._unseen is not None or (known and known.covers in self._marks)
+        if not (known and known.account == account and is_related) or self._refused:
+            known = None
         upstream = Upstream(
             id=known.id if known else str(uuid.uuid4()),
             account=account,
@@ -93,55 +100,76 @@ class Continuity:
         self.close()
         wanted = self._refused or Quirk.ALWAYS_REBUILD in self._pool.settings.quirk
         found = "" if wanted else self._checkpoint(upstream)
-        if isinstance(found, ConversationState) and self._hold:
-            said = [part for message in self._unseen or () for part in message.content]
-            prompt = (*said, *self._run.prompt)
-            blobs, tokens = self._hold.blobs(resume=True), self._tokens(prompt, None)
-            self.start = Start(found, blobs, prompt, upstream, True, True, tokens)
+        if isinstance(found, ConversationState) and self._is_current():
+            self.start = self._resumed(found, upstream, self._unseen_and_prompt())
         else:
-            if found and self._record.message_count:
-                self._notify(Notice(REBUILT, f"The history is sent again, since {found}."))
-            self.start = await self._rebuilt(upstream, is_known=bool(known))
+            self.start = await self._rebuilt(found, upstream, is_known=bool(known))
         self._refused = False
         return self.start
 
     def _checkpoint(self, wanted: Upstream) -> ConversationState | str:
         """Or why it cannot be used."""
         known = self._record.upstream
-        if self._unseen is None:
+        if known and known.account != wanted.account:
+            return "the account has changed"
+        if self._unseen is None and not (known and known.id == wanted.id):
             return "it differs from the stored one"
         if not (known and known.checkpoint):
             return "the last turn left no checkpoint"
-        if known.account != wanted.account:
-            return "the account has changed"
         if known.system != wanted.system:
             return "the system prompt has changed"
-        only_asks = all(isinstance(message, UserMessage) for message in self._unseen)
-        if not only_asks or is_empty(self._run.prompt):
-            return "the checkpoint does not cover its last messages"
         try:
             return ConversationState.FromString(known.checkpoint)
         except (DecodeError, TypeError):
             return "the stored checkpoint is damaged"
 
-    async def _rebuilt(self, upstream: Upstream, *, is_known: bool) -> Start:
-        history = self._history
+    def _is_current(self) -> bool:
+        """Whether the checkpoint lacks nothing but what the user has just said."""
+        known, unseen = self._record.upstream, self._unseen
+        if not known or known.covers != self._record.fingerprint or unseen is None:
+            return False
+        only_asks = all(isinstance(message, UserMessage) for message in unseen)
+        return only_asks and not is_empty(self._run.prompt)
+
+    def _unseen_and_prompt(self) -> Content:
+        unseen = (part for message in self._unseen or () for part in message.content)
+        return (*unseen, *self._run.prompt)
+
+    def _resumed(self, state: ConversationState, upstream: Upstream, prompt: Content) -> Start:
+        assert self._hold
+        blobs, tokens = self._hold.blobs(resume=True), self._tokens(self._unseen_and_prompt(), None)
+        return Start(state, blobs, prompt, upstream, True, tokens)
+
+    async def _rebuilt(
+        self, found: ConversationState | str, upstream: Upstream, *, is_known: bool
+    ) -> Start:
+        history, run, known = self._history, self._run, self._record.upstream
         if history is None:
             history = await self._hold.messages() if self._hold else ()
         flat = Quirk.FLAT_HISTORY in self._pool.settings.quirk
-        built = replay(self._run.system, history, self._run.prompt, flat=flat)
-        if built.notice:
-            self._notify(built.notice)
+        built = replay(run.system, history, run.prompt, flat=flat)
+        if isinstance(found, ConversationState):
+            # Where a replay would lose something, an older checkpoint is the better start.
+            held = prefixes(history).get(known.covers) if built.notice and known else None
+            if held is not None:
+                rest = replay("", history[held:], run.prompt, flat=True, title=_SINCE)
+                self._tell(rest.notice)
+                return self._resumed(found, upstream, rest.prompt)
+            found = "the checkpoint does not cover its last messages"
+        if found and self._record.message_count:
+            self._tell(rebuilt_notice(found))
+        self._tell(built.notice)
         blobs = self._hold.blobs(resume=False) if self._hold else BlobSet(self._pool)
         await blobs.admit(built.blobs)
-        is_the_same = self._unseen is not None and not built.notice
-        added = [part for message in self._unseen or () for part in message.content]
-        tokens = (
-            self._tokens((*added, *self._run.prompt), None)
-            if is_the_same
-            else self._tokens(self._run.prompt, built.size)
-        )
-        return Start(built.state, blobs, built.prompt, upstream, False, is_known, tokens)
+        if self._unseen is None or built.notice:
+            tokens = self._tokens(run.prompt, built.size)
+        else:
+            tokens = self._tokens(self._unseen_and_prompt(), None)
+        return Start(built.state, blobs, built.prompt, upstream, is_known, tokens)
+
+    def _tell(self, notice: Notice | None) -> None:
+        if notice:
+            self._notify(notice)
 
     def _tokens(self, added: Content, replayed: int | None) -> int | None:
         """The last figure is carried over, unless a replay of that size takes its place."""
@@ -149,6 +177,18 @@ class Continuity:
             return None
         before = carried if replayed is None else estimate_tokens(replayed)
         return before + estimate_tokens(len(text_of(added)))
+
+    def upstream_after(self, checkpoint: bytes | None, failure: Failure | None) -> Upstream | None:
+        """None keeps the older checkpoint, unless that may be what made the turn fail."""
+        known, used = self._record.upstream, self.start and self.start.upstream
+        if not used:
+            return None
+        still_fits = (
+            known and known.checkpoint and (known.id, known.system) == (used.id, used.system)
+        )
+        if still_fits and not checkpoint and not (failure and failure.code in _SUSPECT):
+            return None
+        return evolve(used, checkpoint=checkpoint)
 
     async def usable(self, checkpoint: ConversationState | None) -> bytes | None:
         """The checkpoint's bytes, if a new turn can start from it."""

@@ -17,7 +17,7 @@ from bridge.runtime.job import Job
 from bridge.runtime.stored_hold import StoredHold
 from bridge.store.archive import read_archive, read_head, write_archive
 from bridge.store.disk import cause, on_disk
-from bridge.store.records import Archive, check_name
+from bridge.store.records import MAX_LINEAGE, Archive, check_name, new_revision
 
 if TYPE_CHECKING:
     from bridge.runtime.conversations import Conversations
@@ -123,7 +123,9 @@ class ConversationJob(Job):
 
     async def _import(self, request: requests.ConversationImport) -> JsonObject:
         archive = await _with_file(request.path, "import", read_archive)
-        record = archive.record
+        # The file may have been edited, so it must not pass for the revision that it was.
+        lineage = (new_revision(), *archive.record.lineage[: MAX_LINEAGE - 1])
+        record = evolve(archive.record, lineage=lineage)
         if request.conversation not in (None, record.name):
             # The two go separate ways from here, so the service must not take them for one.
             upstream = record.upstream and evolve(record.upstream, id=str(uuid.uuid4()))

@@ -19,7 +19,7 @@ from bridge.model.failure import Code, Failure, failed
 from bridge.model.requests import Cancel, FollowUp, Run
 from bridge.pb.conversation_pb2 import ConversationState
 from bridge.runtime.attempt import Completed, Outcome
-from bridge.runtime.continuity import REBUILT, Continuity, Start
+from bridge.runtime.continuity import Continuity, Start, rebuilt_notice
 from bridge.runtime.hold import Hold
 from bridge.runtime.images import load_run_images
 from bridge.runtime.job import Job
@@ -47,7 +47,9 @@ class LocalRun(Job):
         # A checkpoint that came before the turn's latest message, and so lacks it.
         self._outdated: ConversationState | None = None
         self._transcript = Transcript(
-            enabled=run.conversation is not None, on_growth=self._outdate_checkpoint
+            enabled=run.conversation is not None,
+            transient=transient,
+            on_growth=self._outdate_checkpoint,
         )
         self._stage = Stage(
             services, run, self.backlog, self._transcript, self._log, self._cancel_if_stranded
@@ -168,7 +170,7 @@ class LocalRun(Job):
             return None
         continuity.refuse()
         why = f"the service refused the conversation's state ({failure.upstream_code})"
-        return retries.use("rebuild", Notice(REBUILT, f"The history is sent again, since {why}."))
+        return retries.use("rebuild", rebuilt_notice(why))
 
     async def _remedy(
         self, failure: Failure, unexplained: bool, retries: Retries, credential: Credential
@@ -202,7 +204,7 @@ class LocalRun(Job):
             return await hold.save(None)
         # A turn that failed before any output is left out, so that to retry does not repeat it.
         took_place = outcome.status is not Status.FAILED or self._stage.has_acted
-        if not (took_place and turn and (start := continuity.start)):
+        if not (took_place and turn and continuity.start):
             return await hold.save(continuity.change(None))
         checkpoint = None
         if outcome.status is Status.COMPLETED and turn.checkpoint is not self._outdated:
@@ -215,7 +217,7 @@ class LocalRun(Job):
             workspace=self._run.workspace,
             model=self._selection.name,
             context_tokens=usage.context_tokens if usage else None,
-            upstream=evolve(start.upstream, checkpoint=checkpoint),
+            upstream=continuity.upstream_after(checkpoint, outcome.error),
         )
         return await hold.save(change)
 

@@ -16,7 +16,7 @@ MAX_ATTEMPTS_PER_MODEL = 3
 _LONGEST_WAIT_SECONDS = 5
 
 _TRANSIENT = {Code.CONNECT_FAILED, Code.CONNECTION_LOST, Code.UNAVAILABLE}
-_TRY_NEXT_MODEL = {
+TRY_NEXT_MODEL = {
     Code.MODEL_UNAVAILABLE,
     Code.UNAVAILABLE,
     Code.RATE_LIMITED,
@@ -93,7 +93,7 @@ class Retries:
         return self.use(remedy, Notice("retrying", said))
 
     def _next(self, failure: Failure) -> Retry | None:
-        if failure.code not in _TRY_NEXT_MODEL or not self._fallbacks:
+        if failure.code not in TRY_NEXT_MODEL or not self._fallbacks:
             return None
         before = self.chosen.name
         self.chosen = self.selection = self._fallbacks.pop(0)

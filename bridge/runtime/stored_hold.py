@@ -118,7 +118,7 @@ class StoredHold(Hold):
             blobs = self._blobs if change.upstream.checkpoint else None
             keep = bool(blobs and self._resumes)
         else:
-            blobs, keep = None, not (change.messages or change.replaces)
+            blobs, keep = None, True
         items = blobs.items() if blobs else ()
         self.record = await self._store.commit(old, change, items, keep_blobs=keep)
         if keep:
@@ -130,5 +130,5 @@ class StoredHold(Hold):
     def release(self) -> None:
         self._watching.cancel()
         if self._lock:
-            self._lock.release()
+            self._lock.release(for_good=not self.record.revision)
         super().release()

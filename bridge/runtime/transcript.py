@@ -22,6 +22,8 @@ from bridge.model.limits import MIB
 
 # For one turn, in characters of text and bytes of images.
 MAX_TURN_SIZE = 64 * MIB
+# A transient turn is kept only to be recognised, and one that is cut costs only a rebuild.
+MAX_TRANSIENT_TURN_SIZE = 4 * MIB
 _CUT = UserMessage((TextPart("[The rest of this turn was too long to keep.]"),))
 
 
@@ -33,8 +35,15 @@ def size_of(message: Message) -> int:
 class Transcript:
     """With `enabled` false it keeps nothing, so a long answer costs no memory."""
 
-    def __init__(self, *, enabled: bool, on_growth: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        *,
+        enabled: bool,
+        transient: bool = False,
+        on_growth: Callable[[], None] = lambda: None,
+    ) -> None:
         self._enabled = enabled
+        self._limit = MAX_TRANSIENT_TURN_SIZE if transient else MAX_TURN_SIZE
         self._on_growth = on_growth
         self._messages: list[Message] = []
         self._text = io.StringIO()
@@ -43,7 +52,7 @@ class Transcript:
 
     @property
     def is_cut(self) -> bool:
-        return self.size > MAX_TURN_SIZE
+        return self.size > self._limit
 
     def said(self, text: str) -> None:
         if self._enabled and self._takes(len(text)):
@@ -74,7 +83,7 @@ class Transcript:
     def _takes(self, size: int) -> bool:
         self.size += size
         self._on_growth()
-        return self.size <= MAX_TURN_SIZE
+        return not self.is_cut
 
     def _add(self, message: Message) -> None:
         if self._enabled and self._takes(size_of(message)):

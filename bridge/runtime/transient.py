@@ -54,8 +54,11 @@ class Transients:
 
     def restate(self, saved: Record, messages: Sequence[Message]) -> None:
         parked = self._parked.get(saved.name)
-        if parked and parked.record is saved:
-            parked.record = evolve(saved, fingerprint=fingerprint(messages))
+        if parked and parked.record is saved and (upstream := saved.upstream):
+            mark = fingerprint(messages)
+            if upstream.covers == saved.fingerprint:
+                upstream = evolve(upstream, covers=mark)
+            parked.record = evolve(saved, fingerprint=mark, upstream=upstream)
 
     def _drop(self, key: str) -> None:
         if parked := self.check_out(key):

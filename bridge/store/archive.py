@@ -11,7 +11,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from bridge.agent.fingerprint import fingerprint
+from bridge.agent.fingerprint import prefixes
 from bridge.model.content import ImageFile, JsonObject, Message
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.json_text import decode_json, encode_json
@@ -46,8 +46,7 @@ class _Blob:
 
 @frozen(kw_only=True)
 class _Resume:
-    # Of the messages that it belongs to.
-    fingerprint: str
+    covers: str
     id: str
     account: str
     system: str
@@ -81,7 +80,7 @@ def write_archive(path: Path, archive: Archive) -> None:
     pieces = [readable_json(head)[:-1], ',\n"messages":[\n', ",\n".join(archive.messages), "\n]"]
     if upstream := record.upstream:
         resume = {
-            "fingerprint": record.fingerprint,
+            "covers": upstream.covers,
             "id": upstream.id,
             "account": upstream.account,
             "system": upstream.system,
@@ -167,14 +166,18 @@ def read_archive(path: Path) -> Archive:
     """Raises OSError, or FailureError whose message does not name the file."""
     _check_file(path)
     file = _parse(decode_json(_text(path.read_bytes())))
-    mark, upstream, blobs = fingerprint(file.messages), None, []
+    marks, upstream, blobs = prefixes(file.messages), None, []
     # Someone may have edited the messages, and then they are the truth.
-    if (resume := file.resume) and resume.fingerprint == mark:
+    if (resume := file.resume) and resume.covers in marks:
         upstream = Upstream(
-            id=resume.id, account=resume.account, system=resume.system, checkpoint=resume.checkpoint
+            id=resume.id,
+            account=resume.account,
+            system=resume.system,
+            checkpoint=resume.checkpoint,
+            covers=resume.covers,
         )
         blobs = [(blob.key, blob.data) for blob in resume.blobs]
-    record = _record(file, len(file.messages), mark, upstream)
+    record = _record(file, len(file.messages), next(reversed(marks)), upstream)
     return Archive(record, list(map(dump_message, file.messages)), blobs)
 
 

@@ -35,6 +35,7 @@ _MIGRATIONS = (
             upstream_id TEXT,
             account TEXT,
             system TEXT,
+            covers TEXT,
             checkpoint BLOB
         )""",
         """CREATE TABLE messages (

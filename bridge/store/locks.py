@@ -41,7 +41,11 @@ class ConversationLock:
     async def is_wanted(self) -> bool:
         return await on_disk(self._what, self._plea.exists)
 
-    def release(self) -> None:
+    def release(self, *, for_good: bool = False) -> None:
+        """`for_good` removes the file too, which filelock notices in a rival that has it open."""
         self._released = True
+        if for_good and self._lock.is_locked:
+            with suppress(OSError):
+                Path(self._lock.lock_file).unlink()
         with suppress(OSError):
             self._lock.release(force=True)

@@ -50,8 +50,10 @@ class Upstream:
     account: str
     # The system prompt's digest.
     system: str
-    # If there is one, it covers every message, and all its blobs are kept.
+    # If there is one, all its blobs are kept.
     checkpoint: bytes | None = field(default=None, repr=False)
+    # The fingerprint of the messages that it holds. Turns that were cut off may follow those.
+    covers: str = ""
 
 
 @frozen(kw_only=True)
@@ -105,7 +107,7 @@ class Change:
     context_tokens: int | None = None
     # Merged into the stored ones. A value of None removes its key.
     extras: JsonObject = field(factory=dict)
-    # Without it, new messages void the checkpoint.
+    # Its checkpoint covers the whole transcript. Without it, the old one falls behind.
     upstream: Upstream | None = None
 
     def applied_to(self, old: Record) -> Record:
@@ -116,9 +118,7 @@ class Change:
         if len(encode_json(extras)) > MAX_EXTRAS_BYTES:
             problem = f"A conversation's extras may hold {MAX_EXTRAS_BYTES // KIB} KiB."
             raise failed(Code.LIMIT_EXCEEDED, problem)
-        upstream = old.upstream
-        if upstream and (self.messages or self.replaces):
-            upstream = evolve(upstream, checkpoint=None)
+        mark = self.fingerprint or fingerprint(self.messages, kept.fingerprint)
         return Record(
             name=old.name,
             title=old.title or title_of(self.messages),
@@ -127,11 +127,11 @@ class Change:
             created=old.created or now(),
             updated=now(),
             message_count=kept.message_count + len(self.messages),
-            fingerprint=self.fingerprint or fingerprint(self.messages, kept.fingerprint),
+            fingerprint=mark,
             context_tokens=self.context_tokens or kept.context_tokens,
             extras=extras,
             lineage=(new_revision(), *old.lineage[: MAX_LINEAGE - 1]),
-            upstream=self.upstream or upstream,
+            upstream=evolve(self.upstream, covers=mark) if self.upstream else old.upstream,
         )
 
 

@@ -29,7 +29,8 @@ _PLAIN = (
     "context_tokens",
 )
 _SUMMARY = (*_PLAIN, "extras", "lineage")
-_COLUMNS = (*_SUMMARY, "upstream_id", "account", "system", "checkpoint")
+_UPSTREAM = ("id", "account", "system", "covers", "checkpoint")
+_COLUMNS = (*_SUMMARY, "upstream_id", *_UPSTREAM[1:])
 _UPSERT = (
     f"INSERT INTO conversations ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))}) "
     f"ON CONFLICT (name) DO UPDATE SET saves = saves + 1, "
@@ -45,9 +46,7 @@ _GRACE_SAVES = 4
 def _row(record: Record) -> list[object]:
     row = [getattr(record, column) for column in _PLAIN]
     row += [encode_json(record.extras), " ".join(record.lineage)]
-    if upstream := record.upstream:
-        return [*row, upstream.id, upstream.account, upstream.system, upstream.checkpoint]
-    return row + [None] * 4
+    return row + [record.upstream and getattr(record.upstream, name) for name in _UPSTREAM]
 
 
 class Tables:
@@ -64,7 +63,7 @@ class Tables:
         extras, lineage, *rest = row[len(_PLAIN) :]
         upstream = None
         if rest and rest[0]:
-            upstream = Upstream(id=rest[0], account=rest[1], system=rest[2], checkpoint=rest[3])
+            upstream = Upstream(**dict(zip(_UPSTREAM, rest, strict=True)))
         return self.decoded(
             lambda: Record(
                 **dict(zip(_PLAIN, row, strict=False)),

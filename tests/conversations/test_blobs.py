@@ -115,10 +115,12 @@ def test_blobs_that_nothing_cites_are_collected(backend, spawn, tmp_path):
     assert (count("1"), host.stats()["blobs"]["entries"]) == (0, 0)
 
 
-def test_a_run_without_a_conversation_never_loads_sqlite(backend, spawn):
-    host = spawn(backend(MEMORY), "--blob-entries", 1, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert host.run("hi", history=[user("before")]).outcome == "completed"
-    host.stats()
-    imported = host.close()
-    assert b"bridge.store.blobs" in imported
-    assert b"sqlite3" not in imported
+def test_a_run_without_a_conversation_never_loads_sqlite(backend, spawn, tmp_path):
+    imports, env = tmp_path / "imports", {"PYTHONPROFILEIMPORTTIME": "1"}
+    with imports.open("wb") as stderr:
+        host = spawn(backend(MEMORY), "--blob-entries", 1, env=env, stderr=stderr)
+        assert host.run("hi", history=[user("before")]).outcome == "completed"
+        host.stats()
+        host.close()
+    assert "bridge.store.blobs" in imports.read_text()
+    assert "sqlite3" not in imports.read_text()

@@ -205,6 +205,29 @@ def test_failed_and_cancelled_turns_keep_what_was_said_and_no_error(backend, spa
     assert [root["content"][0]["text"] for root in last(fake)["roots"][1:]] == said
 
 
+def test_a_cancel_costs_a_conversation_too_long_to_replay_nothing(backend, spawn):
+    fake = backend(on("Wait here", PARTIAL, "hang"))
+    host = spawn(fake)
+    for prompt in (FACT, "a" * 300_000, "b" * 300_000):
+        turn(host, prompt)
+    for name in ("first", "second"):
+        waiting = host.start(prompt=f"{name}: Wait here", conversation="c")
+        host.expect("text", waiting)
+        host.send("cancel", waiting)
+        assert host.finish(waiting).notices == []
+    # The fake would wait again, since the new prompt quotes the old.
+    fake = backend(MEMORY)
+    host = spawn(fake)
+    assert turn(host, "next").notices == []
+    assert (last(fake)["from_checkpoint"], last(fake)["root_bytes"] > 600_000) == (True, True)
+    assert last(fake)["prompt"].endswith(
+        "User: first: Wait here\nAssistant: Half an\nUser: second: Wait here\nAssistant: Half an\n"
+        "The new message:\nnext"
+    )
+    assert turn(host, "more", history=stored(host)).notices == []
+    assert (last(fake)["from_checkpoint"], last(fake)["prompt"]) == (True, "more")
+
+
 def test_results_whose_stream_died_go_on_from_history_with_their_arguments_intact(backend, spawn):
     arguments = {"code": "007", "n": 3, "x": 1.5, "none": None, "deep": {"list": ["1", True, []]}}
     asking = {"do": "tools", "calls": [{"arguments": arguments}], "wait": False}

@@ -124,6 +124,7 @@ def test_the_store_is_private_and_a_deleted_conversation_leaves_no_text(backend,
     assert execute(database, "PRAGMA journal_mode") == [("wal",)]
     answer(host, "conversation_delete", conversation="c")
     assert not any(b"teal" in path.read_bytes() for path in files if path.is_file())
+    assert not list(database.with_name("locks").iterdir())
 
 
 def test_a_newer_or_damaged_store_is_refused_by_name_and_left_alone(backend, spawn, database):

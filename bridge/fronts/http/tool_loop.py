@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 from attrs import evolve, frozen
 
-from bridge.agent.fingerprint import _holds_moved_images, fingerprint
+from bridge.agent.fingerprint import fingerprint, holds_moved_images
 from bridge.fronts.http.builtins.relay import Relay
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.inquiry import Inquiry
@@ -165,7 +165,7 @@ class ToolLoop:
 def _news(inquiry: Inquiry) -> tuple[list[ToolMessage], list[UserMessage]]:
     """On Chat a result cannot hold an image, so clients send it in a message of its own."""
     results, remarks = inquiry.new_results, inquiry.new_remarks
-    if tuple(remarks) == inquiry.messages[-1:] and _holds_moved_images(remarks[0], results[-1]):
+    if tuple(remarks) == inquiry.messages[-1:] and holds_moved_images(remarks[0], results[-1]):
         results[-1] = evolve(results[-1], content=results[-1].content + remarks[0].content)
         return results, []
     return results, remarks
