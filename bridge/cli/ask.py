@@ -8,10 +8,12 @@ import sys
 
 import trio
 
+from bridge.cli import oversight
+from bridge.cli.cloud_flags import add_cloud_arguments, tell_of_agent, with_cloud
 from bridge.cli.errors import UsageError
 from bridge.cli.terminal import printable, run_request, tell, tell_trouble
 from bridge.model.content import ImageFile, TextPart
-from bridge.model.events import End, Event, Notice, Text, Thinking
+from bridge.model.events import End, Event, Notice, Started, Text, Thinking
 from bridge.model.failure import FailureError
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import MAX_LINE_BYTES, MIB
@@ -39,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--image", action="append", default=[], metavar="FILE", help="PNG, JPEG, GIF or WebP"
     )
+    oversight.add_arguments(parser)
+    add_cloud_arguments(parser)
 
 
 def _piped_text(*, needed: bool) -> str:
@@ -69,13 +73,15 @@ def _request(arguments: argparse.Namespace) -> Run:
     if not all(name and equals for name, equals, _ in params):
         raise UsageError("--param: expected NAME=VALUE")
     try:
-        return Run(
+        run = Run(
             prompt=(TextPart(text), *map(ImageFile, arguments.image)),
             model=whole_unicode(arguments.model),
             model_params={name: value for name, _, value in params},
             system=whole_unicode(arguments.system),
             conversation=arguments.conversation and whole_unicode(arguments.conversation),
+            **oversight.run_fields(arguments),
         )
+        return with_cloud(run, arguments)
     except FailureError as error:
         raise UsageError(str(error)) from None
 
@@ -100,11 +106,12 @@ class _Screen:
             await self._write(printable(event.text) if self._to_terminal else event.text)
         elif isinstance(event, Notice) and event.code == "waiting":
             self._status = "still waiting for the model"
-        elif isinstance(event, Notice | End):
+        elif isinstance(event, Notice | Started | End):
             self.is_unsaved = isinstance(event, End) and event.saved is False
             if self._in_mid_line and (self._to_terminal or isinstance(event, End)):
                 await self._write("\n")
             self.clear_status()
+            tell_of_agent(event)
             tell_trouble(event)
 
     async def animate(self) -> None:
@@ -123,6 +130,14 @@ class _Screen:
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
             self._status_is_drawn = False
 
+    def make_room(self) -> None:
+        """For something else to be written to the terminal."""
+        self.clear_status()
+        self._status = None
+        if self._in_mid_line and self._to_terminal:
+            self._in_mid_line = False
+            print(file=sys.stderr, flush=True)
+
     async def _write(self, text: str) -> None:
         if text:
             self.clear_status()
@@ -132,11 +147,18 @@ class _Screen:
 
 def stream(settings: Settings, request: Request) -> int:
     """Show a run's answer as it comes, and give the exit status."""
-    screen = _Screen()
+    screen, overseer = _Screen(), None
+    if isinstance(request, Run) and request.builtin_tools:
+        overseer = oversight.Overseer(request, screen.make_room)
+
+    async def show(event: Event) -> None:
+        await screen.show(event)
+        if overseer:
+            await overseer.show(event)
+
     try:
-        status = run_request(
-            settings, request, screen.show, screen.animate, screen.stdout.wait_until_gone
-        )
+        job = overseer.start if overseer else request
+        status = run_request(settings, job, show, screen.animate, screen.stdout.wait_until_gone)
         return status or int(screen.is_unsaved)
     finally:
         screen.clear_status()

@@ -36,6 +36,8 @@ _KIND = "caret-bridge conversation"
 _VERSION = 1
 _MAX_BYTES = 1024 * MIB
 _MAX_HEAD_BYTES = MIB
+# Those that every platform can show as local time.
+_YEARS = range(1971, 3000)
 
 
 @frozen(kw_only=True)
@@ -99,11 +101,11 @@ def _invalid(problem: str) -> FailureError:
 
 
 def _time(text: str | None, name: str) -> str:
-    try:
+    with suppress(ValueError):
         moment = datetime.fromisoformat(text or now())
-        return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
-        raise _invalid(f"{name}: expected a time such as 2026-01-31T09:30:00Z.") from None
+        if moment.year in _YEARS:
+            return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    raise _invalid(f"{name}: expected a time such as 2026-01-31T09:30:00Z.")
 
 
 def _parse(value: object) -> _File:

@@ -108,7 +108,7 @@ def test_an_edited_export_is_the_truth_and_a_bad_one_is_named(backend, spawn, tm
         (json.dumps(file | {"version": 2}).encode(), "newer"),
         (json.dumps(file | {"messages": [{"role": "user"}]}).encode(), "messages[0].content"),
         (json.dumps(file | {"messages": no_data}).encode(), "must hold its data"),
-        (json.dumps(file | {"updated": "yesterday"}).encode(), "updated: expected a time"),
+        (json.dumps(file | {"updated": "0001-01-01"}).encode(), "updated: expected a time"),
     ]:
         path.write_bytes(content)
         error = host.request("conversation_import", path=str(path)).end["error"]
