@@ -25,6 +25,7 @@ _CALL_MARKUP_NOTICE = Notice(
 # The characters that can start a tag, or start or end code.
 _SPECIAL = re.compile(r"[<`~\n]")
 _LIST_MARKERS = " \t>-*+.0123456789"
+_LONGEST_INDENT = 40
 
 
 class _Channel:
@@ -39,14 +40,18 @@ class _Channel:
         # The run of ` or ~ being read, and the one that opened the code we are in.
         self._mark, self._marks, self._marks_start_line = "", 0, False
         self._code, self._fenced = ("", 0), False
-        self._line_is_blank = True
+        # How many more characters may precede a fence on this line; negative once none can come.
+        self._indent_left = _LONGEST_INDENT
         # The latest prose from a "<" on, kept to spot call markup.
         self._suspect = ""
         self.saw_call_markup = False
 
     def feed(self, text: str) -> list[Output]:
-        if not (self._held or self._marks or self._suspect or _SPECIAL.search(text)):
-            self._line_is_blank = self._line_is_blank and not text.strip(_LIST_MARKERS)
+        # Many times quicker than the pattern on a long text.
+        is_plain = not ("\n" in text or "<" in text or "`" in text or "~" in text)
+        if is_plain and not self._held:
+            if text:
+                self._read_plain(text)
             return [self._event(text)]
         text, self._held = self._held + text, ""
         events: list[Output] = []
@@ -78,11 +83,12 @@ class _Channel:
     def _switch(self, tag: str) -> None:
         self._closers = () if self._reasoning else (f"</{tag[1:]}",)
         self._reasoning = not self._reasoning
-        self._suspect, self._line_is_blank = "", True
+        self._suspect, self._indent_left = "", _LONGEST_INDENT
 
     def _read_plain(self, text: str) -> None:
         self._end_marks()
-        self._line_is_blank = self._line_is_blank and not text.strip(_LIST_MARKERS)
+        is_indent = len(text) <= self._indent_left and not text.strip(_LIST_MARKERS)
+        self._indent_left = self._indent_left - len(text) if is_indent else -1
         if self._suspect:
             self._suspect += text[:_LONGEST_CALL_MARKUP]
             self.saw_call_markup |= bool(_CALL_MARKUP.match(self._suspect))
@@ -96,12 +102,12 @@ class _Channel:
             self._end_marks()
         if character in "`~":
             if not self._marks:
-                self._mark, self._marks_start_line = character, self._line_is_blank
+                self._mark, self._marks_start_line = character, self._indent_left >= 0
             self._marks += 1
         elif character == "\n" and not self._fenced:
             # A stray backtick must not hide the tags of every later line.
             self._code = ("", 0)
-        self._line_is_blank = character == "\n"
+        self._indent_left = _LONGEST_INDENT if character == "\n" else -1
         if character != "<" or self._code[1]:
             return False
         self._suspect = "" if self._reasoning else "<"

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 
 from bridge.model.failure import Code, FailureError, failed
-from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
+from bridge.model.limits import KIB, MAX_MESSAGE_BYTES, MIB
 
 COMPRESSED = 0x01
 END_STREAM = 0x02
@@ -69,7 +69,8 @@ class EnvelopeDecoder:
             end = _HEADER.size + length
             if len(buffer) < end:
                 return
-            payload = bytes(memoryview(buffer)[_HEADER.size : end])
+            # A view spares a large payload one copy, and costs a small one time.
+            payload = bytes((memoryview(buffer) if length > KIB else buffer)[_HEADER.size : end])
             if flags & COMPRESSED:
                 if not self._gzip:
                     raise protocol_error("compressed a frame without naming an encoding")

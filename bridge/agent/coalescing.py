@@ -1,0 +1,48 @@
+"""Joins the small deltas of one read into one message, so that a flood costs little per delta."""
+
+from collections.abc import Iterator
+
+from bridge.model.limits import KIB
+from bridge.pb import run_pb2
+
+_MAX_JOINED_BYTES = 64 * KIB
+_HEAD_BYTES = 6
+_KINDS = {0x0A: "text_delta", 0x22: "thinking_delta"}
+# How a message starts that holds one short delta and nothing else: three nested tags, each with a
+# one-byte length. The value is the delta's kind and the length of the whole message.
+_HEADS = {
+    bytes([0x0A, size + 4, tag, size + 2, 0x0A, size]): (kind, size + _HEAD_BYTES)
+    for tag, kind in _KINDS.items()
+    for size in range(1, 124)
+}
+
+
+def _joined(kind: str, payloads: list[bytes]) -> bytes:
+    if len(payloads) == 1:
+        return payloads[0]
+    text = b"".join([payload[_HEAD_BYTES:] for payload in payloads])
+    return run_pb2.AgentServerMessage(interaction_update={kind: {"text": text}}).SerializeToString()
+
+
+def coalesced(payloads: Iterator[bytes]) -> Iterator[bytes]:
+    """Holds nothing back at the end, or when `payloads` raises."""
+    held: list[bytes] = []
+    held_kind, held_bytes = "", 0
+    try:
+        for payload in payloads:
+            kind, size = _HEADS.get(payload[:_HEAD_BYTES], ("", -1))
+            is_delta = size == len(payload)
+            if held and (not is_delta or kind != held_kind or held_bytes > _MAX_JOINED_BYTES):
+                yield _joined(held_kind, held)
+                held, held_bytes = [], 0
+            if is_delta:
+                held.append(payload)
+                held_kind, held_bytes = kind, held_bytes + size
+            else:
+                yield payload
+    except Exception:
+        if held:
+            yield _joined(held_kind, held)
+        raise
+    if held:
+        yield _joined(held_kind, held)
