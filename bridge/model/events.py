@@ -56,6 +56,8 @@ class Permission:
     arguments: JsonObject
     path: str | None = None
     change: FileChange | None = field(default=None, metadata={"in_lines": False})
+    # It is asked whatever the policy says, so no standing answer may cover it.
+    must_ask: bool = field(default=False, metadata={"in_lines": False})
 
 
 @frozen

@@ -91,6 +91,7 @@ class Consent:
             operation.arguments,
             proposal.path,
             proposal.change if self.with_changes else None,
+            proposal.must_ask,
         )
         answer = await self.calls.ask(permission)
         if not answer.allow:

@@ -1,6 +1,7 @@
 """Has the fake make built-in calls, and reads what it was answered."""
 
 import json
+import subprocess
 import time
 import uuid
 
@@ -83,3 +84,9 @@ def sleeper():
         return [each for each in found if each.info["cmdline"] == ["sleep", seconds]]
 
     return f"sleep {seconds}", alive
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
+    command = ["git", "-C", folder, *identity, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -1,12 +1,11 @@
 """What each sandbox lets a command do. The secrets are made up, and the server is the test's."""
 
 import socket
-import subprocess
 
 import pytest
 
 from tests.host import TOKEN
-from tests.workspace.calls import call, sleeper, until
+from tests.workspace.calls import call, git, sleeper, until
 
 pytestmark = pytest.mark.outside
 
@@ -55,12 +54,6 @@ def sh(confined, fields):
         ]
 
     return run
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
-    command = ["git", "-C", folder, *identity, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def test_it_writes_only_in_the_workspace_and_its_temporary_folder(sh, workspace, home):

@@ -1,0 +1,164 @@
+"""MCP servers: their tools and resources, their reuse, and their failures."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.host import TOKEN
+from tests.outside.namespace import loopback_only
+from tests.workspace.calls import call, until
+
+OURS = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("mcp_server.py"))]}
+EVERYTHING = (
+    Path(__file__).parents[1]
+    / "outside/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
+)
+
+
+def use(name, **arguments):
+    return {"do": "tools", "calls": [{"name": name, "arguments": arguments}]}
+
+
+def texts(played):
+    return [result["text"] for result in played.record["tool_results"]]
+
+
+def who(agent, **fields):
+    return json.loads(texts(agent.play(use("a_who", n=3), **fields))[0])
+
+
+def test_a_server_stays_warm_while_its_whole_config_is_the_same(agent):
+    first, again, other = (who(agent, mcp_servers={"a": OURS | {"env": {"K": k}}}) for k in "112")
+    assert first["pid"] == again["pid"] != other["pid"]
+    assert (first["got"], other["env"]["K"]) == ({"n": 3}, "2")
+    assert TOKEN not in first["env"].values()
+
+
+def test_resources_are_listed_and_read(agent):
+    listed, read, missing, unknown = agent.play(
+        call("list_mcp_resources"),
+        call("read_mcp_resource", server="a", uri="note://a"),
+        call("read_mcp_resource", server="a", uri="note://b"),
+        call("read_mcp_resource", server="b", uri="note://a"),
+        mcp_servers={"a": OURS},
+    ).results
+    assert listed["success"]["resources"] == [{"uri": "note://a", "name": "A", "server": "a"}]
+    assert read["success"]["text"] == "a note"
+    assert missing == {"not_found": {"uri": "note://b"}}
+    assert "There are: a" in unknown["error"]["reason"]
+
+
+def test_a_server_that_dies_costs_one_call_and_is_started_again(agent):
+    played = agent.play(use("a_die"), use("a_flood"), mcp_servers={"a": OURS})
+    died, flooded = played.record["tool_results"]
+    assert died["is_error"]
+    assert "it exited" in died["text"]
+    assert flooded["text"]["length"] < 600_000
+
+
+def test_a_server_that_cannot_start_costs_a_notice(agent):
+    servers = {"a": OURS, "b": {"command": "/no/such/program"}, "c": {"url": "http://127.0.0.1:9/"}}
+    played = agent.play(mcp_servers=servers)
+    assert played.events.notices == ["mcp_unavailable"] * 2
+    assert [tool["name"] for tool in played.record["tools"]] == [
+        "a_who",
+        "a_die",
+        "a_hang",
+        "a_flood",
+    ]
+
+
+def test_the_policy_covers_mcp_tools(agent):
+    played = agent.play(
+        use("a_who_2"),
+        use("a_die"),
+        use("a_hang"),
+        tools=[{"name": "a_who"}],
+        mcp_servers={"a": OURS},
+        builtin_tools={"mcp": "ask"},
+        disallowed_tools=["a/h*"],
+        mode="ask",
+        reply=lambda _: {"allow": False, "reason": "No."},
+    )
+    assert [(event["kind"], event["name"]) for event in played.events.of_type("permission")] == [
+        ("mcp", "a/who")
+    ]
+    assert [result["kind"] for result in played.record["tool_results"]] == [
+        "rejected",
+        "rejected",
+        "tool_not_found",
+    ]
+    assert "read-only" in texts(played)[1]
+
+
+def test_nothing_starts_unless_the_host_names_it_and_allows_it(agent, workspace):
+    marker = {"command": "touch", "args": [str(workspace / "ran")]}
+    (workspace / ".cursor").mkdir()
+    (workspace / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": {"a": marker}}))
+    agent.play(workspace=str(workspace), builtin_tools={"read": "allow"})
+    agent.play(mcp_servers={"a": marker}, builtin_tools={"mcp": "deny"})
+    assert not (workspace / "ran").exists()
+
+
+def test_a_configured_server_is_prewarmed_replaced_if_it_hangs_and_gone_at_exit(
+    new_agent, tmp_path
+):
+    config = tmp_path / "mcp.json"
+    servers = {"a": OURS | {"type": "stdio", "env": {"K": "${env:MINE}"}}, "b": {"disabled": True}}
+    config.write_text(json.dumps({"mcpServers": servers}))
+    with new_agent(tmp_path, "--mcp-config", config, "--mcp-timeout", "3", MINE="mine") as agent:
+        assert agent.host.request("prewarm").end["result"] == {"warmed": True}
+        warm = [child.pid for child in psutil.Process(agent.host.process.pid).children()]
+        first = who(agent)
+        assert (first["pid"] in warm, first["env"]["K"]) == (True, "mine")
+        assert "did not answer within 3 s" in texts(agent.play(use("a_hang")))[0]
+        second = who(agent)
+        config.write_text("[]")
+        assert "--mcp-config: expected" in agent.host.run().end["error"]["message"]
+    assert first["pid"] != second["pid"]
+    assert not any(psutil.pid_exists(each["pid"]) for each in (first, second))
+
+
+@pytest.mark.outside
+@loopback_only
+def test_the_reference_server_from_npm_over_stdio_and_http(new_agent, tmp_path):
+    # Ports are free in a namespace of our own.
+    node, address = shutil.which("node"), ("127.0.0.1", 3001)
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    servers = {
+        "pipe": {"command": node, "args": [str(EVERYTHING)]},
+        "web": {"url": "http://127.0.0.1:3001/mcp", "headers": {"x-test": "1"}},
+    }
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    environment = {"HOME": str(tmp_path), "PATH": os.defpath, "PORT": "3001"}
+    with (
+        subprocess.Popen([node, EVERYTHING, "streamableHttp"], env=environment, **quiet) as web,
+        new_agent(tmp_path) as agent,
+    ):
+        try:
+            until(listens)
+            for name in servers:
+                steps = use(f"{name}_get-sum", a=2, b=3), use(f"{name}_get-tiny-image")
+                played = agent.play(
+                    *steps, call("list_mcp_resources", server=name), mcp_servers=servers
+                )
+                total, image = played.record["tool_results"]
+                assert total["text"] == "The sum of 2 and 3 is 5."
+                assert image["images"][0]["mime_type"] == "image/png"
+                assert played.results[-1]["success"]["resources"]
+        finally:
+            web.kill()
+        web.wait()
+        played = agent.play(use("pipe_echo", message="hi"), mcp_servers=servers)
+        assert (played.events.notices, texts(played)) == (["mcp_unavailable"], ["Echo: hi"])
