@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import Factory, define
 
-from bridge.execs.paths import Workspace, is_within, real
+from bridge.execs.paths import Workspace, is_within, real, with_home
 from bridge.model.limits import MIB
 
 # core.hooksPath, and the path of an include. A submodule's path is only in .gitmodules.
@@ -47,9 +47,8 @@ class GitFiles:
         for tree in [workspace.root, *_children(workspace.root)]:
             if os.path.lexists(tree / ".git") and not tree.is_symlink():
                 found._add_tree(tree)
-        home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path.home() can raise
-        for config in (home / ".gitconfig", home / ".config/git/config"):
-            found._add_config(config, workspace.root)
+        for config in ("~/.gitconfig", "~/.config/git/config"):
+            found._add_config(with_home(config), workspace.root)
         return found
 
     def guards(self, path: Path) -> bool:
@@ -59,11 +58,11 @@ class GitFiles:
         return in_git or any(is_within(path, each) for each in [*self.guarded, *self.folders])
 
     def _guard(self, path: Path) -> None:
-        self.guarded.add(real(path))
+        root, paths = self.workspace.root, [real(path)]
         # A link can be swapped for another unless its folder is guarded too.
-        if path.is_symlink() and real(path.parent) != self.workspace.root:
-            self.guarded.add(real(path.parent))
-        self.guarded = {each for each in self.guarded if each.is_relative_to(self.workspace.root)}
+        if path.is_symlink() and real(path.parent) != root:
+            paths.append(real(path.parent))
+        self.guarded.update(each for each in paths if each.is_relative_to(root))
 
     def _add_tree(self, tree: Path) -> None:
         folder = tree / ".git"
@@ -92,7 +91,7 @@ class GitFiles:
         for config in islice(waiting, _MAX_INCLUDES):
             self._guard(config)
             for key, value in _POINTER.findall(_text(config).replace("\0", "")):
-                target = os.path.expanduser(value.strip())  # noqa: PTH111 - see above
+                target = with_home(value.strip())
                 if key.lower() == "path":
                     waiting.append(config.parent / target)
                 else:

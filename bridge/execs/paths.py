@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import cached_property
 from pathlib import Path
 
 from attrs import frozen
@@ -27,13 +28,21 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
+def with_home(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises where there is no home
+
+
+def _folded(path: Path) -> str:
+    return str(path).casefold().rstrip(os.sep) + os.sep
+
+
 def is_within(path: Path, folder: Path) -> bool:
     """For what is forbidden. It ignores case, as the file system may."""
-    return Path(str(path).casefold()).is_relative_to(str(folder).casefold())
+    return _folded(path).startswith(_folded(folder))
 
 
 def hidden_paths(settings: Settings) -> tuple[Path, ...]:
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path.home() raises where there is none
+    home = with_home("~")
     named = [os.environ.get(name) for name in ("CURSOR_API_KEY_FILE", "SSH_AUTH_SOCK")]
     # The stored login is in the platform's folder even when this process uses another.
     ours = [state_folder(settings), state_folder(Settings()), settings.mirror, settings.mcp_config]
@@ -57,15 +66,19 @@ class Workspace:
     def temporary(self) -> Path:
         return self.scratch / "tmp"
 
+    @cached_property
+    def _hidden_prefixes(self) -> tuple[str, ...]:
+        return tuple(map(_folded, self.hidden))
+
     def hides(self, path: Path) -> bool:
-        return any(is_within(path, hidden) for hidden in self.hidden)
+        return _folded(path).startswith(self._hidden_prefixes)
 
     def locate(self, given: str, *, to_read: bool = False, follow: bool = True) -> Path:
         """Where a path of the model's really leads. Without `follow`, a last link stays one."""
         if "\0" in given or len(given) > _MAX_PATH_LENGTH:
             raise ToolError("That is not a valid path.")
         is_home = given == "~" or given.startswith("~/")
-        path = self.root / (Path(given).expanduser() if is_home else given)
+        path = self.root / (with_home(given) if is_home else given)
         path = real(path) if follow or path.name == ".." else real(path.parent) / path.name
         # At a loop of links, realpath gives up and leaves the rest unresolved.
         if real(path.parent) != path.parent or (follow and os.path.islink(path)):  # noqa: PTH114

@@ -82,7 +82,8 @@ class Scan:
                 for _, (folder, entries) in zip(range(_MAX_FOLDERS), folders, strict=False):
                     scan._stamps[folder] = _stamp(folder)
                     for entry in entries:
-                        scan._consider(workspace, Path(entry.path))
+                        if entry.name.endswith((".md", ".mdc", ".cursorrules")):
+                            scan._consider(workspace, Path(entry.path))
         scan._consider(workspace, root / "AGENTS.md")
         return scan
 

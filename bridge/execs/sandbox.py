@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -72,17 +73,14 @@ class Confined:
     # Git's files that do not exist, and so could not be made read-only.
     absent: tuple[Path, ...] = ()
 
-    def undo_planting(self) -> list[Path]:
-        """Removes what the command put where Git would take it for its own settings."""
-        planted = [
-            path
-            for path in self.absent
-            if real(path.parent) == path.parent and os.path.lexists(path)
-        ]
-        for path in planted:
+    def undo_planting(self, root: Path) -> list[Path]:
+        """Sets aside what has appeared in their place. It may be the user's, so it is kept."""
+        moved = []
+        for path in self.absent:
             with suppress(OSError):
-                path.unlink()
-        return planted
+                if os.path.lexists(path) and real(path.parent).is_relative_to(root):
+                    moved.append(path.rename(f"{path}.blocked-{secrets.token_hex(4)}"))
+        return moved
 
 
 @frozen
@@ -101,11 +99,7 @@ class Sandbox:
         if self.program != _LANDLOCK:
             git = GitFiles.of(workspace)
             mounts = _bubblewrap_mounts(workspace, git)
-            absent = [
-                path
-                for path in git.guarded
-                if path.parent in git.folders and not os.path.lexists(path)
-            ]
+            absent = [path for path in git.guarded if not os.path.lexists(path)]
             return Confined(
                 [*self.program, *mounts, "--chdir", str(cwd), "--", *command], tuple(absent)
             )

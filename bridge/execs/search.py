@@ -147,17 +147,15 @@ def _found(workspace: Workspace, search: Search, start: Path, output: bytes, is_
     glob = search.glob if isinstance(search, Grep) else search.pattern
     # Ripgrep's own --glob would override the ignore files.
     matches = glob_matcher([(glob or "*").removeprefix(start.as_posix())])
-    prefix, hidden = os.fsencode(start), [each for each in workspace.hidden if each.exists()]
-    may_hide = any(each.is_relative_to(start) for each in hidden)
 
     @cache
     def name_of(raw: bytes) -> str | None:
         path = Path(os.fsdecode(raw))
-        if not raw.startswith(prefix) or not path.is_relative_to(start):
+        if not path.is_relative_to(start) or workspace.hides(path):
             return None
         name = workspace.shown(path)
         is_wanted = not glob or matches(path.relative_to(start).as_posix()) or matches(name)
-        return name if is_wanted and not (may_hide and workspace.hides(path)) else None
+        return name if is_wanted else None
 
     hits = [hit for _, hit in zip(range(_MAX_SORTED_HITS), _hits(output, name_of), strict=False)]
     is_cut = is_cut or len(hits) == _MAX_SORTED_HITS

@@ -119,10 +119,9 @@ class Shells:
         try:
             await terminal.run(command, cwd, environment, shell.background, task_status)
         finally:
-            for path in confined.undo_planting():
-                terminal.note(
-                    f"\n[Removed {self._workspace.shown(path)}: Git's settings are read-only.]\n"
-                )
+            for path in confined.undo_planting(self._workspace.root):
+                name = self._workspace.shown(path)
+                terminal.note(f"\n[Git's hooks and settings are read-only. Moved to {name}.]\n")
             terminal.over.set()
 
     async def _run(

@@ -61,7 +61,8 @@ def _rules_in(folder: Path, root: Path) -> _Rules:
 
 def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
     for base, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        relative = "/".join(path.parts[len(base.parts) :])
+        verdict = spec.check_file(relative + "/" * is_folder).include
         if verdict is not None:
             return verdict
     return False

@@ -1,5 +1,6 @@
 """The file and shell tools of one run, and all that they leave behind."""
 
+import os
 import secrets
 import shutil
 import tempfile
@@ -31,6 +32,16 @@ def _find_workspace(folder: str, settings: Settings) -> Workspace:
             scratch = real(tempfile.gettempdir()) / f"caret-bridge-{secrets.token_hex(8)}"
             return Workspace(real(folder), hidden_paths(settings), scratch)
     raise failed(Code.INVALID_REQUEST, "workspace: not a folder on the bridge's machine.")
+
+
+def _remove_tree(root: Path) -> None:
+    # Some tools leave folders that are read-only.
+    for folder, names, _ in os.walk(root):
+        for path in (Path(folder, name) for name in names):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(root, ignore_errors=True)
 
 
 async def warm(folder: str, settings: Settings) -> None:
@@ -80,4 +91,4 @@ async def open_workbench(
             tasks.cancel_scope.cancel()
     finally:
         with trio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
-            await in_thread(shutil.rmtree, workspace.scratch, True)
+            await in_thread(_remove_tree, workspace.scratch)

@@ -1,6 +1,7 @@
 """The MCP servers of the process. Runs share one while its whole configuration is the same."""
 
 import importlib
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -29,6 +30,8 @@ def _describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     said = error.strerror if isinstance(error, OSError) else str(error)
+    # A URL can hold a key, and the model reads this.
+    said = re.sub(r"(https?://)(?:[^/\s]*@)?([^/\s?'\"]*)[^\s'\"]*", r"\1\2", said or "")
     return whole_unicode(said or type(error).__name__)[:500].rstrip(".")
 
 

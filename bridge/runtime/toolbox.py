@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bridge.agent.policy import Policy
-from bridge.mcp.servers import Servers, open_servers
 from bridge.model import operations as ops
 from bridge.model.editor import Editor
 from bridge.model.events import Notice
@@ -25,6 +24,7 @@ from bridge.runtime.subagents import Subagents
 
 if TYPE_CHECKING:
     from bridge.execs.workbench import Workbench
+    from bridge.mcp.servers import Servers
 
 _WORKSPACE_GROUPS = ("read", "write", "shell")
 
@@ -73,6 +73,8 @@ class Toolbox:
             self._workbench.describe_shell(self.context, confined=confined)
 
     async def _open_servers(self, stack: AsyncExitStack) -> list[ServedTool]:
+        from bridge.mcp.servers import open_servers
+
         opening = open_servers(self._services.mcp, self._services.settings, self._run.mcp_servers)
         servers = self._servers = await stack.enter_async_context(opening)
         self._policy.has_servers = bool(servers)
@@ -113,6 +115,8 @@ class Toolbox:
 
 async def warm_tools(services: Services, request: Prewarm) -> None:
     """Raises FailureError."""
+    from bridge.mcp.servers import open_servers
+
     if request.workspace:
         from bridge.execs.workbench import warm
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bridge.model.workspace import GROUPS
 from bridge.pb.exec_pb2 import ExecServerMessage
 from tests.workspace.calls import call, query
 
@@ -222,3 +223,27 @@ def test_a_bad_policy_is_named(agent, fields, problem):
     error = agent.host.run(**fields).end["error"]
     assert error["code"] == "invalid_request"
     assert problem in error["message"]
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "/\n//\n../a:99999999999:x\n" + "a/" * 200,
+        '[{"line": -1, "severity": []}]',
+        '{"q": [1]}',
+    ],
+)
+def test_any_content_answers_any_kind(agent, content, is_error):
+    kinds = ExecServerMessage.DESCRIPTOR.oneofs_by_name["message"].fields
+    steps = [call(kind.name) | {"wait": False} for kind in kinds]
+    steps += [query(kind) for kind in ("web_search", "ask_question", "create_plan", "switch_mode")]
+    played = agent.play(
+        *steps,
+        "wait",
+        builtin_tools=dict.fromkeys(GROUPS, "host"),
+        reply=lambda _: {"content": content, "is_error": is_error},
+    )
+    assert all(each["closes"] == 1 for each in played.record["execs"])
+    assert len(played.answers) == 4

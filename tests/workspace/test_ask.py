@@ -1,0 +1,57 @@
+"""`caret-bridge ask` in a workspace, on a terminal and off one."""
+
+import os
+import pty
+import select
+import subprocess
+import sys
+
+from tests.host import COMMAND, PATIENCE, clean_environment
+from tests.workspace.calls import call, query
+
+WRITE = call("write", path="a", file_text="new\x1b[2K\n")
+# Makes the terminal its own, as a login does, and then becomes the command.
+LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+def test_off_a_terminal_what_needs_asking_is_refused(backend, command, workspace):
+    fake = backend(["handshake", WRITE, call("pi_ls")])
+    flags = ["--workspace", workspace, "--allow", "read,write", "--ask", "write"]
+    done = command(fake, "ask", "Go.", *flags)
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert b"refused, with no terminal to ask on: Write a" in done.stderr
+    assert "[No entries.]" in str(fake.report()["runs"][0]["execs"][2])
+    assert b"'wirte' is not a group" in command(fake, "ask", "Go.", "--allow", "wirte").stderr
+
+
+def test_on_a_terminal_it_shows_a_coloured_diff_and_asks(backend, workspace, tmp_path):
+    (workspace / "a").write_text("old\n")
+    options = [{"id": "r", "label": "Red"}, {"id": "g", "label": "Green"}]
+    question = query("ask_question", questions=[{"id": "q", "options": options}])
+    fake = backend(["handshake", WRITE, WRITE, question])
+    ours, theirs = pty.openpty()
+    arguments = [sys.executable, "-c", LOGIN, COMMAND, "ask", "Go.", "--ask", "write,question"]
+    environment = clean_environment(tmp_path, CARET_BRIDGE_ENDPOINT=fake.url)
+    with subprocess.Popen(arguments, stdin=theirs, cwd=workspace, env=environment) as process:
+        try:
+            for prompt, typed in (
+                (b"Allow?", b"Too soon."),
+                (b"Allow?", b"y"),
+                (b"A number", b"2"),
+            ):
+                screen = b""
+                while prompt not in screen:
+                    assert select.select([ours], [], [], PATIENCE)[0], screen
+                    screen += os.read(ours, 4096)
+                if typed == b"y":
+                    assert b"\x1b[31m-old\x1b[0m\r\n\x1b[32m+new\\x1b[2K\x1b[0m" in screen
+                os.write(ours, typed + b"\n")
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+    record = fake.report()["runs"][0]
+    assert "Too soon." in str(record["execs"][1])
+    assert (workspace / "a").read_text() == "new\x1b[2K\n"
+    assert "['g']" in str(record["queries"])
