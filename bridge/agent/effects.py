@@ -50,6 +50,7 @@ class ShowHosted:
     display_id: str
     name: str
     done: bool
+    arguments: JsonObject | None = None
 
 
 @frozen

@@ -13,10 +13,10 @@ from bridge.agent.effects import (
     Perform,
     Send,
     SetBlob,
-    ShowHosted,
     SteerAccepted,
 )
 from bridge.agent.exec_ledger import ExecLedger
+from bridge.agent.hosted import show_hosted
 from bridge.agent.markup import Output, OutputSorter
 from bridge.agent.policy import Policy
 from bridge.agent.states import ENDINGS, NEXT_PHASE, Ending, Phase, Step, Stop
@@ -29,12 +29,6 @@ from bridge.model.quirks import Quirk
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, run_pb2, updates_pb2
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
-
-
-def _hosted(update: updates_pb2.ToolCallUpdate, *, done: bool) -> Sequence[Effect]:
-    name = update.tool_call.WhichOneof("hosted")
-    # A completion can come with nothing but its id.
-    return [ShowHosted(update.call_id, name or "", done)] if name or done else ()
 
 
 class Turn:
@@ -157,11 +151,11 @@ class Turn:
                 self._advance()
                 self._text_came_last = False
                 self.announced.announce(getattr(update, kind))
-                return _hosted(update.tool_call_started, done=False)
+                return show_hosted(update.tool_call_started, done=False)
             case "tool_call_completed":
                 self._advance()
                 self.announced.complete(update.tool_call_completed)
-                return _hosted(update.tool_call_completed, done=True)
+                return show_hosted(update.tool_call_completed, done=True)
             case _:
                 self._advance()
         return ()

@@ -1,9 +1,10 @@
 from bridge.pb import common_pb2 as _common_pb2
 from bridge.pb import conversation_pb2 as _conversation_pb2
 from bridge.pb import tools_pb2 as _tools_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -61,6 +62,27 @@ class ToolCallUpdate(_message.Message):
             ARGS_FIELD_NUMBER: _ClassVar[int]
             args: _tools_pb2.McpArgs
             def __init__(self, args: _Optional[_Union[_tools_pb2.McpArgs, _Mapping]] = ...) -> None: ...
+        class UpdateTodos(_message.Message):
+            __slots__ = ("args",)
+            class Todo(_message.Message):
+                __slots__ = ("id", "content", "status")
+                ID_FIELD_NUMBER: _ClassVar[int]
+                CONTENT_FIELD_NUMBER: _ClassVar[int]
+                STATUS_FIELD_NUMBER: _ClassVar[int]
+                id: str
+                content: str
+                status: int
+                def __init__(self, id: _Optional[str] = ..., content: _Optional[str] = ..., status: _Optional[int] = ...) -> None: ...
+            class Args(_message.Message):
+                __slots__ = ("todos", "merge")
+                TODOS_FIELD_NUMBER: _ClassVar[int]
+                MERGE_FIELD_NUMBER: _ClassVar[int]
+                todos: _containers.RepeatedCompositeFieldContainer[ToolCallUpdate.ToolCall.UpdateTodos.Todo]
+                merge: bool
+                def __init__(self, todos: _Optional[_Iterable[_Union[ToolCallUpdate.ToolCall.UpdateTodos.Todo, _Mapping]]] = ..., merge: _Optional[bool] = ...) -> None: ...
+            ARGS_FIELD_NUMBER: _ClassVar[int]
+            args: ToolCallUpdate.ToolCall.UpdateTodos.Args
+            def __init__(self, args: _Optional[_Union[ToolCallUpdate.ToolCall.UpdateTodos.Args, _Mapping]] = ...) -> None: ...
         MCP_TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
         UPDATE_TODOS_FIELD_NUMBER: _ClassVar[int]
         READ_TODOS_FIELD_NUMBER: _ClassVar[int]
@@ -72,7 +94,7 @@ class ToolCallUpdate(_message.Message):
         REFLECT_FIELD_NUMBER: _ClassVar[int]
         WEB_FETCH_FIELD_NUMBER: _ClassVar[int]
         mcp_tool_call: ToolCallUpdate.ToolCall.Mcp
-        update_todos: _common_pb2.Empty
+        update_todos: ToolCallUpdate.ToolCall.UpdateTodos
         read_todos: _common_pb2.Empty
         semantic_search: _common_pb2.Empty
         web_search: _common_pb2.Empty
@@ -81,7 +103,7 @@ class ToolCallUpdate(_message.Message):
         generate_image: _common_pb2.Empty
         reflect: _common_pb2.Empty
         web_fetch: _common_pb2.Empty
-        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ..., update_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., read_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., semantic_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., generate_image: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., reflect: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
+        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ..., update_todos: _Optional[_Union[ToolCallUpdate.ToolCall.UpdateTodos, _Mapping]] = ..., read_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., semantic_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., generate_image: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., reflect: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
     call_id: str

@@ -6,6 +6,7 @@ import trio
 from attrs import frozen
 
 from bridge.agent import effects
+from bridge.agent.coalescing import coalesced
 from bridge.agent.effects import Effect, Send
 from bridge.agent.states import Ending, Phase, Stop
 from bridge.agent.turn import Turn
@@ -150,7 +151,7 @@ class Attempt:
         for part in parts:
             if isinstance(part, Head):
                 self._ports.log.write("info", "response", http_status=part.status)
-            for payload in self._decoder.feed(part):
+            for payload in coalesced(self._decoder.feed(part)):
                 if backlog.full:
                     self._watchdog.host_is_behind = True
                     await backlog.wait_for_room()

@@ -84,9 +84,13 @@ class OpenExecs:
     def _show_hosted(self, tool: effects.ShowHosted) -> None:
         if tool.done:
             if began := self._hosted.pop(tool.display_id, None):
-                self._ports.backlog.put(Activity(began.call, began.name, "completed"))
+                self._ports.backlog.put(
+                    Activity(began.call, began.name, "completed", tool.arguments)
+                )
         elif tool.display_id not in self._hosted and len(self._hosted) < MAX_OPEN_EXECS:
-            self._hosted[tool.display_id] = Activity(new_call_id(), tool.name, "started")
+            self._hosted[tool.display_id] = Activity(
+                new_call_id(), tool.name, "started", tool.arguments
+            )
             self._ports.backlog.put(self._hosted[tool.display_id])
 
     def _begin(self, exec_id: int) -> _Work:
