@@ -4,6 +4,7 @@ The run is not ours to end by leaving. So a cancel or a timeout only asks `_stop
 it, and the End waits for what the service then says. Only a shutdown ends the job at once.
 """
 
+import math
 import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -46,6 +47,7 @@ _DETACHED = End(Status.DETACHED)
 _NOTICE_SECONDS = 15
 # Of the time that a shutdown leaves, what a cancel that has not got through may take.
 _LAST_CANCEL_SECONDS = 0.3
+_UNCONFIRMED = "The service has not confirmed it, and may still start it: see cloud_list."
 _GOES_ON = "The run may go on in the cloud: attach to it, or cancel it with cloud_cancel."
 
 
@@ -92,6 +94,8 @@ class CloudRun(Job):
         elif self.finished:
             raise failed(Code.NOT_FOUND, "That run has ended.")
         elif isinstance(message, Steer):
+            if self.backlog.full:
+                raise failed(Code.LIMIT_EXCEEDED, "Read the run's events before steering it again.")
             # The API documents no way to reach a busy agent.
             self.backlog.put(Steered(message.text, "undelivered"))
         else:
@@ -183,8 +187,11 @@ class CloudRun(Job):
         self._stop, self._start.submission.withdrawn = stop, True
         if self._may_be_running and not self._verdict:
             # A create cannot be called back, so the cancel waits for the run's id.
-            await self._is_started.wait()
-            if self._run and (trouble := await self._cancel(api, self._run)):
+            with trio.move_on_after(math.inf if stop is CANCELLED else STOP_SECONDS):
+                await self._is_started.wait()
+            if self._run is None:
+                stop = End.failed(evolve(late, message=f"{late.message} {_UNCONFIRMED}"))
+            elif trouble := await self._cancel(api, self._run):
                 stop = self._left(trouble)
         self.finish(self._verdict or stop)
 

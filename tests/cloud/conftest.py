@@ -1,6 +1,5 @@
 import json
 import uuid
-from contextlib import closing
 
 import pytest
 
@@ -22,8 +21,9 @@ def shared(scenario_dir, tmp_path_factory):
     with ThreadedBackend(scenario_dir=scenario_dir) as fake:
         home = tmp_path_factory.mktemp("home")
         environment = clean_environment(home, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **ENVIRONMENT)
-        with closing(Host([], environment)) as host:
-            yield fake, host
+        host = Host([], environment)
+        yield fake, host
+        assert host.close() == b""
 
 
 @pytest.fixture

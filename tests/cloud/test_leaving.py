@@ -79,14 +79,21 @@ def test_a_cancel_just_before_the_exit_is_reported_as_it_went(fake, bridge):
 
 
 def test_a_cancel_or_a_timeout_stops_the_remote_run(fake, host):
+    first, agent = in_mid_run(host)
     late = run(host, HELD, timeout=4)
     assert late.outcome == "deadline_exceeded"
     assert runs_of(fake, late)[0]["status"] == "CANCELLED"
-    first, agent = in_mid_run(host)
     second = host.start("attach", agent=agent)
     host.send("cancel", second)
     assert [host.finish(one).outcome for one in (second, first)] == ["cancelled", "cancelled"]
     assert fake.wait_for(lambda report: not report["open"]["sockets"])
+
+
+def test_a_timeout_does_not_wait_for_ever_on_a_create(host, scripted):
+    run(host)
+    end = run(host, scripted(faults=[{"route": "create", "delay": 600}]), timeout=3).end
+    assert end["error"]["code"] == "deadline_exceeded"
+    assert "may still start" in end["error"]["message"]
 
 
 def test_a_cancel_that_the_service_does_not_take_is_not_called_cancelled(host, scripted):

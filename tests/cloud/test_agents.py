@@ -1,0 +1,141 @@
+"""Agents and artifacts, over stdio and at a terminal."""
+
+import json
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.cloud.kit import ENVIRONMENT, EXAMPLE, REPO, refusal, run, runs_of, start
+
+
+def test_the_list_follows_its_pages(backend, bridge):
+    host = bridge(to=backend({"cloud": {"agents": 25, "page_size": 10}}))
+
+    def listed(**fields):
+        result = host.request("cloud_list", **fields).end["result"]
+        return len({agent["agent"] for agent in result["agents"]}), "truncated" in result
+
+    assert [listed(), listed(limit=12), listed(limit=25)] == [(25, False), (12, True), (25, False)]
+    host.request("cloud_archive", agent=EXAMPLE)
+    assert listed(include_archived=False) == (24, False)
+    assert listed(pr_url=f"{REPO}/pull/1&limit=1") == (0, False)
+
+
+def test_an_agent_is_read_cancelled_archived_and_deleted(host, scripted):
+    own = run(host, cloud={"repos": [{"url": REPO}], "auto_create_pr": True})[0]["agent"]
+
+    def ask(kind, agent=own):
+        return host.request(f"cloud_{kind}", agent=agent).end
+
+    shown = ask("get")["result"]
+    assert (shown["status"], shown["run"]["status"]) == ("idle", "finished")
+    assert shown["branches"][0]["pr_url"] == f"{REPO}/pull/1"
+    ask("archive")
+    assert "Unarchive" in run(host, cloud={"agent": own}).end["error"]["message"]
+    ask("unarchive")
+    lost = {"route": "delete", "times": 1, "performed": True, "drop": True}
+    prompt = scripted(script=[{"hold": True}], faults=[lost])
+    request = start(host, prompt, cloud={"agent": own})
+    host.expect("started", request)
+    assert [ask("cancel")["result"]["cancelled"] for _ in range(2)] == [True, False]
+    assert host.finish(request).outcome == "cancelled"
+    assert ask("delete")["result"] == {"agent": own}
+    assert [ask(kind)["error"]["code"] for kind in ("get", "delete")] == ["not_found"] * 2
+    assert ask("delete", "../me")["error"]["code"] == "invalid_request"
+
+
+def files_in(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_text("utf-8") for file in files}
+
+
+def test_artifacts_are_downloaded_without_the_key_or_extra_headers(
+    fake, bridge, scripted, tmp_path
+):
+    host, folder = bridge("--header", "X-Gateway: secret"), tmp_path / "out"
+    artifacts = {"artifacts/a b&c#.txt": "one", "artifacts/deep/sn\u00f8": "two"}
+    agent = run(host, scripted(artifacts=artifacts))[0]["agent"]
+    listed = host.request("cloud_artifacts", agent=agent).end["result"]["artifacts"]
+    assert [(row["path"], row["size"]) for row in listed] == [(path, 3) for path in artifacts]
+
+    def download(**fields):
+        return host.request("cloud_download", agent=agent, **{"folder": str(folder), **fields})
+
+    assert len(download().end["result"]["files"]) == 2
+    assert files_in(folder) == {"a b&c#.txt": "one", "deep/sn\u00f8": "two"}
+    assert "exists" in download().end["error"]["message"]
+    assert download(path=listed[0]["path"], overwrite=True).outcome == "completed"
+    assert download(path="artifacts/none").outcome == "not_found"
+    assert download(folder="relative").outcome == "invalid_request"
+    assert download(folder=str(folder / "a b&c#.txt")).outcome == "storage_error"
+    # A key would be a violation, which fails the test by itself.
+    fetches = [seen for seen in fake.report()["requests"] if f"/storage/{agent}" in seen["path"]]
+    assert {"x-gateway" in seen["headers"] for seen in fetches} == {False}
+
+
+def test_a_download_writes_only_whole_files_and_only_in_its_folder(host, scripted, tmp_path):
+    root = tmp_path / "root"
+    folder = root / "out"
+    folder.mkdir(parents=True)
+    (folder / "link").symlink_to(root)
+
+    def outcome(**cloud):
+        agent = run(host, scripted(**cloud))[0]["agent"]
+        return host.request("cloud_download", agent=agent, folder=str(folder)).outcome
+
+    for path in ("artifacts/../x", str(root / "x"), "artifacts/link/x", "artifacts/..\\x"):
+        assert outcome(artifacts={"artifacts/fine": "a", path: "b"}) == "invalid_request"
+    assert outcome(storage_url=f"file://{root}") == "protocol_error"
+    assert outcome(faults=[{"route": "storage", "drop": True}]) == "connection_lost"
+    assert outcome(faults=[{"route": "storage", "reply": refusal(403, "x")}]) == "upstream_error"
+    assert files_in(root) == {}
+
+
+def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path):
+    fake = backend()
+
+    def call(*arguments, status=0):
+        done = command(fake, *arguments, env=ENVIRONMENT | {"NPM_TOKEN": "abc"}, cwd=tmp_path)
+        assert done.returncode == status, done.stderr
+        return done.stdout.decode(), done.stderr.decode()
+
+    answer, told = call(
+        "ask", "--cloud", "--repo", f"{REPO}#dev", "--pr", "--env", "NPM_TOKEN", "hi"
+    )
+    agent = json.loads(call("cloud", "list", "--json")[0])["agents"][0]
+    assert answer.endswith("You said: hi\n")
+    assert agent["url"] in told
+    assert f"{REPO}/pull/1" in told
+    body = runs_of(fake, agent["agent"])[0]["body"]
+    assert (body["repos"][0]["startingRef"], list(body["envVars"])) == ("dev", ["NPM_TOKEN"])
+    assert call("cloud", "attach", agent["url"])[0] == answer
+    assert call("cloud")[0].count("bc-") == 2
+    assert "finished" in call("cloud", "get", EXAMPLE)[0]
+    assert call("cloud", "download", EXAMPLE, "--to", "out")[0] == f"{tmp_path}/out/notes.txt\n"
+    assert "not_found" in call("cloud", "delete", "bc-unknown", status=1)[1]
+    assert "needs --cloud" in call("ask", "--repo", REPO, "hi", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ({}, "prompt"),
+        ({"prompt": {"text": "a"}, "name": None}, "null"),
+        ({"prompt": {"text": "a"}, "branchName": "b"}, "unknown key"),
+        ({"prompt": {"text": "a"}, "agentId": EXAMPLE, "envVars": {"A": "1"}}, "excludes"),
+        ({"prompt": {"text": "a"}, "mcpServers": {}}, "a list"),
+        (
+            {"prompt": {"text": "a"}, "model": {"id": "m", "params": [{"id": "f", "value": True}]}},
+            "string",
+        ),
+    ],
+)
+def test_the_fake_refuses_a_body_that_the_api_would(backend, body, problem):
+    fake = backend(allow_violations=True)
+    headers = {"authorization": "Bearer k", "content-type": "application/json"}
+    request = urllib.request.Request(f"{fake.url}/v1/agents", json.dumps(body).encode(), headers)
+    with pytest.raises(urllib.error.HTTPError, match="400") as refused:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    refused.value.close()
+    assert problem in fake.report()["violations"][0]["message"]
