@@ -13,8 +13,8 @@ from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
 from bridge.runtime.cloud_binding import Binding
+from bridge.runtime.retries import TRY_NEXT_MODEL
 
-_TRY_NEXT_MODEL = (Code.MODEL_UNAVAILABLE, Code.RATE_LIMITED, Code.UNAVAILABLE)
 _COMMIT_ADVICE = (
     "A commit works as a ref only if it is on the default branch or in a pull request: "
     "name its branch."
@@ -51,7 +51,7 @@ class Start:
                 return await self._send(api, run, agent, await self._model(api, choice))
             except FailureError as error:
                 failure = error.failure
-                if self.submission.in_doubt or failure.code not in _TRY_NEXT_MODEL or not fallbacks:
+                if self.submission.in_doubt or failure.code not in TRY_NEXT_MODEL or not fallbacks:
                     raise
             before, choice = choice.model, fallbacks.pop(0)
             said = f"Trying {choice.model}, as {before} failed with {failure.code}"
