@@ -4,13 +4,14 @@ import json
 from collections.abc import Sequence
 
 import trio
+from attrs import evolve
 
 from bridge.cloud.api import Api
 from bridge.cloud.objects import Agent, RunRef, member, present, text_at
 from bridge.cloud.submission import Identity
 from bridge.model.cloud import AGENT_ID
 from bridge.model.content import Content, JsonObject, Message, UserMessage
-from bridge.model.failure import Code, failed
+from bridge.model.failure import Code, FailureError, failed
 from bridge.runtime.stored_hold import StoredHold
 from bridge.store.records import Change, digest
 
@@ -49,7 +50,14 @@ class Binding:
             if found := await Identity(agent, tag).find(api):
                 self._stored = present(agent=found.id, options=self._stored.get("options"))
             return found
-        return await api.agent(agent) if agent else None
+        try:
+            return await api.agent(agent) if agent else None
+        except FailureError as error:
+            if error.failure.code is not Code.NOT_FOUND:
+                raise
+            said = f"The conversation's agent {agent} is deleted, or is another account's."
+            message = f"{said} Start a new conversation, or name an agent in cloud.agent."
+            raise FailureError(evolve(error.failure, message=message)) from None
 
     def check_options(self, agent: str, options: dict[str, JsonObject]) -> None:
         """A host may repeat, on every turn, the options that the agent was created with."""

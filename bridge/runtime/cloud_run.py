@@ -54,8 +54,6 @@ _GOES_ON = "The run may go on in the cloud: attach to it, or cancel it with clou
 class CloudRun(Job):
     def __init__(self, cloud: "Cloud", request: Run | Attach) -> None:
         super().__init__()
-        if isinstance(request, Run):
-            bodies.check(request)
         self._cloud = cloud
         self._request = request
         self._request_id = str(uuid.uuid4())
@@ -76,6 +74,13 @@ class CloudRun(Job):
     def _admit(self) -> None:
         request, conversations = self._request, self._cloud.services.conversations
         name, preempt = request.conversation, isinstance(request, Run) and request.preempt
+        try:
+            if isinstance(request, Run):
+                bodies.check(request)
+        except FailureError as error:
+            # Before the hold, so that an invalid run preempts nothing.
+            self.finish(End.failed(error.failure))
+            name = None
         self._binding = Binding(conversations.hold(name, self, preempt=preempt) if name else None)
         self._start = Start(self._binding)
 

@@ -114,6 +114,8 @@ def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path):
     assert "finished" in call("cloud", "get", EXAMPLE)[0]
     assert call("cloud", "download", EXAMPLE, "--to", "out")[0] == f"{tmp_path}/out/notes.txt\n"
     assert "not_found" in call("cloud", "delete", "bc-unknown", status=1)[1]
+    refused = call("ask", "--cloud", "--system", "x", "hi", status=1)[1]
+    assert refused.startswith("caret-bridge: invalid_request: system:")
     assert "needs --cloud" in call("ask", "--repo", REPO, "hi", status=2)[1]
 
 

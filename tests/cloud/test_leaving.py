@@ -108,7 +108,8 @@ def test_a_cancel_that_the_service_does_not_take_is_not_called_cancelled(host, s
 def test_a_busy_agent_is_refused_or_preempted_also_after_a_restart(fake, bridge):
     host = bridge()
     first, agent = in_mid_run(host, conversation="c")
-    assert run(host, conversation="c").outcome == "busy"
+    assert run(host, conversation="c", preempt=True, system="x").outcome == "invalid_request"
+    assert run(host, conversation="c").end["error"]["code"] == "busy"
     in_mid_run(host, conversation="c", preempt=True)
     assert host.finish(first).outcome == "cancelled"
     host.close()
@@ -127,6 +128,13 @@ def test_a_conversation_may_repeat_its_options_but_not_change_them(made, host):
     other = run(host, conversation="c", cloud={"repos": [{"url": f"{REPO}2"}]})
     assert other.end["error"]["message"].startswith("cloud.repos: set only when")
     assert (made(), len(transcript(host))) == ((1, 3), 6)
+
+
+def test_a_conversation_whose_agent_is_gone_does_not_start_afresh_in_silence(made, host):
+    host.request("cloud_delete", agent=run(host, conversation="c")[0]["agent"])
+    error = run(host, conversation="c").end["error"]
+    assert (error["code"], made()) == ("not_found", (1, 1))
+    assert "Start a new conversation" in error["message"]
 
 
 def test_there_must_be_something_to_attach_to(host):
