@@ -1,9 +1,8 @@
 """Measure the bridge's CPU time for turn 20 and turn 200 of a stored conversation.
 
-.venv/bin/python -m tools.conversation_cost [--fetch-blobs]
+.venv/bin/python -m tools.conversation_cost
 """
 
-import argparse
 import tempfile
 
 import psutil
@@ -17,12 +16,8 @@ WINDOWS = (range(16, 26), range(196, 206))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--fetch-blobs", action="store_true", help="The service asks for every blob in each turn"
-    )
-    opening = "handshake" if parser.parse_args().fetch_blobs else "request_context"
-    steps = [opening, {"do": "text", "text": "An answer. ", "size": 1000, "chunk": 50}]
+    # No handshake, so the service asks for no blob: their number must grow with the turns.
+    steps = ["request_context", {"do": "text", "text": "An answer. ", "size": 1000, "chunk": 50}]
     with tempfile.TemporaryDirectory() as home, ThreadedBackend(steps) as fake:
         host = Host([], clean_environment(home, CARET_BRIDGE_ENDPOINT=fake.url))
         process, used = psutil.Process(host.process.pid), {}
@@ -35,7 +30,7 @@ def main():
         host.close()
     early, late = (1000 * sum(map(used.get, window)) / len(window) for window in WINDOWS)
     print(f"turn 20: {early:.1f} ms, turn 200: {late:.1f} ms, ratio {late / early:.2f}")
-    return int(late > 2 * early and opening == "request_context")
+    return int(late > 2 * early)
 
 
 if __name__ == "__main__":

@@ -108,8 +108,9 @@ class StoredHold(Hold):
         if problem:
             self.job.backlog.put(Notice("not_saved", f"{outcome} {problem}"))
             return False
-        with self.job.time_limit(_COLLECT_SECONDS), suppress(FailureError):
-            await self._store.collect(self.record.name)
+        if change and change.upstream and change.upstream.checkpoint:
+            with self.job.time_limit(_COLLECT_SECONDS), suppress(FailureError):
+                await self._store.collect(self.record.name)
         return True
 
     async def _commit(self, change: Change) -> None:

@@ -47,7 +47,9 @@ class Store:
         return ConversationLock(self._folder / "locks", name)
 
     async def close(self) -> None:
-        await self._do(self._tables.database.close)
+        # A thread that is still at work was given up on, and would only hold up the exit.
+        if self._one_thread.available_tokens:
+            await self._do(self._tables.database.close)
 
     async def summaries(self) -> list[Record]:
         """The latest first."""

@@ -268,6 +268,19 @@ def test_a_history_still_matches_after_a_host_has_reshaped_it(backend, spawn):
     assert (last(fake)["from_checkpoint"], last(fake)["prompt"]) == (True, "A reminder.\nnext")
 
 
+def test_a_tool_that_the_bridge_ran_is_replayed_and_need_not_be_in_history(
+    backend, spawn, tmp_path
+):
+    (tmp_path / "notes.txt").write_text(FACT)
+    read = {"do": "exec", "kind": "read", "args": {"path": str(tmp_path / "notes.txt")}}
+    fake = backend(on("look", read, PARTIAL))
+    host = spawn(fake)
+    turn(host, "look", workspace=str(tmp_path), builtin_tools={"read": "allow"})
+    assert turn(host, "next", history=[user("look"), assistant("Half an")]).notices == []
+    assert turn(host, "more", system="Another.").notices == ["history_rebuilt"]
+    assert FACT in heard(fake)
+
+
 def test_the_context_size_is_carried_and_marked_when_no_checkpoint_gives_it(backend, spawn):
     sized = [
         PARTIAL,
