@@ -28,8 +28,8 @@ class LineWriter:
         self._deferred[key] = lines
         self._news.unpark_all()
 
-    async def wait_for_room(self) -> None:
-        while len(self._queued) > _MAX_QUEUED_BYTES:
+    async def wait_for_room(self, limit: int = _MAX_QUEUED_BYTES) -> None:
+        while len(self._queued) > limit:
             await self._room.park()
 
     def close(self) -> None:

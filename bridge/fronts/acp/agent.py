@@ -1,0 +1,224 @@
+"""ACP's methods, as requests of the runtime."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+
+from bridge.fronts.acp.capabilities import (
+    AGENT_CAPABILITIES,
+    AGENT_INFO,
+    PROTOCOL_VERSION,
+    ClientOffers,
+)
+from bridge.fronts.acp.content import read_prompt
+from bridge.fronts.acp.dispatch import Call, Method
+from bridge.fronts.acp.jobs import follow
+from bridge.fronts.acp.listing import page_of
+from bridge.fronts.acp.login import Logins, auth_methods
+from bridge.fronts.acp.peer import Peer
+from bridge.fronts.acp.replay import replay
+from bridge.fronts.acp.session import Defaults, Session, Setup
+from bridge.fronts.acp.turn import Turn
+from bridge.fronts.shared.fields import Field
+from bridge.model import requests
+from bridge.model.content import JsonObject, Message
+from bridge.model.failure import Code, FailureError, failed, failure_from
+from bridge.model.structuring import structure
+from bridge.runtime.runtime import Runtime
+
+MAX_OPEN_SESSIONS = 1024
+# A run never depends on the model listing, so a session does not wait long for it.
+_LISTING_SECONDS = 10
+_CANCELLED = {"stopReason": "cancelled"}
+
+
+@contextmanager
+def _ignoring(code: Code) -> Iterator[None]:
+    try:
+        yield
+    except FailureError as error:
+        if error.failure.code is not code:
+            raise
+
+
+class Agent:
+    def __init__(
+        self, runtime: Runtime, peer: Peer, defaults: Defaults, open_url: Callable[[str], None]
+    ) -> None:
+        self._runtime = runtime
+        self._peer = peer
+        self._defaults = defaults
+        self._logins = Logins(runtime, peer, open_url)
+        self._offers = ClientOffers()
+        self._sessions: dict[str, Session] = {}
+        self.notifications = {"session/cancel": self._cancel}
+        self.methods = {
+            "initialize": Method(self._initialize),
+            "authenticate": Method(self._authenticate, needs_client=True),
+            "logout": Method(self._logins.logout),
+            "session/new": Method(self._new),
+            "session/load": Method(self._load),
+            "session/resume": Method(self._resume),
+            "session/list": Method(self._list),
+            "session/close": Method(self._close),
+            "session/delete": Method(self._delete),
+            "session/set_mode": Method(self._set_mode),
+            "session/set_config_option": Method(self._set_config_option),
+            "session/prompt": Method(
+                self._prompt, needs_client=True, if_cancelled={"result": _CANCELLED}
+            ),
+        }
+
+    async def _request(self, request: requests.Request) -> JsonObject:
+        return await follow(self._runtime.start(request))
+
+    def _session(self, params: Field) -> Session:
+        if session := self._sessions.get(params["sessionId"].name()):
+            return session
+        raise failed(Code.NOT_FOUND, "That session is not open. Load or resume it first.")
+
+    async def _initialize(self, call: Call) -> JsonObject:
+        # Whichever version the client names, the answer is ours, and the choice is the client's.
+        call.params["protocolVersion"].read(int)
+        self._offers = ClientOffers.read(call.params["clientCapabilities"])
+        return {
+            "protocolVersion": PROTOCOL_VERSION,
+            "agentInfo": AGENT_INFO,
+            "agentCapabilities": AGENT_CAPABILITIES,
+            "authMethods": auth_methods(self._offers),
+        }
+
+    async def _authenticate(self, call: Call) -> JsonObject:
+        return await self._logins.authenticate(call, self._offers)
+
+    async def _list_models(self, *, needs_login: bool) -> JsonObject:
+        try:
+            with trio.move_on_after(_LISTING_SECONDS):
+                return await self._request(requests.ListModels())
+        except FailureError as error:
+            if needs_login and error.failure.code is Code.UNAUTHENTICATED:
+                self._logins.is_refused = True
+                raise
+        return {"models": [], "stale": True}
+
+    async def _open(self, name: str, params: Field, *, is_new: bool) -> Session:
+        setup, defaults = Setup.read(params), self._defaults
+        if not await trio.to_thread.run_sync(os.path.isdir, setup.cwd, abandon_on_cancel=True):
+            raise params["cwd"].error("there is no such folder.")
+        # What is stored can be read without a login.
+        listing = await self._list_models(needs_login=is_new)
+        if name not in self._sessions and len(self._sessions) >= MAX_OPEN_SESSIONS:
+            raise failed(Code.LIMIT_EXCEEDED, f"{MAX_OPEN_SESSIONS} sessions are open. Close one.")
+        return Session(
+            id=name,
+            setup=setup,
+            peer=self._peer,
+            offers=self._offers,
+            defaults=defaults,
+            models={row["id"]: row for row in listing["models"]},
+            is_listed="stale" not in listing,
+            model=defaults.model,
+            mode=defaults.mode,
+        )
+
+    async def _admit(self, session: Session) -> JsonObject:
+        await self._stop_turn(session.id)
+        self._sessions[session.id] = session
+        with _ignoring(Code.LIMIT_EXCEEDED):
+            self._runtime.start(requests.Prewarm(session.setup.cwd, session.setup.servers))
+        return session.options()
+
+    async def _stop_turn(self, name: str) -> None:
+        while (session := self._sessions.get(name)) and session.turn:
+            await session.turn.stop()
+
+    async def _new(self, call: Call) -> JsonObject:
+        session = await self._open(f"acp-{uuid.uuid4()}", call.params, is_new=True)
+        return {"sessionId": session.id, **await self._admit(session)}
+
+    async def _reopen(self, params: Field) -> tuple[Session, JsonObject]:
+        """With what is stored of it: nothing, for an open session that has had no turn."""
+        name, stored = params["sessionId"].name(), {}
+        session = await self._open(name, params, is_new=False)
+        await self._stop_turn(name)
+        with _ignoring(Code.NOT_FOUND):
+            stored = await self._request(requests.ConversationGet(name))
+        if before := self._sessions.get(name):
+            session.model, session.mode = before.model, before.mode
+        elif stored:
+            session.model = stored.get("model", session.model)
+        else:
+            raise failed(Code.NOT_FOUND, "No stored session has that id.")
+        session.is_stored = bool(stored)
+        return session, stored
+
+    async def _load(self, call: Call) -> JsonObject:
+        session, stored = await self._reopen(call.params)
+        await replay(session, structure(stored.get("messages", []), tuple[Message, ...]))
+        session.show_usage(stored.get("context_tokens"))
+        return await self._admit(session)
+
+    async def _resume(self, call: Call) -> JsonObject:
+        session, _ = await self._reopen(call.params)
+        return await self._admit(session)
+
+    async def _list(self, call: Call) -> JsonObject:
+        stored = await self._request(requests.ConversationList())
+        return page_of(call.params, stored["conversations"], self._sessions.values())
+
+    async def _forget(self, name: str) -> None:
+        if (session := self._sessions.pop(name, None)) and session.turn:
+            await session.turn.stop()
+
+    async def _close(self, call: Call) -> JsonObject:
+        await self._forget(self._session(call.params).id)
+        return {}
+
+    async def _delete(self, call: Call) -> JsonObject:
+        await self._forget(name := call.params["sessionId"].name())
+        # The spec: to delete what is not there succeeds.
+        with _ignoring(Code.NOT_FOUND):
+            await self._request(requests.ConversationDelete(name))
+        return {}
+
+    async def _set_mode(self, call: Call) -> JsonObject:
+        self._session(call.params).choose_mode(call.params["modeId"])
+        return {}
+
+    async def _set_config_option(self, call: Call) -> JsonObject:
+        session = self._session(call.params)
+        choose = {"mode": session.choose_mode, "model": session.choose_model}
+        choose[call.params["configId"].one_of(choose)](call.params["value"])
+        return {"configOptions": session.config_options()}
+
+    async def _prompt(self, call: Call) -> JsonObject:
+        prompt = read_prompt(call.params["prompt"])
+        session = self._session(call.params)
+        if session.turn and not session.turn.is_cancelled:
+            raise failed(Code.BUSY, "That session has a prompt open. Wait for it, or cancel it.")
+        turn = Turn(session)
+        try:
+            await turn.play(self._runtime, session.run_for(prompt))
+        except Exception as error:
+            self._logins.is_refused |= failure_from(error).code is Code.UNAUTHENTICATED
+            if not turn.is_cancelled:
+                raise
+        if turn.is_cancelled:
+            return _CANCELLED
+        if turn.saved and not session.is_stored:
+            session.is_stored = True
+            await self._show_title(session)
+        return {"stopReason": "end_turn"}
+
+    async def _show_title(self, session: Session) -> None:
+        with suppress(FailureError):
+            stored = await self._request(requests.ConversationGet(session.id))
+            if stored["title"]:
+                session.update("session_info_update", title=stored["title"])
+
+    def _cancel(self, params: Field) -> None:
+        if turn := self._session(params).turn:
+            turn.cancel()

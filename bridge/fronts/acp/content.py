@@ -1,0 +1,92 @@
+"""ACP's content blocks, to and from ours."""
+
+import base64
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote, urlsplit
+
+from bridge.fronts.shared.fields import Field
+from bridge.model.content import Content, ImagePart, JsonObject, Part, TextPart, is_empty
+from bridge.runtime.images import image_type
+
+# Escaped, this many characters stay under the 64 KiB at which some line readers give up.
+CHUNK_CHARACTERS = 4096
+_ATTACHED = re.compile(r'<attached uri="([^"\n]*)">\n(.*)\n</attached>', re.DOTALL)
+
+
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def text_chunks(text: str) -> Iterator[JsonObject]:
+    for start in range(0, len(text), CHUNK_CHARACTERS):
+        yield text_block(text[start : start + CHUNK_CHARACTERS])
+
+
+def _link(block: Field) -> TextPart:
+    """A file is named by its path, which the model's tools take."""
+    target = block["uri"].name()
+    try:
+        url = urlsplit(target)
+    except ValueError:
+        raise block["uri"].error("not a URI.") from None
+    if url.scheme == "file" and url.netloc in ("", "localhost"):
+        path = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(url.path))
+        target = f"{path}#{url.fragment}" if url.fragment else path
+    return TextPart(f"[{block['name'].read(str, '')}]({target})")
+
+
+def _resource(resource: Field) -> Part:
+    uri = resource["uri"].read(str).replace('"', "%22").replace("\n", "%0A")
+    if resource["blob"].value in (None, ""):
+        text = resource["text"].read(str, "" if resource["blob"].given else None)
+    elif mime_type := image_type(data := resource["blob"].read(bytes)):
+        return ImagePart(mime_type, data)
+    else:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            raise resource["blob"].error("neither text nor a PNG, JPEG, GIF or WebP.") from None
+    return TextPart(f'<attached uri="{uri}">\n{text}\n</attached>')
+
+
+def _part(block: Field) -> Part:
+    match block["type"].one_of(("text", "image", "resource_link", "resource")):
+        case "text":
+            return TextPart(block["text"].read(str))
+        case "image":
+            return ImagePart(block["mimeType"].name(), block["data"].read(bytes))
+        case "resource_link":
+            return _link(block)
+        case _:
+            return _resource(block["resource"])
+
+
+def read_prompt(prompt: Field) -> Content:
+    content = tuple(map(_part, prompt.items()))
+    if is_empty(content):
+        raise prompt.error("missing or empty.")
+    return content
+
+
+def read_system_prompt(system: Field) -> str:
+    if not system.given:
+        return ""
+    system["mode"].one_of(("append",))
+    blocks = system["content"].items()
+    for block in blocks:
+        block["type"].one_of(("text",))
+    return "\n".join(block["text"].read(str) for block in blocks)
+
+
+def blocks_of(content: Content) -> Iterator[JsonObject]:
+    """An attachment is a resource again, so that a replay does not paste the file as text."""
+    for part in content:
+        if isinstance(part, ImagePart):
+            data = base64.b64encode(part.data).decode()
+            yield {"type": "image", "mimeType": part.mime_type, "data": data}
+        elif isinstance(part, TextPart):
+            if found := _ATTACHED.fullmatch(part.text):
+                yield {"type": "resource", "resource": {"uri": found[1], "text": found[2]}}
+            else:
+                yield from text_chunks(part.text)

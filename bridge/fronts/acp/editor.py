@@ -1,0 +1,106 @@
+"""Has the client read, write and run, where it offers to: only it sees unsaved buffers."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from bridge.fronts.acp.errors import RpcCode, RpcError
+from bridge.fronts.acp.session import Session
+from bridge.fronts.shared.fields import Field
+from bridge.model.editor import Editor
+from bridge.model.failure import FailureError
+from bridge.model.limits import KIB
+from bridge.model.outcomes import Exited, ToolError
+
+# For what needs no person and runs no command.
+_ANSWER_SECONDS = 60
+_OUTPUT_BYTES = 256 * KIB
+
+
+@contextmanager
+def _as_tool_error(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (RpcError, FailureError) as error:
+        raise ToolError(f"The editor could not {verb}: {error}") from None
+
+
+class ClientEditor:
+    def __init__(self, session: Session, on_terminal: Callable[[str, str], None]) -> None:
+        """`on_terminal` gets a call's id, and then its terminal's."""
+        self._session = session
+        self._on_terminal = on_terminal
+
+    def offered(self) -> Editor:
+        offers = self._session.offers
+        has_terminal = offers.terminal and self._session.defaults.client_terminal
+        return Editor(
+            read_text=self._read if offers.reads else None,
+            write_text=self._write if offers.writes else None,
+            run_command=self._run if has_terminal else None,
+        )
+
+    async def _ask(
+        self, method: str, if_late: Callable[[Field], None] | None = None, **params: object
+    ) -> Field:
+        params["sessionId"] = self._session.id
+        with trio.move_on_after(_ANSWER_SECONDS):
+            return await self._session.peer.ask(method, params, if_late)
+        raise ToolError(f"The editor did not answer {method} within {_ANSWER_SECONDS} s.")
+
+    async def _read(self, path: str) -> str | None:
+        with _as_tool_error("read the file"):
+            try:
+                return (await self._ask("fs/read_text_file", path=path))["content"].read(str)
+            except RpcError as error:
+                # Any other refusal stands, since it can be how the client keeps a file private.
+                if error.code != RpcCode.NOT_FOUND:
+                    raise
+                return None
+
+    async def _write(self, path: str, text: str) -> None:
+        with _as_tool_error("write the file"):
+            await self._ask("fs/write_text_file", path=path, content=text)
+
+    def _release(self, created: Field, *, running: bool = True) -> None:
+        params = {"sessionId": self._session.id, "terminalId": created["terminalId"].read(str)}
+        if running:
+            self._session.peer.tell("terminal/kill", params)
+        self._session.peer.tell("terminal/release", params)
+
+    async def _run(self, *, call: str, command: str, cwd: str) -> Exited:
+        from bridge.execs.shell import user_shell
+
+        running = True
+        with _as_tool_error("run the command"):
+            created = await self._ask(
+                "terminal/create",
+                self._release,
+                command=user_shell(),
+                args=["/c" if os.name == "nt" else "-c", command],
+                cwd=cwd,
+                outputByteLimit=_OUTPUT_BYTES,
+            )
+            terminal = created["terminalId"].read(str)
+            try:
+                self._on_terminal(call, terminal)
+                # The command's own timeout bounds this.
+                status = await self._session.peer.ask(
+                    "terminal/wait_for_exit",
+                    {"sessionId": self._session.id, "terminalId": terminal},
+                )
+                running = False
+                output = await self._ask("terminal/output", terminalId=terminal)
+            finally:
+                self._release(created, running=running)
+            text, signal = output["output"].read(str), status["signal"].read(str, "")
+            is_cut = output["truncated"].read(bool, False) or len(text) > _OUTPUT_BYTES
+            return Exited(
+                ("[The start of the output is cut.]\n" if is_cut else "") + text[-_OUTPUT_BYTES:],
+                # Windows reports codes up to 2**32 - 1, and the service's field is signed.
+                code=(status["exitCode"].read(int, -1) + 2**31) % 2**32 - 2**31,
+                signal=signal,
+                truncated=is_cut,
+            )

@@ -1,0 +1,45 @@
+"""The life of the ACP front."""
+
+from collections.abc import Callable
+
+import trio
+
+from bridge.fronts.acp.agent import Agent
+from bridge.fronts.acp.dispatch import Dispatcher
+from bridge.fronts.acp.peer import Peer
+from bridge.fronts.acp.session import Defaults
+from bridge.fronts.shared.lines import Read, read_lines
+from bridge.fronts.shared.piped import HostOutput, PipedFront
+from bridge.fronts.shared.writer import LineWriter
+from bridge.runtime.runtime import Runtime
+
+
+class AcpFront(PipedFront):
+    def __init__(
+        self, read: Read, output: HostOutput, defaults: Defaults, open_url: Callable[[str], None]
+    ) -> None:
+        super().__init__(output, LineWriter(output.write))
+        self._read = read
+        self._defaults = defaults
+        self._open_url = open_url
+
+    async def _converse(self, runtime: Runtime) -> None:
+        peer = Peer(self._writer)
+        agent = Agent(runtime, peer, self._defaults, self._open_url)
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(self._hurry_when_stopped, runtime)
+            async with trio.open_nursery() as requests:
+                dispatcher = Dispatcher(peer, requests, agent.methods, agent.notifications)
+                await read_lines(self._read, dispatcher.serve)
+                dispatcher.client_left()
+                if runtime.services.settings.watch_stdin:
+                    self.stop()
+            tasks.cancel_scope.cancel()
+
+    @staticmethod
+    async def _hurry_when_stopped(runtime: Runtime) -> None:
+        """Each request waits for its job's End, and only a shutdown cuts saving short."""
+        try:
+            await trio.sleep_forever()
+        finally:
+            runtime.shut_down()

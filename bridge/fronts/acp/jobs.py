@@ -1,0 +1,38 @@
+"""Follows a request of the runtime to its End."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from bridge.fronts.acp.errors import cancelled
+from bridge.model.content import JsonObject
+from bridge.model.events import End, Event, Status
+from bridge.model.failure import FailureError
+from bridge.model.requests import Cancel
+from bridge.runtime.job import Job
+
+
+async def follow(
+    job: Job,
+    show: Callable[[list[Event]], None] = lambda _: None,
+    pace: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled,
+) -> JsonObject:
+    """The job's result. Raises FailureError. However it is left, the job has had its End."""
+    end = None
+    try:
+        while not isinstance(end, End):
+            await pace()
+            events = await job.backlog.next_batch()
+            show(events)
+            end = events[-1]
+    finally:
+        job.follow_up(Cancel())
+        # The job's own cleanup has the deadlines.
+        with trio.CancelScope(shield=True):
+            while events := await job.backlog.next_batch():
+                show(events)
+    if end.error:
+        raise FailureError(end.error)
+    if end.status is not Status.COMPLETED:
+        raise cancelled()
+    return end.result or {}

@@ -1,0 +1,129 @@
+"""Stored sessions, the login, and the life of the process."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.host import COMMAND, PATIENCE, clean_environment
+
+FLOOD = {"do": "text", "text": "x", "size": 65536, "repeat": 100000}
+
+
+def listed(client, folder):
+    return client.call("session/list", cwd=str(folder)).result["sessions"]
+
+
+def test_a_closed_session_is_listed_resumed_and_deleted(client, session, folder):
+    named = {"sessionId": session, "cwd": str(folder)}
+    assert listed(client, folder) == [named]
+    client.call("session/set_config_option", **named, configId="model", value="fake-fast")
+    client.say(session, "My colour is teal.")
+    assert client.call("session/close", **named).result == {}
+    assert [info["title"] for info in listed(client, folder)] == ["My colour is teal."]
+    assert listed(client, folder.parent) == []
+
+    resumed = client.call("session/resume", **named)
+    assert resumed.updates() == []
+    assert resumed.result["configOptions"][1]["currentValue"] == "fake-fast"
+    assert "teal" in client.play(session, {"do": "text", "text": "{{history}}"}).said()
+
+    client.begin(session, "hang")
+    for _ in range(2):
+        assert client.call("session/delete", **named).result == {}
+    assert listed(client, folder) == []
+    assert client.call("session/load", **named, mcpServers=[]).error["code"] == -32002
+
+
+def test_the_list_comes_in_pages(client, folder):
+    sessions = {client.new(folder) for _ in range(101)}
+    first = client.call("session/list", cwd=str(folder)).result
+    rest = client.call("session/list", cwd=str(folder), cursor=first["nextCursor"]).result
+    assert (len(first["sessions"]), list(rest)) == (100, ["sessions"])
+    assert {info["sessionId"] for info in first["sessions"] + rest["sessions"]} == sessions
+
+
+def test_a_session_opens_while_the_listing_is_down(new_client, folder):
+    client = new_client(scenario="listing-down")
+    session = client.new(folder)
+    client.call("session/set_config_option", sessionId=session, configId="model", value="mine")
+    assert client.say(session, "hi").result
+    assert client.last_run["model"] == "mine"
+
+
+def test_a_login_is_asked_for_once_and_a_logout_ends_it(new_client, folder):
+    client = new_client(CURSOR_ACCESS_TOKEN=None)
+    assert [method["id"] for method in client.offer()["authMethods"]] == ["browser"]
+    client.offer(elicitation={"url": {}})
+    assert client.call("session/new", cwd=str(folder), mcpServers=[]).error["code"] == -32000
+
+    client.handlers["elicitation/create"] = lambda _: {"action": "accept"}
+    login = client.call("authenticate", methodId="browser")
+    (page,) = login.params("elicitation/create")
+    assert page["url"].startswith(client.fake.url)
+    assert login.params("elicitation/complete") == [{"elicitationId": page["elicitationId"]}]
+    assert len(client.call("authenticate", methodId="browser")) == 1
+    session = client.new(folder)
+    assert client.say(session, "hi").result
+
+    assert client.call("logout").result == {}
+    assert client.say(session, "hi").error["code"] == -32000
+
+
+def test_a_login_without_a_browser_prints_its_page_and_can_be_declined(new_client):
+    client = new_client(scenario={"auth": {"login": "browser"}}, CURSOR_ACCESS_TOKEN=None)
+    login = client.start("authenticate", methodId="browser")
+    assert client.fake.url.encode() in client.process.stderr.readline()
+    client.send(method="$/cancel_request", params={"requestId": login})
+    assert client.finish(login).error["code"] == -32800
+    client.offer(elicitation={"url": {}})
+    client.handlers["elicitation/create"] = lambda _: {"action": "decline"}
+    assert client.call("authenticate", methodId="browser").error["code"] == -32800
+
+
+def test_the_terminal_login_stores_a_key_that_the_running_agent_uses(new_client, folder, tmp_path):
+    client = new_client(CURSOR_ACCESS_TOKEN=None)
+    _, method = client.offer(auth={"terminal": True})["authMethods"]
+    assert client.call("session/new", cwd=str(folder), mcpServers=[]).error["code"] == -32000
+    environment = clean_environment(
+        tmp_path / "home", CARET_BRIDGE_ENDPOINT=client.fake.url, CURSOR_ACCESS_TOKEN=None
+    )
+    login = [COMMAND, "acp", *method["args"]]
+    subprocess.run(login, input=b"key_1234\n", env=environment, check=True, timeout=PATIENCE)
+    assert client.say(client.new(folder), "hi").result
+
+
+def test_piped_requests_are_answered_before_the_exit(command, folder):
+    requests = [("initialize", {"protocolVersion": 9}), ("session/new", {"cwd": str(folder)})]
+    lines = [
+        json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        for number, (method, params) in enumerate(requests)
+    ]
+    done = command(None, "acp", "--fake", stdin="\n".join(lines).encode())
+    hello, created = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, done.stderr, hello["result"]["protocolVersion"]) == (0, b"", 1)
+    assert created["result"]["sessionId"]
+
+
+@pytest.mark.parametrize("status", [0, 128 + signal.SIGTERM])
+def test_the_end_of_input_or_a_signal_cancels_the_prompt(new_client, folder, status):
+    client = new_client()
+    prompt = client.begin(client.new(folder), {"do": "text", "text": "Hello"}, "hang")
+    client.expect("session/update")
+    client.process.terminate() if status else client.process.stdin.close()
+    assert client.finish(prompt).result == {"stopReason": "cancelled"}
+    assert client.process.wait(PATIENCE) == status
+    assert client.last_run["ended"] == "cancelled"
+
+
+def test_a_client_that_does_not_read_holds_the_service_back_and_not_the_exit(new_client, folder):
+    client = new_client()
+    session = client.new(folder)
+    client.reading.clear()
+    client.begin(session, FLOOD)
+    client.fake.wait_for(lambda report: report["runs"][0]["sent_bytes"] > 2**19, PATIENCE)
+    client.fake.wait_for(lambda report: report["runs"][0]["heartbeats"] > 0, PATIENCE)
+    client.process.terminate()
+    assert client.process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert client.last_run["sent_bytes"] < 2**24
