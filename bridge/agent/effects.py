@@ -1,13 +1,19 @@
 """What the turn asks its driver to do. The turn itself does no I/O."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
 from bridge.model.content import JsonObject
 from bridge.model.events import Notice, Text, Thinking
-from bridge.model.operations import Operation
 from bridge.pb import run_pb2
+from bridge.pb.exec_pb2 import ExecServerMessage
+
+if TYPE_CHECKING:
+    from bridge.model.operations import Operation
 
 
 @frozen
@@ -15,7 +21,7 @@ class Send:
     message: bytes
 
     @classmethod
-    def of(cls, **fields: Any) -> "Send":
+    def of(cls, **fields: Any) -> Send:
         return cls(run_pb2.AgentClientMessage(**fields).SerializeToString())
 
 
@@ -91,8 +97,21 @@ def _kv_answer(kv_id: int, metadata: bytes | None, **result: Any) -> Send:
     return Send.of(kv_client_message={"id": kv_id, "span_context": metadata, **result})
 
 
+def exec_control(**fields: JsonObject) -> Send:
+    return Send.of(exec_client_control_message=fields)
+
+
 def exec_heartbeat(exec_id: int) -> Send:
-    return Send.of(exec_client_control_message={"heartbeat": {"id": exec_id}})
+    return exec_control(heartbeat={"id": exec_id})
+
+
+def exec_messages(request: ExecServerMessage, results: Sequence[JsonObject]) -> list[Send]:
+    about = {"id": request.id, "exec_id": request.exec_id}
+    return [Send.of(exec_client_message=about | result) for result in results]
+
+
+def exec_answer(request: ExecServerMessage, results: Sequence[JsonObject]) -> list[Send]:
+    return [*exec_messages(request, results), exec_control(stream_close={"id": request.id})]
 
 
 CallEffect = CallTool | Perform | Withdraw | ShowRefusal | ShowHosted

@@ -1,13 +1,18 @@
 """The one place that says what a run may do. Nothing that the service sends is an input to it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from attrs import define, field
 
-from bridge.model.operations import Delegate, McpCall, Operation
 from bridge.model.requests import Run
 from bridge.model.workspace import Access, Mode
+
+if TYPE_CHECKING:
+    from bridge.model.operations import Operation
 
 
 def _matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
@@ -38,7 +43,7 @@ class Policy:
         self.is_held_read_only = self.mode != "agent"
 
     @classmethod
-    def of(cls, run: Run) -> "Policy":
+    def of(cls, run: Run) -> Policy:
         lists = run.allowed_tools, run.disallowed_tools
         return cls(run.builtin_tools, *lists, run.mode, bool(run.subagents))
 
@@ -68,11 +73,11 @@ class Policy:
 
     def access(self, operation: Operation) -> Access:
         names = [name for name in (operation.name, operation.part_of) if name]
-        if not isinstance(operation, McpCall):
+        if operation.group != "mcp":
             # This spelling tells a built-in from a host's tool of the same name.
             names += [f"builtin/{name}" for name in names]
         if self.is_read_only_for(operation) or not self.lists(*names):
             return "deny"
-        if isinstance(operation, Delegate):
+        if operation.group == "subagent":
             return "allow" if self.has_subagents else "deny"
         return self.of_group(operation.group)

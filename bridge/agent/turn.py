@@ -1,7 +1,10 @@
 """One turn on one stream: the service's messages in, effects out."""
 
+from __future__ import annotations
+
 import codecs
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
@@ -24,9 +27,11 @@ from bridge.agent.tools import ToolSet
 from bridge.agent.usage import UsageMeter
 from bridge.connect.envelope import protocol_error
 from bridge.model.content import Content
-from bridge.model.outcomes import Outcome
 from bridge.model.quirks import Quirk
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, run_pb2, updates_pb2
+
+if TYPE_CHECKING:
+    from bridge.model.outcomes import Outcome
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 

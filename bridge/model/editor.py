@@ -4,12 +4,15 @@ The policy, the permission and the path checks have all passed before any of the
 Paths are absolute. Each may be cancelled, and raises ToolError with a reason for the model.
 """
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from attrs import frozen
 
-from bridge.model.outcomes import Exited
+if TYPE_CHECKING:
+    from bridge.model.outcomes import Exited
 
 
 class RunCommand(Protocol):

@@ -7,7 +7,6 @@ from attrs import field, frozen
 
 from bridge.model.content import JsonObject
 from bridge.model.failure import Failure
-from bridge.model.operations import Asked
 
 
 @frozen
@@ -58,6 +57,20 @@ class Permission:
     change: FileChange | None = field(default=None, metadata={"in_lines": False})
     # It is asked whatever the policy says, so no standing answer may cover it.
     must_ask: bool = field(default=False, metadata={"in_lines": False})
+
+
+@frozen
+class Option:
+    id: str
+    label: str
+
+
+@frozen
+class Asked:
+    id: str
+    prompt: str
+    options: tuple[Option, ...]
+    multiple: Literal[True] | None = None
 
 
 @frozen

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from attrs import NOTHING, Attribute, asdict, field, frozen
 
 from bridge.model.content import JsonObject
+from bridge.model.events import Asked
 
 _INTERNAL = {"internal": True}
 
@@ -219,20 +220,6 @@ class WebSearch(Operation):
 class WebFetch(Operation):
     tool, group = "web_fetch", "web"
     urls: tuple[str, ...]
-
-
-@frozen
-class Option:
-    id: str
-    label: str
-
-
-@frozen
-class Asked:
-    id: str
-    prompt: str
-    options: tuple[Option, ...]
-    multiple: Literal[True] | None = None
 
 
 @frozen

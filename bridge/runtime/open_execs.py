@@ -1,8 +1,10 @@
 """The execs and queries of one attempt that are being worked on, by the host or by us."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 import trio
 from attrs import field, frozen
@@ -13,11 +15,13 @@ from bridge.agent.exec_ledger import MAX_OPEN_EXECS, is_query
 from bridge.agent.turn import Turn
 from bridge.model.content import ImageFile, PastCall
 from bridge.model.events import Activity, ToolCall
-from bridge.model.operations import Operation
 from bridge.model.requests import ToolResult
 from bridge.runtime.calls import new_call_id
 from bridge.runtime.images import load_result_images
 from bridge.runtime.ports import RunPorts
+
+if TYPE_CHECKING:
+    from bridge.model.operations import Operation
 
 # Reported: an exec that gets no heartbeat can hang the turn.
 _EXEC_HEARTBEAT_SECONDS = 3

@@ -1,18 +1,23 @@
 """What an attempt uses of its run. All of it outlives the attempt."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from bridge.model.log import Log
-from bridge.model.operations import Operation
-from bridge.model.outcomes import Outcome
-from bridge.model.proposal import OnOutput
 from bridge.model.settings import Settings
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.calls import OpenCalls
 from bridge.runtime.steering import Steering
 from bridge.runtime.transcript import Transcript
+
+if TYPE_CHECKING:
+    from bridge.model.operations import Operation
+    from bridge.model.outcomes import Outcome
+    from bridge.model.proposal import OnOutput
 
 
 @frozen

@@ -1,16 +1,17 @@
 """The one door that every front uses: a Request goes in, and a Job's events come out."""
 
+from __future__ import annotations
+
 import os
 import platform
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from bridge.auth.credentials import Credentials
-from bridge.mcp.pool import ServerPool
 from bridge.model.cloud import Attach, CloudRequest
 from bridge.model.content import JsonObject
 from bridge.model.editor import Editor
@@ -41,9 +42,11 @@ from bridge.runtime.local_run import LocalRun
 from bridge.runtime.models import list_models
 from bridge.runtime.recorder import Recorder
 from bridge.runtime.services import Services
-from bridge.runtime.toolbox import warm_tools
 from bridge.transport.client import Client
 from bridge.transport.dial import Connect, Dialler
+
+if TYPE_CHECKING:
+    from bridge.mcp.pool import ServerPool
 
 J = TypeVar("J", bound=Job)
 
@@ -127,13 +130,22 @@ class Runtime:
     async def _prewarm(self, request: Prewarm, _: Backlog) -> JsonObject:
         services = self.services
         try:
-            await warm_tools(services, request)
+            if request.workspace or request.mcp_servers or services.settings.mcp_config:
+                from bridge.runtime.toolbox import warm_tools
+
+                await warm_tools(services, request)
             await services.catalog.load()
             await services.credentials.current()
             await services.client.warm(services.settings.run_endpoint)
         except FailureError as error:
             return {"warmed": False, "reason": error.failure.message}
         return {"warmed": True}
+
+
+def _server_pool(tasks: trio.Nursery, settings: Settings, dialler: Dialler) -> ServerPool:
+    from bridge.mcp.pool import ServerPool
+
+    return ServerPool(tasks, settings, dialler)
 
 
 def _this_machine(environ: Mapping[str, str]) -> Environment:
@@ -166,7 +178,7 @@ async def open_runtime(
                 recorder=Recorder(settings.record) if settings.record else None,
                 catalog=Catalog(settings),
                 machine=_this_machine(environ),
-                mcp=ServerPool(links, settings, dialler),
+                mcp=cache(partial(_server_pool, links, settings, dialler)),
                 new_run=LocalRun,
             )
             runtime = Runtime(services, jobs, links)

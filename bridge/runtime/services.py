@@ -1,11 +1,13 @@
 """What every request of a process shares."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from bridge.auth.credentials import Credentials
-from bridge.mcp.pool import ServerPool
 from bridge.model.log import Log
 from bridge.model.requests import Environment, Run
 from bridge.model.settings import Settings
@@ -14,6 +16,9 @@ from bridge.runtime.conversations import Conversations
 from bridge.runtime.job import Job
 from bridge.runtime.recorder import Recorder
 from bridge.transport.client import Client
+
+if TYPE_CHECKING:
+    from bridge.mcp.pool import ServerPool
 
 
 @frozen(kw_only=True)
@@ -26,6 +31,7 @@ class Services:
     conversations: Conversations
     recorder: Recorder | None
     machine: Environment
-    mcp: ServerPool
+    # Gives the one pool, which is made on first use.
+    mcp: Callable[[], ServerPool]
     # Makes a subagent's run.
-    new_run: Callable[["Services", Run], Job]
+    new_run: Callable[[Services, Run], Job]

@@ -1,9 +1,11 @@
 """What all the attempts of one run share: its tools, and its dealings with the host."""
 
+from __future__ import annotations
+
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import assert_never
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, assert_never
 
 from attrs import frozen
 
@@ -24,9 +26,14 @@ from bridge.runtime.calls import OpenCalls
 from bridge.runtime.ports import RunPorts
 from bridge.runtime.services import Services
 from bridge.runtime.steering import Steering
-from bridge.runtime.toolbox import Toolbox
 from bridge.runtime.transcript import Transcript
 from bridge.store.blobs import Blobs
+
+if TYPE_CHECKING:
+    from bridge.model import outcomes
+    from bridge.model.operations import Operation
+    from bridge.model.proposal import OnOutput
+    from bridge.runtime.toolbox import Toolbox
 
 
 @frozen(kw_only=True)
@@ -59,7 +66,7 @@ class Stage:
         self._policy = Policy.of(run)
         self.calls = OpenCalls(backlog.put, on_call)
         self.steering = Steering(backlog.put, transcript, self._policy)
-        self._toolbox = Toolbox(services, run, self._policy, backlog, self.calls)
+        self._toolbox: Toolbox | None = None
         self._ports = RunPorts(
             services.settings,
             backlog,
@@ -67,7 +74,7 @@ class Stage:
             self.steering,
             transcript,
             log,
-            self._toolbox.perform,
+            self._perform,
         )
         self.tools = ToolSet(())
         # That of the latest attempt.
@@ -90,10 +97,21 @@ class Stage:
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
         """Attempts are made inside this. Nothing that it sets up outlives it."""
-        async with self._toolbox.opened() as served:
-            offered = [tool for tool in self._run.tools if self._policy.lists(tool.name)]
-            self.tools = ToolSet(offered, served)
+        services, run, policy = self._services, self._run, self._policy
+        has_servers = run.mcp_servers or services.settings.mcp_config
+        if has_servers or run.subagents or policy.runs_here(*run.builtin_tools):
+            from bridge.runtime.toolbox import Toolbox
+
+            self._toolbox = Toolbox(services, run, policy, self._ports.backlog, self.calls)
+        async with self._toolbox.opened() if self._toolbox else nullcontext(()) as served:
+            self.tools = ToolSet([tool for tool in run.tools if policy.lists(tool.name)], served)
             yield
+
+    async def _perform(
+        self, call: str, operation: Operation, on_output: OnOutput
+    ) -> outcomes.Outcome:
+        assert self._toolbox is not None
+        return await self._toolbox.perform(call, operation, on_output)
 
     async def attempt(self, opening: Opening) -> Outcome:
         services, settings = self._services, self._services.settings
@@ -110,7 +128,8 @@ class Stage:
             with_builtins=self._policy.has_builtins,
         )
         context = request_context(self._run, self.tools, services.machine, settings.quirk)
-        context.MergeFrom(self._toolbox.context)
+        if self._toolbox:
+            context.MergeFrom(self._toolbox.context)
         self.turn = Turn(self.tools, context, settings.quirk, self._policy)
         headers = rpc.call_headers(settings, opening.token, opening.request_id)
         headers["x-original-request-id"] = opening.first_request_id

@@ -75,7 +75,7 @@ class Toolbox:
     async def _open_servers(self, stack: AsyncExitStack) -> list[ServedTool]:
         from bridge.mcp.servers import open_servers
 
-        opening = open_servers(self._services.mcp, self._services.settings, self._run.mcp_servers)
+        opening = open_servers(self._services.mcp(), self._services.settings, self._run.mcp_servers)
         servers = self._servers = await stack.enter_async_context(opening)
         self._policy.has_servers = bool(servers)
         for name, failure in sorted(servers.failures.items()):
@@ -123,6 +123,6 @@ async def warm_tools(services: Services, request: Prewarm) -> None:
         # It may be on the host's machine only.
         with suppress(FailureError):
             await warm(request.workspace, services.settings)
-    async with open_servers(services.mcp, services.settings, request.mcp_servers) as servers:
+    async with open_servers(services.mcp(), services.settings, request.mcp_servers) as servers:
         for name, failure in servers.failures.items():
             raise failed(Code.UNAVAILABLE, f"{name}: {failure}")

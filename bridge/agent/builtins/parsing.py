@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bridge.model import operations as ops
+from bridge.model.events import Asked, Option
 from bridge.pb import computer_pb2, exec_pb2, files_pb2, queries_pb2, shell_pb2
 
 _TO_BACKGROUND = 2
@@ -79,10 +80,10 @@ def _computer(args: computer_pb2.ComputerUseArgs) -> ops.Computer:
 def _ask(args: queries_pb2.QuestionQuery.Args) -> ops.Ask:
     return ops.Ask(
         tuple(
-            ops.Asked(
+            Asked(
                 question.id,
                 question.prompt,
-                tuple(ops.Option(option.id, option.label) for option in question.options),
+                tuple(Option(option.id, option.label) for option in question.options),
                 question.allow_multiple or None,
             )
             for question in args.questions
