@@ -151,6 +151,7 @@ class Attempt:
         for part in parts:
             if isinstance(part, Head):
                 self._ports.log.write("info", "response", http_status=part.status)
+            payload = None
             for payload in coalesced(self._decoder.feed(part)):
                 if backlog.full:
                     self._watchdog.host_is_behind = True
@@ -161,6 +162,9 @@ class Attempt:
                         self._output(effect)
                     else:
                         await self._apply(effect, tasks)
+            if payload is None:
+                # A message that is still arriving is not the quiet that ends a grace.
+                turn.activity += 1
 
     async def _apply(self, effect: Effect, tasks: trio.Nursery) -> None:
         self._ports.log.write("debug", "effect", kind=type(effect).__name__)
