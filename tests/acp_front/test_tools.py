@@ -3,6 +3,7 @@
 import pytest
 
 from tests.acp_front.client import RefusalError, choose
+from tests.acp_front.notes_server import over_http
 from tests.workspace.calls import call
 
 ASK = "session/request_permission"
@@ -194,3 +195,21 @@ def test_a_server_that_cannot_start_is_reported_and_the_turn_goes_on(client, fol
     turn = client.play(client.new(folder, [server]), DONE)
     assert "[caret-bridge] gone:" in turn.said("agent_thought_chunk")
     assert (turn.said(), turn.result) == ("Done.", {"stopReason": "end_turn"})
+
+
+def test_the_clients_http_server_gets_its_headers(client, folder):
+    with over_http() as url:
+        headers = [{"name": "Meaning", "value": "a mark"}]
+        session = client.new(
+            folder, [{"type": "http", "name": "n", "url": url, "headers": headers}]
+        )
+        client.play(session, {"do": "tools", "calls": [{"arguments": {"word": "caret"}}]}, DONE)
+    assert client.last_run["tool_results"][0]["text"] == "caret means a mark"
+
+
+def test_a_flag_keeps_commands_out_of_the_clients_terminal(new_client, folder):
+    client = new_client("--no-client-terminal", "--sandbox", "off", "--allow", "shell")
+    client.offer(terminal=True)
+    turn = client.play(client.new(folder), call("shell_stream", command="touch ran"), DONE)
+    assert terminal_methods(turn) == []
+    assert (folder / "ran").exists()
