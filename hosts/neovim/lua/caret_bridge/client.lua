@@ -1,0 +1,101 @@
+-- The bridge's process and its lines. It starts at the first request, and again after a crash.
+local M = {}
+
+local job
+local handlers = {}
+local last_id = 0
+
+local function dispatch(event)
+  local handler = handlers[event.id]
+  if event.type == "end" and event.id then
+    handlers[event.id] = nil
+  end
+  if handler then
+    handler(event)
+  end
+end
+
+local function fail(id, failure)
+  M.send({ type = "cancel", id = id })
+  dispatch({ type = "end", id = id, status = "failed", error = failure })
+end
+
+local function fail_all(failure)
+  for _, id in ipairs(vim.tbl_keys(handlers)) do
+    fail(id, failure)
+  end
+end
+
+local function receive(line)
+  local is_json, event = pcall(vim.json.decode, line)
+  if not is_json or type(event) ~= "table" then
+    fail_all({ code = "protocol_error", message = "Not a line of caret-bridge: " .. line:sub(1, 200) })
+  elseif event.type ~= "refused" then
+    dispatch(event)
+  elseif event.error.code == "not_found" then
+    return -- A reply that came after its call had ended.
+  elseif event.request then
+    fail(event.request, event.error)
+  else
+    fail_all(event.error) -- The line was too long to be read, so its id is unknown.
+  end
+end
+
+local function start(command)
+  local pieces, stderr = {}, ""
+  -- With --watch-stdin the bridge goes when Neovim does, even if that is killed.
+  local arguments = vim.list_extend(vim.deepcopy(command), { "--watch-stdin" })
+  local ran, channel = pcall(vim.fn.jobstart, arguments, {
+    -- The first item continues the previous chunk's last; each further item starts a line.
+    on_stdout = function(_, items)
+      local lines = {}
+      for index, item in ipairs(items) do
+        if index > 1 then
+          table.insert(lines, table.concat(pieces))
+          pieces = {}
+        end
+        table.insert(pieces, item)
+      end
+      for _, line in ipairs(lines) do
+        -- One by one, so that an error in a handler loses no other line.
+        vim.schedule(function()
+          receive(line)
+        end)
+      end
+    end,
+    on_stderr = function(_, items)
+      stderr = (stderr .. table.concat(items, "\n")):sub(-2000)
+    end,
+    on_exit = vim.schedule_wrap(function(_, status)
+      job = nil
+      local message = ("%s exited with status %d. %s"):format(command[1], status, stderr)
+      fail_all({ code = "bridge_exited", message = vim.trim(message) })
+    end),
+  })
+  return ran and channel > 0 and channel or nil
+end
+
+function M.send(line)
+  if job then
+    -- If the pipe is broken, on_exit is about to say why.
+    pcall(vim.fn.chansend, job, vim.json.encode(line) .. "\n")
+  end
+end
+
+--- Opens a request and gives its id. `on_event` gets each event, and exactly one `end`.
+function M.request(command, line, on_event)
+  last_id = last_id + 1
+  local id = tostring(last_id)
+  handlers[id] = on_event
+  job = job or start(command)
+  if not job then
+    local message = ("Cannot run %s. Install it, or give its path as `command`."):format(command[1])
+    vim.schedule(function()
+      fail(id, { code = "bridge_exited", message = message })
+    end)
+  end
+  M.send(vim.tbl_extend("force", line, { id = id }))
+  return id
+end
+
+return M
