@@ -44,7 +44,7 @@ class OpenRequest {
   /**
    * @param {Bridge} bridge
    * @param {string} id
-   * @param {api.Handlers & { tools?: api.Tool[] }} handlers
+   * @param {api.Handlers & { tools?: api.HostTool[] }} handlers
    */
   constructor(bridge, id, handlers) {
     this.bridge = bridge;

@@ -2,6 +2,8 @@ import type {
   AnswerLine,
   BridgeLine,
   CancelLine,
+  Code,
+  Content,
   EndLine,
   HostLine,
   PermissionLine,
@@ -11,6 +13,7 @@ import type {
   RunLine,
   ShutdownLine,
   SteerLine,
+  Tool,
   ToolCallLine,
   ToolResultLine,
 } from "./protocol";
@@ -64,10 +67,10 @@ export type Callback<Input, Output> = (
   signal: AbortSignal,
 ) => Output | PromiseLike<Output>;
 
-export type Tool = NonNullable<RunLine["tools"]>[number] & {
+export interface HostTool extends Tool {
   /** Calls run concurrently. What one throws goes to the model as the tool's error. */
-  run: Callback<ToolCallLine["arguments"], ToolResultLine["content"]>;
-};
+  run: Callback<ToolCallLine["arguments"], Content>;
+}
 
 export interface Handlers {
   signal?: AbortSignal;
@@ -76,18 +79,16 @@ export interface Handlers {
   /** Gives the chosen option ids by question id, or nothing to decline. */
   onQuestion?: Callback<QuestionLine, AnswerLine["answers"]>;
   /** Runs the calls of those `builtin_tools` that are set to `host`. */
-  onBuiltin?: Callback<ToolCallLine, ToolResultLine["content"]>;
+  onBuiltin?: Callback<ToolCallLine, Content>;
 }
 
 export interface RunOptions extends Omit<RunLine, "type" | "id" | "tools">, Handlers {
-  tools?: Tool[];
+  tools?: HostTool[];
 }
-
-export type Failure = NonNullable<EndLine["error"]>;
 
 export class BridgeError extends Error {
   /** The protocol's code; `cancelled` if not by you; `bridge_exited` if the process is gone. */
-  readonly code: Failure["code"] | "cancelled" | "bridge_exited";
+  readonly code: Code | "cancelled" | "bridge_exited";
   readonly retryable: boolean;
   /** The request's last line, if there was one. It has `usage` and `error.retry_after`. */
   readonly end?: EndLine;

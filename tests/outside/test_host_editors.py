@@ -1,0 +1,173 @@
+"""The Neovim plugin and the Emacs package, in the real editors."""
+
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from tests.host import PATIENCE, clean_environment
+from tests.outside.namespace import loopback_only
+from tests.outside.reference_hosts import ENDLESS, HOSTS, Emacs, Neovim, running, survivors
+
+pytestmark = pytest.mark.outside
+
+
+@pytest.fixture(params=[Neovim, Emacs])
+def editor(request, tmp_path):
+    return request.param(tmp_path)
+
+
+def turn(prompt):
+    return ("ask", prompt), "wait"
+
+
+@loopback_only
+def test_a_selection_is_asked_about_and_a_tool_sees_unsaved_text(editor, backend):
+    fake = backend()
+    chat = editor.play(fake, ("type", "not saved"), ("ask_about_line_2", 'Why "é" | %s?'), "wait")
+    (run,) = fake.report()["runs"]
+    assert run["prompt"].startswith('Why "é" | %s?\n\nnotes.txt:2-2\n```')
+    assert run["prompt"].endswith("\nsecond é line\n```")
+    assert run["environment"]["workspace_paths"] == [str(editor.home / "project")]
+    assert "third line\nnot saved" in run["tool_results"][0]["text"]
+    assert f"* current_buffer\nThe tool answered: {run['tool_results'][0]['text']}\n" in chat
+    assert "Failed" not in chat
+
+
+@loopback_only
+def test_faults_are_shown_as_failures_and_the_next_turn_works(editor, backend):
+    faults = {"reset": "connection_lost", "error-after-turn": "", "http-429": "rate_limited"}
+    asks = [action for name in [*faults, "echo"] for action in turn(f"[[scenario:{name}]]")]
+    _, *failed, last = editor.play(backend(), *asks).split("## Cursor\n")
+    assert failed[0].startswith("The answer starts\nFailed (")
+    for answer, code in zip(failed, faults.values(), strict=True):
+        assert f"Failed ({code}" in answer
+    assert last.strip() == "[[scenario:echo]]"
+
+
+@loopback_only
+def test_awkward_and_long_text_arrives_whole_in_both_directions(editor, backend):
+    awkward = "é😀\u2028\0 \\u0000 %s\n"
+    steps = [
+        "handshake",
+        "tools",
+        {"do": "text", "text": awkward, "repeat": 2000, "packed": True},
+        {"do": "text", "text": "é", "size": 300_000},
+    ]
+    fake = backend(steps)
+    chat = editor.play(fake, ("type", "😀" * 100_000), *turn("Go"))
+    assert chat.count(awkward) == 2000
+    assert "\n" + "é" * 300_000 + "\n" in chat
+    assert 100_000 < fake.report()["runs"][0]["tool_results"][0]["text"]["length"] < 100_100
+
+
+@loopback_only
+def test_a_turn_is_cancelled_by_the_command_a_new_conversation_or_deleting_the_chat(
+    editor, backend
+):
+    fake = backend(ENDLESS)
+    working = ("ask", "Go"), ("wait_for", "Working")
+    chat = editor.play(fake, *working, "delete_chat", "wait", *working, "new", *working, "cancel", "wait")
+    assert chat.strip() == "## You\nGo\n\n## Cursor\nWorking\nCancelled."
+    assert [run["ended"] for run in fake.wait_idle()["runs"]] == ["cancelled"] * 3
+
+
+@loopback_only
+def test_asking_during_a_turn_steers_it(editor, backend):
+    steps = ["handshake", {"do": "text", "text": "Working"}, {"do": "steers", "within": PATIENCE}]
+    chat = editor.play(backend(steps), ("ask", "Go"), ("wait_for", "Working"), *turn("Left!"))
+    assert "Your message was delivered: Left!" in chat
+
+
+@loopback_only
+def test_only_what_the_user_allows_is_written_and_the_buffer_follows(editor, backend):
+    writes = [
+        {"do": "exec", "kind": "write", "args": {"path": path, "file_text": "rewritten\n"}}
+        for path in ("unwanted.txt", "notes.txt")
+    ]
+    actions = *turn("Go"), ("wait_for_buffer", "rewritten")
+    chat = editor.play(backend(["handshake", *writes]), *actions, typed=editor.DENY + editor.ALLOW)
+    assert chat.index("unwanted.txt") < chat.index("Denied.") < chat.index("Allowed.")
+    assert "+rewritten" in chat
+    assert [path.name for path in (editor.home / "project").iterdir()] == ["notes.txt"]
+
+
+@loopback_only
+def test_a_conversation_goes_on_even_after_a_restart_and_a_new_one_forgets(editor, backend):
+    fake = backend("recall")
+    question = "Which colour is the heron?"
+    chat = editor.play(fake, *turn("The heron is purple."), *turn(question))
+    assert "heron is purple" in chat.split("## Cursor")[-1]
+
+    chat = editor.play(fake, "resume", *turn(question), typed="\n")
+    assert chat.startswith("## You\nThe heron is purple.\n")
+    assert chat.count("## You") == 3
+    assert "heron is purple" in chat.split("## Cursor")[-1]
+
+    chat = editor.play(fake, "resume", "new", *turn(question), typed="\n")
+    assert chat.strip() == f"## You\n{question}\n\n## Cursor\nI was never told."
+
+
+@loopback_only
+def test_the_chosen_model_is_used(editor, backend):
+    fake = backend("echo")
+    editor.play(fake, "choose_model", *turn("Go"), typed="fake-large\n")
+    assert fake.report()["runs"][0]["model"] == "fake-large"
+
+
+@loopback_only
+def test_a_bridge_that_dies_or_cannot_start_is_a_failure_and_is_started_again(editor, backend):
+    chat = editor.play(
+        backend(ENDLESS),
+        *[("set_command", "caret-bridge --no-such-flag"), *turn("One")],
+        *[("set_command", "caret-bridge"), ("ask", "Two"), ("wait_for", "Working")],
+        *["kill_bridge", "wait", *turn("[[scenario:echo]]")],
+    )
+    _, bad_flag, killed, last = chat.split("## Cursor\n")
+    assert bad_flag.startswith("Failed (bridge_exited)")
+    assert "--no-such-flag" in bad_flag
+    assert killed.startswith("Working\nFailed (bridge_exited)")
+    assert last.strip() == "[[scenario:echo]]"
+
+
+@pytest.mark.parametrize("ending", ["quit", "kill"])
+@loopback_only
+def test_no_process_is_left_when_the_editor_goes_during_a_command(editor, backend, ending):
+    command = {"command": "echo started; sleep 600"}
+    fake = backend(["handshake", {"do": "exec", "kind": "shell_stream", "args": command}])
+    script = editor.command(("ask", "Go"), ("wait_for_file", "quit"))
+    with running(script, fake, editor.home) as process:
+        process.stdin.write(editor.ALLOW)
+        process.stdin.flush()
+        family = psutil.Process(process.pid).children
+        fake.wait_for(lambda report: "started" in str(report["runs"][0]["execs"]), PATIENCE)
+        started = family(recursive=True)
+        assert "caret-bridge" in [child.name() for child in started]
+        assert len(started) > 1
+        if ending == "kill":
+            process.kill()
+        else:
+            (editor.home / "project" / "quit").touch()
+        assert process.wait(PATIENCE) == (0 if ending == "quit" else -9)
+        assert survivors(started) == []
+    assert fake.wait_idle()["runs"][0]["ended"] == "cancelled"
+
+
+def test_the_emacs_package_installs_and_compiles_without_a_warning(tmp_path):
+    source = shutil.copytree(HOSTS / "emacs", tmp_path / "source")
+    install = f'(progn (package-initialize) (package-install-file "{source}"))'
+    check = "(progn (package-initialize) (princ (commandp 'caret-bridge-ask)))"
+    installed, checked = (
+        subprocess.run(
+            ["emacs", "--batch", "--eval", form],
+            env=clean_environment(tmp_path),
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for form in (install, check)
+    )
+    assert "Warning" not in installed.stderr
+    assert len(list(tmp_path.rglob("*.elc"))) == 2
+    assert checked.stdout == "t"

@@ -1,0 +1,130 @@
+"""The Node client and the Go host."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.host import PATIENCE, clean_environment
+from tests.outside.namespace import loopback_only
+from tests.outside.reference_hosts import ENDLESS, HOSTS, running, survivors
+
+pytestmark = pytest.mark.outside
+HERE = Path(__file__).parent
+
+
+def check(folder, *command):
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=clean_environment(folder, npm_config_offline="true", CGO_ENABLED=0),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def node_project(tmp_path_factory):
+    """A project that has installed the packed client."""
+    folder = tmp_path_factory.mktemp("node")
+    (folder / "package.json").write_text("{}")
+    check(folder, "npm", "install", check(folder, "npm", "pack", HOSTS / "node").split()[-1])
+    shutil.copy(HOSTS / "node" / "example.mjs", folder)
+    shutil.copy(HERE / "node_client.test.mjs", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def node(node_project):
+    return ["node", node_project / "example.mjs"]
+
+
+@pytest.fixture(scope="module")
+def go(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("go")
+    assert check(folder, "gofmt", "-l", HOSTS / "go") == ""
+    check(folder, "go", "build", "-o", "host", HOSTS / "go" / "main.go")
+    return [folder / "host"]
+
+
+@pytest.fixture(params=["node", "go"])
+def program(request):
+    return request.getfixturevalue(request.param)
+
+
+def ask(program, fake, home, *arguments):
+    with running([*program, *arguments], fake, home) as process:
+        return process.communicate(timeout=2 * PATIENCE)[0], process.returncode
+
+
+@loopback_only
+def test_a_tool_round_finishes_and_a_tools_error_goes_to_the_model(program, backend, tmp_path):
+    calls = [{"name": "clock", "arguments": {"zone": zone}} for zone in ("UTC", "Mars/Olympus")]
+    steps = [{"do": "tools", "calls": [call]} for call in calls]
+    fake = backend(["handshake", *steps, {"do": "text", "text": "{{results}}"}])
+    output, status = ask(program, fake, tmp_path, "Time?")
+    assert re.fullmatch(r".*\d:\d\d:\d\d.* UTC\n.*Mars/Olympus.*\n", output)
+    assert status == 0
+    results = fake.report()["runs"][0]["tool_results"]
+    assert [result["is_error"] for result in results] == [False, True]
+
+
+@loopback_only
+def test_a_fault_is_a_failure_after_the_partial_text(program, backend, tmp_path):
+    output, status = ask(program, backend("reset"), tmp_path, "Go")
+    assert output.startswith("The answer starts\nconnection_lost: ")
+    assert status == 1
+
+
+@pytest.mark.parametrize("victim", ["host", "bridge"])
+@loopback_only
+def test_killing_either_process_ends_the_other(program, backend, tmp_path, victim):
+    fake = backend(ENDLESS)
+    with running([*program, "Go"], fake, tmp_path) as host:
+        assert host.stdout.read(len("Working")) == "Working"
+        (bridge,) = psutil.Process(host.pid).children(recursive=True)
+        (host if victim == "host" else bridge).kill()
+        assert survivors([bridge]) == []
+        assert host.wait(PATIENCE) == (-9 if victim == "host" else 1)
+        assert ("caret-bridge exited" in host.stdout.read()) == (victim == "bridge")
+    fake.wait_idle()
+
+
+@loopback_only
+def test_the_node_client_keeps_its_promises(node_project, backend, tmp_path):
+    def asks(kind, **args):
+        return ["handshake", {"do": "exec", "kind": kind, "args": args}]
+
+    question = {"id": "q", "prompt": "Which?", "options": [{"id": "a", "label": "A"}]}
+    scenarios = {
+        "endless": ENDLESS,
+        "write": asks("write", path="new.txt", file_text="written"),
+        "read": asks("read", path="notes.txt"),
+        "question": [
+            "handshake",
+            {"do": "query", "kind": "ask_question", "args": {"args": {"questions": [question]}}},
+        ],
+    }
+    for name, steps in scenarios.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(steps))
+    fake = backend(scenario_dir=tmp_path)
+    output, status = ask(["node", node_project / "node_client.test.mjs"], fake, tmp_path)
+    assert status == 0, output
+    runs = {run["scenario"]: run for run in fake.wait_idle()["runs"]}
+    assert "from the editor" in str(runs["read"]["execs"])
+    assert "['a']" in str(runs["question"]["queries"])
+
+
+def test_the_node_client_and_its_users_pass_a_strict_type_check(node_project):
+    modules = HERE / "node_modules"
+    options = "--noEmit --strict --allowJs --checkJs --target es2022 --module node16 --types node"
+    files = [HOSTS / "node" / "client.js", "example.mjs"]
+    tsc = modules / "typescript" / "bin" / "tsc"
+    check(node_project, "node", tsc, *options.split(), "--typeRoots", modules / "@types", *files)
