@@ -187,7 +187,8 @@
   "Return the current project's folder, or the buffer's.  A remote one gives nil."
   (unless (file-remote-p default-directory)
     (let ((project (project-current)))
-      (expand-file-name (if project (project-root project) default-directory)))))
+      (directory-file-name
+       (expand-file-name (if project (project-root project) default-directory))))))
 
 (defun caret-bridge--start-turn (prompt)
   "Send PROMPT as the conversation's next turn."

@@ -9,6 +9,7 @@ const { createInterface } = require("node:readline");
 // Pausing the pipe for one slow reader would stall every other request, so each has a backlog.
 const MAX_UNREAD_BYTES = 256 * 2 ** 20;
 const KILL_AFTER_MS = 5000;
+const DRAIN_MS = 1000;
 
 class BridgeError extends Error {
   name = "BridgeError";
@@ -197,6 +198,9 @@ class Bridge {
     // A broken pipe is reported once, by `close`.
     child.stdin.on("error", () => {});
     child.on("error", (error) => (this.#killedFor ??= `${error.message}. Is it installed?`));
+    // A process that outlives the bridge could hold its pipes open, and `close` back.
+    const closePipes = () => [child.stdout, child.stderr].forEach((pipe) => pipe.destroy());
+    child.on("exit", () => setTimeout(() => setImmediate(closePipes), DRAIN_MS).unref());
     createInterface({ input: child.stdout }).on("line", (line) => this.#receive(line, onReady));
     /** @type {Promise<BridgeError>} */
     this.exited = new Promise((resolve) =>

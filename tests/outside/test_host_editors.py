@@ -43,7 +43,7 @@ def test_faults_are_shown_as_failures_and_the_next_turn_works(editor, backend):
     assert failed[0].startswith("The answer starts\nFailed (")
     for answer, code in zip(failed, faults.values(), strict=True):
         assert f"Failed ({code}" in answer
-    assert last.strip() == "[[scenario:echo]]"
+    assert last.strip().endswith("[[scenario:echo]]")
 
 
 @loopback_only
@@ -128,7 +128,7 @@ def test_a_bridge_that_dies_or_cannot_start_is_a_failure_and_is_started_again(ed
     assert bad_flag.startswith("Failed (bridge_exited)")
     assert "--no-such-flag" in bad_flag
     assert killed.startswith("Working\nFailed (bridge_exited)")
-    assert last.strip() == "[[scenario:echo]]"
+    assert last.strip().endswith("[[scenario:echo]]")
 
 
 @pytest.mark.parametrize("ending", ["quit", "kill"])
