@@ -68,7 +68,9 @@ def test_a_turn_is_cancelled_by_the_command_a_new_conversation_or_deleting_the_c
 ):
     fake = backend(ENDLESS)
     working = ("ask", "Go"), ("wait_for", "Working")
-    chat = editor.play(fake, *working, "delete_chat", "wait", *working, "new", *working, "cancel", "wait")
+    chat = editor.play(
+        fake, *working, "delete_chat", "wait", *working, "new", *working, "cancel", "wait"
+    )
     assert chat.strip() == "## You\nGo\n\n## Cursor\nWorking\nCancelled."
     assert [run["ended"] for run in fake.wait_idle()["runs"]] == ["cancelled"] * 3
 
