@@ -37,7 +37,7 @@ local function receive(line)
   elseif event.request then
     fail(event.request, event.error)
   else
-    fail_all(event.error) -- The line was too long to be read, so its id is unknown.
+    fail_all(event.error) -- The bridge could not read the line's id.
   end
 end
 
