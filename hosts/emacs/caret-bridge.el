@@ -128,7 +128,8 @@
              (event (car caret-bridge--permissions))
              (title (plist-get event :title)))
         (caret-bridge--show)
-        (caret-bridge--insert (format "? %s\n%s" title (or (plist-get event :detail) "")) 'warning)
+        (caret-bridge--insert
+         (format "? %s\n%s" title (string-remove-suffix "\n" (plist-get event :detail))) 'warning)
         ;; Not `y-or-n-p': a key that was meant for a buffer must not allow anything.
         (let ((allow (condition-case nil
                          (let ((inhibit-quit nil)) (yes-or-no-p (format "Allow: %s? " title)))
@@ -140,14 +141,15 @@
 
 (defun caret-bridge--show-activity (event)
   "Show EVENT if its tool has finished, and reload the file that it changed."
-  (cl-destructuring-bind (&key name status path &allow-other-keys) event
+  (cl-destructuring-bind (&key name status path text diff &allow-other-keys) event
     (when (member status '("completed" "failed"))
-      (caret-bridge--insert (format "* %s%s: %s" name (if path (concat " " path) "") status) 'shadow)
-      (dolist (buffer (buffer-list))
-        (with-current-buffer buffer
-          (when (and path (equal buffer-file-name path) (file-exists-p path)
-                     (not (buffer-modified-p)) (not (verify-visited-file-modtime)))
-            (revert-buffer t t t)))))))
+      (caret-bridge--insert (format "* %s%s: %s" name
+                                    (if path (concat " " (abbreviate-file-name path)) "")
+                                    (or (and (equal status "failed") text) status))
+                            'shadow))
+    (when-let* ((buffer (and diff path (file-exists-p path) (find-buffer-visiting path))))
+      (with-current-buffer buffer
+        (unless (buffer-modified-p) (revert-buffer t t t))))))
 
 (defun caret-bridge--end (event)
   "Show how the turn ended, as EVENT says."

@@ -53,7 +53,7 @@ local function confirm_next(asking)
     return
   end
   asking.confirming = true
-  chat.note(("? %s\n%s"):format(event.title, event.detail or ""), "Question")
+  chat.note(("? %s\n%s"):format(event.title, (event.detail:gsub("\n$", ""))), "Question")
   vim.cmd("redraw")
   vim.ui.select({ "Deny", "Allow" }, { prompt = vim.fn.strtrans(event.title) }, function(choice)
     asking.confirming = false
@@ -111,7 +111,8 @@ end
 function on.activity(event)
   if event.status == "completed" or event.status == "failed" then
     local path = event.path and " " .. vim.fn.fnamemodify(event.path, ":.") or ""
-    chat.note(("* %s%s: %s"):format(event.name, path, event.status))
+    local outcome = event.status == "failed" and event.text or event.status
+    chat.note(("* %s%s: %s"):format(event.name, path, outcome))
     vim.cmd("silent! checktime")
   end
 end
