@@ -3,6 +3,7 @@ local api = vim.api
 local M = {}
 
 local NAME = "caret://chat"
+local PROMPT_ROWS = 4
 local highlights = api.nvim_create_namespace("caret_bridge")
 local buffer
 
@@ -32,6 +33,7 @@ function M.open(on_unload)
     local previous = api.nvim_get_current_win()
     vim.cmd("botright vertical sbuffer " .. buffer)
     vim.cmd("setlocal wrap linebreak nonumber norelativenumber conceallevel=0 nofoldenable")
+    vim.cmd("silent! syntax clear markdownError") -- Else every snake_case is red.
     vim.cmd("normal! G")
     api.nvim_set_current_win(previous)
   end
@@ -82,6 +84,18 @@ function M.note(text, group)
   local width = #api.nvim_buf_get_lines(buffer, last, last + 1, true)[1]
   local mark = { end_row = last, end_col = width, hl_group = group or "Comment" }
   api.nvim_buf_set_extmark(buffer, highlights, first, 0, mark)
+end
+
+--- Scrolls to the end, and keeps it clear of the rows that a prompt covers.
+function M.reveal_end()
+  api.nvim_win_call(vim.fn.bufwinid(buffer), function()
+    vim.cmd("normal! G")
+    local covered = vim.fn.winline() + PROMPT_ROWS - vim.fn.winheight(0)
+    if covered > 0 then
+      vim.cmd("normal! " .. covered .. "\5") -- CTRL-E
+    end
+  end)
+  vim.cmd("redraw")
 end
 
 return M

@@ -16,6 +16,8 @@ local BUFFER_TOOL = {
   description = "The text of the buffer that the user is asking from, with unsaved changes",
 }
 
+local DIFF = { ["+"] = "DiffAdd", ["-"] = "DiffDelete" }
+
 local conversation
 local source -- The buffer that the user last asked from.
 local turn -- While one runs: its id, and the permissions that wait for the user.
@@ -52,9 +54,19 @@ local function confirm_next(asking)
   if asking ~= turn or asking.confirming or not event then
     return
   end
+  if api.nvim_get_mode().mode:find("^[iRct]") then
+    -- Keys that are meant for a buffer or a command must not allow anything.
+    return vim.defer_fn(function()
+      confirm_next(asking)
+    end, 200)
+  end
   asking.confirming = true
-  chat.note(("? %s\n%s"):format(event.title, (event.detail:gsub("\n$", ""))), "Question")
-  vim.cmd("redraw")
+  chat.open(M.cancel)
+  chat.note("? " .. event.title, "Question")
+  for _, line in ipairs(vim.split(event.detail, "\n", { plain = true, trimempty = true })) do
+    chat.note(line, event.kind == "write" and DIFF[line:sub(1, 1)] or "Normal")
+  end
+  chat.reveal_end()
   vim.ui.select({ "Deny", "Allow" }, { prompt = vim.fn.strtrans(event.title) }, function(choice)
     asking.confirming = false
     if asking == turn and asking.permissions[1] == event then
