@@ -48,6 +48,7 @@ def test_an_example_runs_as_shown(spawn, example):
 def test_the_page_names_every_type_field_and_code():
     classes = [*vocabulary.REQUESTS.values(), *vocabulary.FOLLOW_UPS.values(), *vocabulary.EVENTS]
     names = [*vocabulary.REQUESTS, *vocabulary.FOLLOW_UPS, *vocabulary.EVENTS.values(), *Code]
-    names += [field for cls in classes for field in attrs.fields_dict(cls)]
+    fields = [field for cls in classes for field in attrs.fields(cls)]
+    names += [field.name for field in fields if field.metadata.get("in_lines", True)]
     assert len(EXAMPLES) >= 5
     assert [name for name in names if not re.search(rf"`{name}\??`", PAGE)] == []
