@@ -3,9 +3,8 @@
 from bridge.fronts.acp.errors import RpcError
 from bridge.fronts.acp.session import Session
 from bridge.model.content import JsonObject
-from bridge.model.events import Permission, Question
+from bridge.model.events import Asked, Permission, Question
 from bridge.model.failure import FailureError
-from bridge.model.operations import Asked
 from bridge.model.requests import Answer, Cancel
 
 # What "always" covers. For an MCP server it is the one tool.
