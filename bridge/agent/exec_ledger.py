@@ -107,14 +107,14 @@ class ExecLedger:
         return exec_answer(entry, [{"mcp_result": tool_result(content, is_error=is_error)}])
 
     def settle(self, exec_id: int, outcome: Outcome) -> list[Send]:
-        call = self._open.pop(exec_id)
+        call = self._open.pop(exec_id, None)
         assert not isinstance(call, ExecServerMessage)
-        return call.settle(outcome, self._policy, self._loops)
+        return call.settle(outcome, self._policy, self._loops) if call else []
 
     def stream_output(self, exec_id: int, text: str, *, is_stderr: bool) -> list[Send]:
-        call = self._open[exec_id]
+        call = self._open.get(exec_id)
         assert not isinstance(call, ExecServerMessage)
-        return call.output(text, is_stderr=is_stderr)
+        return call.output(text, is_stderr=is_stderr) if call else []
 
     def withdraw(self, exec_id: int) -> list[Effect]:
         if self._open.pop(exec_id, None) is None:

@@ -167,6 +167,8 @@ class Overseer:
         if event.status == "started":
             subject = str(next(iter((event.arguments or {}).values()), "")).partition("\n")[0]
             _say(f"> {event.name} {subject[:_MAX_SUBJECT]}", _DIM)
+            if event.name == "plan" and event.arguments and event.call not in self._asked:
+                _say(event.arguments["plan"])
             return
         if event.status == "failed":
             reason = (event.text or "").partition("\n")[0]

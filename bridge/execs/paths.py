@@ -96,6 +96,9 @@ class Workspace:
         inside = path.is_relative_to(self.root)
         return whole_unicode((path.relative_to(self.root) if inside else path).as_posix())
 
+    def named(self, folder: Path) -> str:
+        return "the workspace" if folder == self.root else self.shown(folder)
+
     def program(self, name: str) -> str | None:
         """Never one in the workspace: the agent could have put it there, to be run unconfined."""
         folders = [Path(folder) for folder in os.get_exec_path()]

@@ -196,7 +196,7 @@ async def propose_search(workspace: Workspace, operation: Ls | Search) -> Propos
             return await in_thread(_listing, workspace, operation, start)
         return await _search(workspace, operation, start)
 
-    name, where = workspace.shown(start), whole_unicode(str(start))
+    name, where = workspace.named(start), whole_unicode(str(start))
     if isinstance(operation, Ls):
         return Proposal(f"List {name}", where, act, where)
     verb = "Find files in" if isinstance(operation, Glob) else "Search"

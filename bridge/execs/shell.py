@@ -58,7 +58,7 @@ class Shells:
         cwd = await in_thread(self._workspace.locate, shell.cwd or ".")
         if not await in_thread(cwd.is_dir):
             raise ToolError(f"The working directory {shell.cwd} is not a folder.")
-        title, where = f"Run a command in {self._workspace.shown(cwd)}", whole_unicode(str(cwd))
+        title, where = f"Run a command in {self._workspace.named(cwd)}", whole_unicode(str(cwd))
         if self._delegate and not shell.background:
             act = partial(self._run_in_editor, self._delegate, shell, cwd)
             return Proposal(f"{title}, in the editor's terminal", shell.command, act, where)

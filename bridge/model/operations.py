@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from attrs import NOTHING, Attribute, asdict, field, frozen
 
 from bridge.model.content import JsonObject
-from bridge.model.events import Asked as Asked
+from bridge.model.events import Asked
 
 _INTERNAL = {"internal": True}
 

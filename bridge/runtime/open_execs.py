@@ -63,9 +63,9 @@ class OpenExecs:
             case effects.Perform(exec_id, operation):
                 tasks.start_soon(self._attend, self._begin(exec_id), operation)
             case effects.Withdraw(exec_id):
-                work = self._open.pop(exec_id)
-                ports.calls.withdraw(work.call)
-                work.scope.cancel()
+                if withdrawn := self._open.pop(exec_id, None):
+                    ports.calls.withdraw(withdrawn.call)
+                    withdrawn.scope.cancel()
             case effects.ShowRefusal(operation, reason):
                 shown = Activity(
                     new_call_id(), operation.name, "failed", operation.arguments, reason

@@ -211,3 +211,13 @@ def test_gits_hooks_and_config_are_asked_about_even_when_writing_is_allowed(play
 def test_a_workspace_that_is_not_there_is_named(agent, workspace):
     end = agent.host.run(workspace=str(workspace / "no"), builtin_tools={"read": "allow"}).end
     assert end["error"]["message"] == "workspace: not a folder on the bridge's machine."
+
+
+def test_a_call_that_the_bridge_ran_is_in_the_stored_conversation(play, agent, workspace):
+    (workspace / "a").write_text("its text")
+    play(call("pi_read", path="a"), conversation="with-a-read")
+    messages = agent.host.request("conversation_get", conversation="with-a-read").end["result"][
+        "messages"
+    ]
+    assert messages[1]["tool_calls"][0]["arguments"] == {"path": "a"}
+    assert "its text" in str(messages[2])
