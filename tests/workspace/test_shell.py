@@ -126,13 +126,16 @@ def test_a_run_that_has_run_a_command_is_not_tried_again(agent, fields, workspac
 
 
 def test_cancelling_leaves_no_process(agent, fields):
+    bridge = psutil.Process(agent.host.process.pid)
+    # Other tests' MCP servers are still warm.
+    warm = set(bridge.children())
     sleep, alive = sleeper()
     run = agent.start(call("shell", command=f"trap '' TERM; sh -c '{sleep} & {sleep}'"), **fields)
     until(lambda: len(alive()) == 2)
     agent.host.send("cancel", run)
     assert agent.host.finish(run).outcome == "cancelled"
     assert not alive()
-    assert not psutil.Process(agent.host.process.pid).children()
+    assert set(bridge.children()) <= warm
 
 
 def test_killing_the_host_leaves_no_process(agent, fields, tmp_path):
