@@ -1,6 +1,7 @@
 """The console script."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -63,6 +64,16 @@ def _announce_recording(path: Path) -> None:
     print(f"caret-bridge: {warning}", file=sys.stderr)
 
 
+def _load(name: str) -> Command:
+    # What an import builds lives for good. Collecting among it slows the start and the exit.
+    gc.disable()
+    try:
+        return cast(Command, importlib.import_module(f"bridge.cli.{name.replace('-', '_')}"))
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     settings, rest = split_settings(argv, os.environ)
     if rest and rest[0].startswith("-"):
@@ -70,7 +81,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     name, *rest = rest or ["stdio"]
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name[:40]!r}. The commands: {', '.join(COMMANDS)}")
-    command = cast(Command, importlib.import_module(f"bridge.cli.{name.replace('-', '_')}"))
+    command = _load(name)
     parser = argparse.ArgumentParser(
         prog=f"caret-bridge {name}",
         description=COMMANDS[name],
