@@ -62,6 +62,16 @@ def test_a_namespace_tool_is_called_under_its_namespace(tmp_path):
 
 
 @loopback_only
+def test_a_tool_that_it_defers_can_be_called_after_a_search(tmp_path):
+    search, use = batch(tool("tool_search", query="get goal")), batch(tool("goals__get_goal"))
+    script = {"do": "if", "runs": [1], "then": [search], "otherwise": [use, say("OK")]}
+    with open_rig(tmp_path, scenario=with_tools(script)) as rig:
+        assert Codex(rig.server, tmp_path, "gpt-5.5").run("Goal?").status == 0
+        _, run = turns(rig.fake)
+        assert json.loads(run["tool_results"][0]["text"])["goal"] is None
+
+
+@loopback_only
 def test_built_in_calls_run_in_its_sandbox_with_exact_bytes(tmp_path):
     name, text = "sub dir/-it's $HOME `x`.txt", "a\r\n'b' \\n %s $(touch oops) é\n\n no end"
     steps = [

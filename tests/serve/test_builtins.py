@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bridge.fronts.http.builtins.by_tool import as_edit
 from tests.outside.clients import builtin_results
 from tests.serve.rig import say
-from tests.serve.talks import Chat
+from tests.serve.talks import PNG, Chat
 from tests.workspace.calls import call
 
 OPENCODE = {"user-agent": "opencode/1.19.5"}
@@ -68,10 +68,34 @@ def test_built_ins_become_the_clients_calls_and_get_typed_results(rig, api):
     assert rig.runs(later)[0]["from_checkpoint"]
 
 
+def test_a_range_and_a_folder_are_kept_for_tools_that_take_neither(rig):
+    steps = [
+        call("read", path="a", offset=2, limit=1),
+        call("shell", command="ls # x", working_directory="it's"),
+    ]
+    tools = {"read": takes("path"), "bash": takes("command")}
+    made, (read, _), _ = play(rig, Chat, steps, ["a\nb\nc", ""], tools)
+    assert read["success"]["content"] == "b\n"
+    assert made[1][1] == {"command": "cd -- 'it'\"'\"'s' && {\nls # x\n}"}
+
+
+def test_an_image_that_chat_moves_goes_back_to_the_call_that_read_it(rig):
+    steps = [call("read", path=name) | {"wait": False} for name in ("a.png", "b.txt")]
+    marker = rig.script("handshake", *steps, "wait", say("done"))
+    talk = Chat(rig.server, marker, TOOLS, OPENCODE)
+    picture, text = talk.send().calls
+    talk.result(text, shown("1: b", "End of file - total 1 lines")).image_result(picture)
+    talk.history[2:4] = reversed(talk.history[2:4])
+    talk.send()
+    first, second = (result["success"] for result in builtin_results(*rig.runs(marker)))
+    assert (first["data"], second["content"]) == (PNG, "b\n")
+
+
 @pytest.mark.parametrize(
     ("headers", "rendering"),
     [
         ({}, "     1\tone\n     2\ttwo"),
+        ({}, "Error: permission denied"),
         ({}, "one\n\n[Showing lines 1-1 of 9. Use offset=2 to continue.]"),
         (OPENCODE, shown("1: one", "Showing lines 1-1 of 9. Use offset=2 to continue.")),
         (OPENCODE, shown("1: o... (line truncated to 2000 chars)", "End of file - total 1 lines")),

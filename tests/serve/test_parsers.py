@@ -38,10 +38,12 @@ SEEDS = {
         ],
     },
     "responses": {
+        "model": "m",
         "instructions": "s",
         "reasoning": {"effort": "low"},
         "tools": [
             {"type": "namespace", "name": "n", "tools": [{"type": "function", **FUNCTION}]},
+            {"type": "tool_search", "execution": "client", "parameters": SCHEMA},
             {"type": "custom", "name": "p", "format": {"syntax": "lark", "definition": "x"}},
         ],
         "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "p"}]},
@@ -49,10 +51,18 @@ SEEDS = {
             {"role": "user", "content": [{"type": "input_image", "image_url": URL}]},
             {"type": "function_call", "call_id": "c", "name": "read", "arguments": "{}"},
             {"type": "custom_tool_call", "call_id": "d", "name": "p", "input": "x"},
+            {"type": "tool_search_call", "call_id": "e", "arguments": {"query": "q"}},
+            {
+                "type": "tool_search_output",
+                "call_id": "e",
+                "tools": [{"type": "function", **FUNCTION}],
+            },
             {"type": "function_call_output", "call_id": "c", "output": [TEXT]},
         ],
     },
     "messages": {
+        "model": "m",
+        "max_tokens": 1,
         "system": [TEXT],
         "thinking": {"type": "disabled"},
         "stop_sequences": ["x"],

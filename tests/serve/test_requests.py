@@ -152,6 +152,8 @@ def test_an_effort_is_passed_on_unless_the_id_has_decided_it(rig, model, params)
         (Chat, {"stream": "yes"}, "stream"),
         (Chat, {"stream_options": 1}, "stream_options"),
         (Chat, {"model": 4}, "model"),
+        (Responses, {"model": None}, "model"),
+        (Messages, {"max_tokens": "many"}, "max_tokens"),
         (Chat, {"tools": [{"function": {"name": "a"}}] * 2}, "tools[1].function.name"),
         (Responses, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (Responses, {"input": [{"type": "item_reference"}]}, "input[0].type"),

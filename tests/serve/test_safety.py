@@ -57,6 +57,16 @@ def test_a_body_is_bounded_whether_or_not_it_declares_its_length(rig):
     assert rig.server.ask(Chat.path, (bytes(2**20) for _ in range(70))).status == 413
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_reads_to_the_end_of_the_connection_gets_it(rig, stream):
+    body = json.dumps(Chat(rig.server, "hi", ()).body(stream=stream))
+    head = f"host: localhost\r\nx-api-key: {rig.server.token}\r\ncontent-length: {len(body)}"
+    for _ in range(10):
+        with socket.create_connection(("127.0.0.1", rig.server.port), PATIENCE) as connection:
+            connection.sendall(f"POST {Chat.path} HTTP/1.0\r\n{head}\r\n\r\n{body}".encode())
+            assert b'"finish_reason":"stop"' in b"".join(iter(lambda: connection.recv(4096), b""))
+
+
 def test_bytes_that_are_not_http_cost_only_their_connection(rig):
     for garbage in (b"\x16\x03\x01\x00", b"GET /\xff HTTP/1.1\r\n\r\n", b"POST / HTTP/1.1\r\nhost"):
         with socket.create_connection(("127.0.0.1", rig.server.port)) as connection:

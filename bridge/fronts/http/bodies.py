@@ -1,13 +1,11 @@
 """Reads a request's body within its bounds, and gets rid of one that is not wanted."""
 
-from functools import partial
-
 import trio
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.fronts.http.errors import Problem, RefusedError
-from bridge.fronts.http.reply import until_disconnected
+from bridge.fronts.http.reply import wait_for_disconnect
 from bridge.fronts.shared.fields import Field
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
@@ -16,7 +14,7 @@ from bridge.model.limits import MAX_LINE_BYTES, MIB
 _BODY_SECONDS = 60
 _DISCARD_SECONDS = 5
 _TOO_LARGE = Problem(413, "limit_exceeded", f"The body is over {MAX_LINE_BYTES // MIB} MiB.")
-_TOO_SLOW = Problem(408, "invalid_request", f"The body did not come within {_BODY_SECONDS} s.")
+_INCOMPLETE = Problem(408, "invalid_request", f"The body did not come within {_BODY_SECONDS} s.")
 _ENCODED = Problem(415, "invalid_request", "Content-Encoding: send the body uncompressed.")
 
 
@@ -28,14 +26,14 @@ async def read_body(request: Request) -> Field:
         raise RefusedError(_TOO_LARGE)
     body = bytearray()
     with trio.move_on_after(_BODY_SECONDS) as waiting:
-        while (message := await request.receive()).get("body") or message.get("more_body"):
+        while (message := await request.receive())["type"] == "http.request":
             body += message["body"]
             if len(body) > MAX_LINE_BYTES:
                 raise RefusedError(_TOO_LARGE)
             if not message.get("more_body"):
                 break
-    if waiting.cancelled_caught:
-        raise RefusedError(_TOO_SLOW)
+    if waiting.cancelled_caught or message["type"] != "http.request":
+        raise RefusedError(_INCOMPLETE)
     try:
         return Field(decode_json(body))
     except FailureError as error:
@@ -60,6 +58,9 @@ async def discarding_unread_body(app: ASGIApp, scope: Scope, receive: Receive, s
         with trio.move_on_after(_DISCARD_SECONDS):
             while unread:
                 await noting_the_end()
-        await until_disconnected(receive, partial(send, {"type": "http.response.body"}))
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(wait_for_disconnect, receive)
+            await send({"type": "http.response.body"})
+            tasks.cancel_scope.cancel()
 
     await app(scope, noting_the_end, after_the_body)

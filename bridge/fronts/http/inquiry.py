@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Literal
 
 from attrs import frozen
 
@@ -22,6 +23,8 @@ from bridge.model.requests import AUTO_MODEL, ParamValue
 # About what providers charge for a picture of screen size.
 _IMAGE_TOKENS = 1500
 
+ToolKind = Literal["function", "custom", "search"]
+
 
 def qualified(namespace: str | None, name: str) -> str:
     """The service has no namespaces, so they go into the tool's name."""
@@ -35,8 +38,13 @@ class ClientTool:
     tool: Tool
     name: str
     namespace: str | None = None
-    # It takes free text, which the model gives as the argument `input`.
-    custom: bool = False
+    # A custom tool takes free text, which the model gives as the argument `input`.
+    # A search finds further tools.
+    kind: ToolKind = "function"
+
+    @property
+    def custom(self) -> bool:
+        return self.kind == "custom"
 
 
 def _calls_of(message: Message) -> Iterator[str]:

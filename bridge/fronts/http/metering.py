@@ -11,10 +11,13 @@ class Meter:
         # The service's last figure for the context, and our estimate at that time.
         self._measured = self._estimated_then = 0
 
-    def step(self, usage: Usage | None, estimated_input: int, estimated_output: int) -> Tokens:
-        usage = usage or Usage()
-        if usage.context_tokens and usage.context_tokens != self._measured:
+    def observe(self, usage: Usage | None, estimated_input: int) -> None:
+        if usage and usage.context_tokens and usage.context_tokens != self._measured:
             self._measured, self._estimated_then = usage.context_tokens, estimated_input
+
+    def step(self, usage: Usage | None, estimated_input: int, estimated_output: int) -> Tokens:
+        self.observe(usage, estimated_input)
+        usage = usage or Usage()
         # Between checkpoints the tool results still make the context grow.
         context = self._measured + max(estimated_input - self._estimated_then, 0)
         counted = (usage.output_tokens or 0) - self._reported_output

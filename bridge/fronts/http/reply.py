@@ -1,14 +1,13 @@
 """Answers one request for a completion, in any dialect."""
 
 import math
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 
 import trio
 from attrs import evolve
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.dialects.base import Dialect, Writer
@@ -37,16 +36,13 @@ def error_response(dialect: Dialect, problem: Problem) -> Response:
     return Response(body, problem.status, problem.headers, "application/json")
 
 
-async def until_disconnected(receive: Receive, work: Callable[[], Awaitable[None]]) -> None:
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        tasks.cancel_scope.cancel()
+async def wait_for_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
-    async with trio.open_nursery() as tasks:
-        tasks.start_soon(watch)
-        await work()
-        tasks.cancel_scope.cancel()
+
+def _body(text: str, *, more: bool) -> Message:
+    return {"type": "http.response.body", "body": text.encode(), "more_body": more}
 
 
 class Reply(Response):
@@ -66,23 +62,33 @@ class Reply(Response):
         self._problem = partial(problem_of, client=caller.client, quota_status=dialect.quota_status)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await until_disconnected(receive, partial(self._answer, scope, receive, send))
+        async def cancel_if_the_client_leaves() -> None:
+            await wait_for_disconnect(receive)
+            tasks.cancel_scope.cancel()
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        ending = None
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(cancel_if_the_client_leaves)
+            ending = await self._answer(send)
+            tasks.cancel_scope.cancel()
+        # Not watched: hypercorn reports a disconnect in the middle of every response's last send.
+        if isinstance(ending, Response):
+            await ending(scope, receive, send)
+        elif ending:
+            await send(_body(ending, more=False))
+
+    async def _answer(self, send: Send) -> Response | str:
+        """What is left to send: a whole response, or the last chunk of a stream."""
         with ExitStack() as stack:
             try:
                 step = stack.enter_context(self._attach())
             except FailureError as error:
-                response = error_response(self._dialect, self._refusal(error.failure))
-            else:
-                if not self._writer.inquiry.stream:
-                    response = await self._collect(step)
-                elif failure := await self._hold_status(step):
-                    response = error_response(self._dialect, self._problem(failure))
-                else:
-                    await self._stream(step, send)
-                    return
-        await response(scope, receive, send)
+                return error_response(self._dialect, self._refusal(error.failure))
+            if not self._writer.inquiry.stream:
+                return await self._collect(step)
+            if failure := await self._hold_status(step):
+                return error_response(self._dialect, self._problem(failure))
+            return await self._stream(step, send)
 
     def _refusal(self, failure: Failure) -> Problem:
         if failure.code is not Code.LIMIT_EXCEEDED:
@@ -108,25 +114,19 @@ class Reply(Response):
             await step.after(0, deadline)
         return step.pieces[0] if step.pieces and isinstance(step.pieces[0], Failure) else None
 
-    async def _stream(self, step: Step, send: Send) -> None:
+    async def _stream(self, step: Step, send: Send) -> str:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        writer, seen, more = self._writer, 0, True
+        writer, seen, deadline = self._writer, 0, math.inf
         chunk, pieces = writer.start(), step.pieces[:]
-        deadline = math.inf
-        while more:
+        while True:
             for piece in pieces:
                 if isinstance(piece, Failure):
-                    chunk += writer.fail(self._problem(piece))
-                else:
-                    chunk += writer.add(piece)
-                more = not isinstance(piece, Failure | Finish)
+                    return chunk + writer.fail(self._problem(piece))
+                chunk += writer.add(piece)
+                if isinstance(piece, Finish):
+                    return chunk
             seen += len(pieces)
-            if not chunk and trio.current_time() >= deadline:
-                chunk = writer.keep_alive()
-            if chunk:
-                await send(
-                    {"type": "http.response.body", "body": chunk.encode(), "more_body": more}
-                )
+            if chunk or trio.current_time() >= deadline:
+                await send(_body(chunk or writer.keep_alive(), more=True))
                 chunk, deadline = "", trio.current_time() + self._settings.keepalive_interval
-            if more:
-                pieces = await step.after(seen, deadline)
+            pieces = await step.after(seen, deadline)

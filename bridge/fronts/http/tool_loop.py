@@ -17,6 +17,7 @@ from bridge.fronts.shared.fields import FieldError
 from bridge.model.content import (
     AssistantMessage,
     Content,
+    TextPart,
     ToolMessage,
     UserMessage,
     images_of,
@@ -117,7 +118,7 @@ class ToolLoop:
 
     def resume(self, inquiry: Inquiry) -> bool:
         """False if only a new run can give the model this request. Raises FieldError."""
-        results, remarks = _news(inquiry)
+        results, remarks = self._news(inquiry)
         answered = {result.call for result in results}
         if not remarks and (owed := sorted(self.shown.keys() - answered)):
             raise FieldError("", f"the call {owed[0]} has no result. Send all results together.")
@@ -130,6 +131,8 @@ class ToolLoop:
                 self.run.follow_up(Steer(text_of(remark.content)))
         except FailureError:
             return False
+        # A checkpoint that came during the pause does not count these results.
+        self.meter.observe(self.run.usage, self.inquiry.estimated_tokens)
         known = self.inquiry.messages
         self.in_step &= fingerprint(inquiry.messages[: len(known)]) == fingerprint(known)
         self.inquiry, self.unconfirmed_steers = inquiry, len(remarks)
@@ -161,11 +164,21 @@ class ToolLoop:
         # The service has withdrawn the call. The next turn will be built from the transcript.
         self.in_step = False
 
-
-def _news(inquiry: Inquiry) -> tuple[list[ToolMessage], list[UserMessage]]:
-    """On Chat a result cannot hold an image, so clients send it in a message of its own."""
-    results, remarks = inquiry.new_results, inquiry.new_remarks
-    if tuple(remarks) == inquiry.messages[-1:] and holds_moved_images(remarks[0], results[-1]):
-        results[-1] = evolve(results[-1], content=results[-1].content + remarks[0].content)
-        return results, []
-    return results, remarks
+    def _news(self, inquiry: Inquiry) -> tuple[list[ToolMessage], list[UserMessage]]:
+        """On Chat a result cannot hold an image, so clients send it in a message of its own."""
+        results, remarks = inquiry.new_results, inquiry.new_remarks
+        if tuple(remarks) != inquiry.messages[-1:] or not holds_moved_images(
+            remarks[0], results[-1]
+        ):
+            return results, remarks
+        pictured = [r for r in results if "image" in text_of(r.content)[:40].lower()] or results
+        images = images_of(remarks[0].content)
+        if len(pictured) == len(images) > 1:
+            added: list[Content] = [(image,) for image in images]
+            added[-1] += (TextPart(text_of(remarks[0].content)),)
+        elif len(pictured) == 1:
+            added = [remarks[0].content]
+        else:
+            return results, remarks
+        by_call = dict(zip((result.call for result in pictured), added, strict=True))
+        return [evolve(r, content=r.content + by_call.get(r.call, ())) for r in results], []

@@ -1,8 +1,12 @@
 """Built-in calls for a client that has a tool for each job, as opencode does."""
 
 import re
+import shlex
+import sys
 from collections.abc import Callable
 from functools import partial
+
+from attrs import evolve
 
 from bridge.fronts.http.builtins import renderings
 from bridge.fronts.http.builtins.matching import Match
@@ -57,11 +61,7 @@ class ByTool:
                 read_back = renderings.opencode_files
                 return self._use(name, read_back, pattern=given["pattern"], path=path)
             case "shell" if "background" not in given:
-                # Only opencode is known to count in milliseconds.
-                seconds = given.get("timeout") if self._is_opencode else None
-                timeout = seconds and max(round(1000 * seconds), 1)
-                command, cwd = given["command"], given.get("cwd")
-                return self._use(name, command=command, cwd=cwd, timeout=timeout)
+                return self._shell(given["command"], given.get("cwd"), given.get("timeout"))
             case "fetch":
                 return self._use(name, url=given["url"])
         raise UnmappableError(f"No tool of the user's can do this {name} as it was asked for.")
@@ -74,37 +74,48 @@ class ByTool:
             values["path"] = values["path"] or "."
         return Relay(found.tool, found.fill(**values), read_back if self._is_opencode else str)
 
+    def _takes(self, job: str, *names: str) -> bool:
+        return job in self._matches and self._matches[job].parameters.keys() >= set(names)
+
     def _read(self, path: str, offset: int | None, limit: int | None) -> Relay:
         if (offset or 0) < 0:
             raise UnmappableError("The user's read tool cannot count lines from the end.")
+        cut_here = not self._takes("read", "offset", "limit")
+        span = {} if cut_here else {"offset": offset, "limit": limit}
 
         def read_back(text: str) -> str:
-            if not self._is_opencode:
-                return renderings.plain_file(text, first_line=offset or 1)
-            lines = renderings.opencode_file(text, ranged=bool(limit))
-            if not (offset or limit):
-                self._seen[path] = lines
-                if len(self._seen) > _REMEMBERED_READS:
-                    del self._seen[next(iter(self._seen))]
-            return lines
+            if self._is_opencode or renderings.is_opencode_file(text):
+                text = renderings.opencode_file(text, ranged=bool(span.get("limit")))
+                if not (offset or limit):
+                    self._seen[path] = text
+                    if len(self._seen) > _REMEMBERED_READS:
+                        del self._seen[next(iter(self._seen))]
+            else:
+                text = renderings.plain_file(text, first_line=span.get("offset") or 1)
+            if cut_here:
+                return "".join(re.findall(r".*\n|.+", text)[(offset or 1) - 1 :][:limit])
+            return text
 
-        relay = self._use("read", path=path, offset=offset, limit=limit)
-        return Relay(relay.tool, relay.arguments, read_back)
+        return evolve(self._use("read", str, path=path, **span), read_back=read_back)
 
     def _write(self, path: str, content: str) -> Relay:
         # The agent edits by reading and writing back. Written whole, the file would lose its
         # CRLFs and gain a last LF, so only the change is applied.
-        if not (old := self._seen.get(path, "")).strip():
+        if not (old := self._seen.pop(path, "")).strip():
             return self._use("write", renderings.opencode_change, path=path, content=content)
         return self._edit(path, *as_edit(old.removesuffix("\n"), content.removesuffix("\n")))
 
     def _edit(self, path: str, old: str, new: str) -> Relay:
-        def read_back(text: str) -> str:
-            renderings.opencode_change(text)
-            self._seen.pop(path, None)
-            return text
+        self._seen.pop(path, None)
+        return self._use("edit", renderings.opencode_change, path=path, old=old, new=new)
 
-        return self._use("edit", read_back, path=path, old=old, new=new)
+    def _shell(self, command: str, cwd: str | None, seconds: float | None) -> Relay:
+        if cwd and not self._takes("shell", "cwd") and sys.platform != "win32":
+            command, cwd = f"cd -- {shlex.quote(cwd)} && {{\n{command}\n}}", None
+        # Only opencode is known to count in milliseconds.
+        is_timed = self._is_opencode and self._takes("shell", "timeout")
+        timeout = max(round(1000 * seconds), 1) if seconds and is_timed else None
+        return self._use("shell", command=command, cwd=cwd, timeout=timeout)
 
     def _grep(self, given: JsonObject) -> Relay:
         pattern = given["pattern"]

@@ -12,13 +12,18 @@ _FOLDER = re.compile(r"<path>.*</path>\n<type>directory</type>\n<entries>\n((?s:
 _CUT_LINE = re.compile(r"\.\.\. \(line truncated to \d+ chars\)$", re.MULTILINE)
 _NUMBERED = re.compile(r"(?:<\w+>.*\n)* *0*(\d+)[:|\t\u2192]")
 _CUT_NOTE = re.compile(r"(?i)^\W.*(truncated|showing lines|more lines)")
+_COMPLAINT = re.compile(r"(?i)(error\b|enoent|file not found|no such file).{0,400}")
 _HIT = re.compile(r"  Line (\d+): (.*)")
 _NOT_WHOLE = "The user's read tool did not give that text whole and unchanged."
 
 
+def is_opencode_file(text: str) -> bool:
+    return bool(_FILE.match(text))
+
+
 def opencode_file(text: str, *, ranged: bool) -> str:
     """The lines are exact. Their endings are not shown, so each gets an LF."""
-    if text == "Image read successfully":
+    if text.startswith("Image read successfully"):
         return text
     if not (shown := _FILE.match(text)):
         raise ToolFailedError(text)
@@ -31,6 +36,8 @@ def opencode_file(text: str, *, ranged: bool) -> str:
 
 def plain_file(text: str, *, first_line: int) -> str:
     """For a tool that we do not know: its text counts as the file unless it looks rendered."""
+    if _COMPLAINT.fullmatch(text):
+        raise ToolFailedError(text)
     numbered, last_line = _NUMBERED.match(text), text.rstrip().rpartition("\n")[2]
     if (numbered and numbered[1] == str(first_line)) or _CUT_NOTE.match(last_line[:400]):
         raise UnmappableError(_NOT_WHOLE)

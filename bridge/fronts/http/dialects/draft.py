@@ -1,12 +1,12 @@
 """Collects what a dialect reads, and makes a well-formed Inquiry of it."""
 
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from attrs import frozen
 
-from bridge.fronts.http.inquiry import ClientTool, Inquiry, qualified
+from bridge.fronts.http.inquiry import ClientTool, Inquiry, ToolKind, qualified
 from bridge.fronts.shared.fields import Field, FieldError
 from bridge.model.content import (
     AssistantMessage,
@@ -26,12 +26,16 @@ from bridge.model.content import (
 )
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
-from bridge.model.requests import AUTO_MODEL
 from bridge.runtime.images import image_type
 
 PartReaders = Mapping[str, Callable[[Field], Part]]
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
+# The service has no use for them, but a wrong one shows a mistake in the client.
+_IGNORED_NUMBERS: dict[str, type[float]] = {
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), int),
+    **dict.fromkeys(("temperature", "top_p"), float),
+}
 _CONTINUE = UserMessage((TextPart("Continue your last message from where it stops."),))
 _CUSTOM_SCHEMA = JsonSchema(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -118,13 +122,26 @@ class Draft:
         self._turns.append(ToolMessage(call.name(), said, is_error))
 
     def function(self, spec: Field, schema: str, namespace: str | None = None) -> None:
-        self._offer(spec, "", spec[schema].read(JsonSchema, JsonSchema({})), namespace)
+        self._offer(spec, "function", spec[schema].read(JsonSchema, JsonSchema({})), namespace)
+
+    def search(self, spec: Field) -> None:
+        named = Field(spec.value | {"name": "tool_search"}, spec.path)
+        self._offer(named, "search", spec["parameters"].read(JsonSchema, JsonSchema({})))
+
+    @contextmanager
+    def finding_tools(self) -> Iterator[list[str]]:
+        """For tools that a search found, perhaps not for the first time. Gives their names."""
+        known, self._tools = self._tools, {}
+        names: list[str] = []
+        yield names
+        names += self._tools
+        self._tools = known | self._tools
 
     def custom(self, spec: Field, grammar: Field, namespace: str | None = None) -> None:
         note = "\n\nGive the whole text as the argument `input`."
         if rules := grammar["definition"].read(str, ""):
             note += f" It must match this {grammar['syntax'].read(str, '')} grammar:\n{rules}"
-        self._offer(spec, note, _CUSTOM_SCHEMA, namespace)
+        self._offer(spec, "custom", _CUSTOM_SCHEMA, namespace, note)
 
     def choose(self, mode: str, among: list[Field] | None = None) -> None:
         """`mode` is auto, required or none. `among` holds the objects that name the tools."""
@@ -141,8 +158,11 @@ class Draft:
             self._tools = {}
 
     def finish(self, *, effort: Field, parallel_calls: bool, stop: Field) -> Inquiry:
+        for name, kind in _IGNORED_NUMBERS.items():
+            if self._body[name].read(kind, 0) < 0:
+                raise self._body[name].error("must not be negative.")
         return Inquiry(
-            model=self._body["model"].read(str, AUTO_MODEL) or AUTO_MODEL,
+            model=self._body["model"].name(),
             effort=effort.read(str, ""),
             system="\n\n".join(self._system),
             messages=self._messages(),
@@ -159,12 +179,19 @@ class Draft:
             self._turns.append(last := (role, [], []))
         return last[1:]
 
-    def _offer(self, spec: Field, note: str, schema: JsonSchema, namespace: str | None) -> None:
+    def _offer(
+        self,
+        spec: Field,
+        kind: ToolKind,
+        schema: JsonSchema,
+        namespace: str | None = None,
+        note: str = "",
+    ) -> None:
         own_name = spec["name"].name()
         if (name := qualified(namespace, own_name)) in self._tools:
             raise spec["name"].error("another tool has the same name.")
         tool = Tool(name, (spec["description"].read(str, "") + note).strip(), schema)
-        self._tools[name] = ClientTool(tool, own_name, namespace, custom=schema is _CUSTOM_SCHEMA)
+        self._tools[name] = ClientTool(tool, own_name, namespace, kind)
 
     def _messages(self) -> tuple[Message, ...]:
         messages = [t if isinstance(t, ToolMessage) else _message(*t) for t in self._turns]

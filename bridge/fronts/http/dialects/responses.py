@@ -30,15 +30,14 @@ _PARTS: parts.PartReaders = {
     "input_audio": parts.unsupported_part,
 }
 # Codex offers these unasked, and works without them.
-_IGNORED_TOOLS = ("web_search", "web_search_preview", "tool_search", "image_generation")
+_IGNORED_TOOLS = ("web_search", "web_search_preview", "image_generation")
 _CALLS = ("function_call", "custom_tool_call")
+_SEARCHES = ("tool_search_call", "tool_search_output")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 # What another provider did on its own side.
 _IGNORED_ITEMS = (
     "reasoning",
     "web_search_call",
-    "tool_search_call",
-    "tool_search_output",
     "image_generation_call",
 )
 # Inside a stream, these are the codes on which Codex stops. It retries any other.
@@ -46,11 +45,15 @@ _FINAL_CODES = ("context_length_exceeded", "insufficient_quota", "invalid_prompt
 
 
 def _read_item(draft: Draft, item: Field) -> None:
-    kind = item["type"].one_of(("message", *_CALLS, *_RESULTS, *_IGNORED_ITEMS), "message")
+    kind = item["type"].one_of(
+        ("message", *_CALLS, *_RESULTS, *_SEARCHES, *_IGNORED_ITEMS), "message"
+    )
     if kind == "message":
         draft.say(item["role"].one_of(openai.ROLES), parts.content(item["content"], _PARTS))
     elif kind in _RESULTS:
         draft.result(item["call_id"], parts.content(item["output"], _PARTS))
+    elif kind in _SEARCHES:
+        _read_search(draft, item)
     elif kind in _CALLS:
         name = qualified(item["namespace"].read(str, ""), item["name"].name())
         if kind == "function_call":
@@ -59,14 +62,29 @@ def _read_item(draft: Draft, item: Field) -> None:
             draft.call(item["call_id"], name, {"input": item["input"].read(str, "")})
 
 
+def _read_search(draft: Draft, item: Field) -> None:
+    with draft.finding_tools() as names:
+        _read_tools(draft, item["tools"])
+    # One that another provider ran on its own side has no call id.
+    if item["call_id"].given and item["type"].value == "tool_search_call":
+        draft.call(item["call_id"], "tool_search", parts.arguments(item["arguments"]))
+    elif item["call_id"].given:
+        found = f"These tools can now be called: {', '.join(names) or 'none'}."
+        draft.result(item["call_id"], (TextPart(found),))
+
+
 def _read_tools(draft: Draft, tools: Field, namespace: str | None = None) -> None:
-    kinds = ("function", "custom") + (() if namespace else ("namespace", *_IGNORED_TOOLS))
+    kinds = ("function", "custom") + (
+        () if namespace else ("namespace", "tool_search", *_IGNORED_TOOLS)
+    )
     for tool in tools.items():
         match tool["type"].one_of(kinds):
             case "function":
                 draft.function(tool, "parameters", namespace)
             case "custom":
                 draft.custom(tool, tool["format"], namespace)
+            case "tool_search" if tool["execution"].value == "client":
+                draft.search(tool)
             case "namespace":
                 _read_tools(draft, tool["tools"], tool["name"].name())
 
@@ -74,13 +92,13 @@ def _read_tools(draft: Draft, tools: Field, namespace: str | None = None) -> Non
 def read(body: Field) -> Inquiry:
     body.refuse(UNSUPPORTED)
     draft = Draft(body, body["input"])
+    _read_tools(draft, body["tools"])
     draft.say("system", (TextPart(body["instructions"].read(str, "")),))
     if isinstance(body["input"].value, str):
         draft.say("user", parts.content(body["input"], _PARTS))
     else:
         for item in body["input"].items():
             _read_item(draft, item)
-    _read_tools(draft, body["tools"])
     openai.read_tool_choice(draft, body["tool_choice"], lambda typed: typed)
     return draft.finish(
         effort=body["reasoning"]["effort"],
@@ -130,6 +148,9 @@ class ResponsesWriter(Writer):
                 return item | {"type": "reasoning", "summary": said}
             return item | {"type": "message", "role": "assistant", "content": said}
         tool = block.tool
+        if tool.kind == "search":
+            item |= {"type": "tool_search_call", "execution": "client"}
+            return item | {"call_id": block.id, "arguments": block.arguments}
         kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
         item |= {"type": kind, "call_id": block.id, "name": tool.name}
         item[key] = block.text if done else ""
@@ -174,6 +195,8 @@ class ResponsesWriter(Writer):
         return text + self._part_event(prose, "done") + self._item_event(done=True)
 
     def call(self, call: Call) -> str:
+        if call.tool.kind == "search":
+            return self._item_event(done=False) + self._item_event(done=True)
         if call.tool.custom:
             kind, whole = "custom_tool_call_input", {"input": call.text}
         else:
