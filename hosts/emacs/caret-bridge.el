@@ -130,9 +130,10 @@
         (caret-bridge--show)
         (caret-bridge--insert
          (format "? %s\n%s" title (string-remove-suffix "\n" (plist-get event :detail))) 'warning)
-        ;; Not `y-or-n-p': a key that was meant for a buffer must not allow anything.
+        ;; No menu and no single key: what was typed for a buffer must not allow anything.
         (let ((allow (condition-case nil
-                         (let ((inhibit-quit nil)) (yes-or-no-p (format "Allow: %s? " title)))
+                         (let ((inhibit-quit nil) (use-dialog-box nil) (use-short-answers nil))
+                           (yes-or-no-p (format "Allow: %s? " title)))
                        (quit nil))))
           (when (memq event caret-bridge--permissions)
             (setq caret-bridge--permissions (delq event caret-bridge--permissions))
