@@ -39,7 +39,7 @@ PLANTINGS = [
         _ATTEMPT,
         "Stop.END_STREAM if decoder.ended_cleanly else stop",
         "Stop.END_STREAM if decoder.body_ended else stop",
-        _MACHINE,
+        _ENDINGS,
     ),
     Planting("a cut frame passes", _ATTEMPT, "decoder.check_whole()", "pass", _ENDINGS),
     Planting(

@@ -91,6 +91,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first run")
     parser.add_argument("--transport", choices=TRANSPORTS, default="h2")
     arguments, began = parser.parse_args(), time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)
     verdicts, problems = soak(arguments.runs, arguments.transport, arguments.seed)
     kinds = ("true", "false success", "wrong reason", "wrong text")
     counts = ", ".join(f"{verdicts[kind]} {kind}" for kind in kinds)

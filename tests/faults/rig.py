@@ -43,5 +43,6 @@ class Rig:
 
     def assert_nothing_left(self):
         stats = self.host.stats()
-        assert (stats["runs"], stats["streams"]) == (0, 0)
-        assert self.fake.wait_idle()["violations"] == []
+        assert (stats["runs"], stats["streams"]) == (0, 0), stats
+        violations = self.fake.wait_idle()["violations"]
+        assert not violations, violations

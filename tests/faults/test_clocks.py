@@ -172,3 +172,9 @@ def test_an_idle_connection_is_closed_in_the_end(simulate):
     assert world.finish(world.start()).outcome == "completed"
     world.advance(700)
     assert (world.open_sockets, world.stats()["connections"]) == (0, 0)
+
+
+def test_a_frame_that_is_still_arriving_is_not_quiet(simulate):
+    slowly = do("split", size=4, delay=0.2)
+    world = simulate([TEXT, "turn_ended", slowly, error("internal")])
+    assert world.finish(world.start()).outcome == "upstream_error"
