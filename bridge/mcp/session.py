@@ -1,6 +1,8 @@
 """One live MCP server, through the official SDK, in our own terms."""
 
+import atexit
 import base64
+import gc
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -26,6 +28,8 @@ _RESOURCE_NOT_FOUND = -32002
 
 # The SDK logs to stderr otherwise, and quotes messages as it does.
 logging.getLogger().addHandler(logging.NullHandler())
+# Collecting the SDK's classes one by one would take much of the second that an exit may take.
+atexit.register(gc.freeze)
 
 
 def _bounded(parts: list[Part]) -> tuple[Part, ...]:

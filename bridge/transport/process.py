@@ -19,7 +19,6 @@ from bridge.model.limits import KIB
 _WATCHER = 'read group || exit; read nothing; kill -s KILL -- "-$group"'
 _OWN_GROUP: dict[str, Any] = {"start_new_session": True}
 _REAP_SECONDS = 0.4
-_GROUP_POLLS = 30
 _POLL_SECONDS = 0.005
 _KEPT_STDERR_BYTES = 2 * KIB
 
@@ -28,6 +27,18 @@ def child_environment() -> dict[str, str]:
     """The user's own, without our credentials and settings."""
     ours = ("CURSOR_", "CARET_BRIDGE_")
     return {name: text for name, text in os.environ.items() if not name.upper().startswith(ours)}
+
+
+def _only_zombies(group: int) -> bool:
+    """In a container, the first process is often slow to reap, or never does."""
+    if not sys.platform.startswith("linux"):
+        return False
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            state, _, its_group = (path / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            if int(its_group) == group and state not in b"ZX":
+                return False
+    return True
 
 
 async def _kill_tree(process: trio.Process) -> None:
@@ -42,8 +53,12 @@ async def _kill_tree(process: trio.Process) -> None:
             os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
             # The rest of the group are not our children, so they cannot be waited for.
-            for _ in range(_GROUP_POLLS):
+            while True:
                 os.killpg(process.pid, 0)
+                if await trio.to_thread.run_sync(
+                    _only_zombies, process.pid, abandon_on_cancel=True
+                ):
+                    return
                 await trio.sleep(_POLL_SECONDS)
 
 
