@@ -27,7 +27,7 @@ _WRITE_BYTES = 256 * KIB
 _MAX_UNSENT_CONTROL_BYTES = 4 * MIB
 
 _FRAME_HEADER_BYTES = 9
-_SETTINGS, _GOAWAY = 0x4, 0x7
+_SETTINGS, _GOAWAY, _CONTINUATION = 0x4, 0x7, 0x9
 _GOAWAY_BODY = struct.Struct(">II")
 
 # Connect specification, "HTTP/2 to Error Code". The rest are internal.
@@ -107,7 +107,8 @@ class Http2Session:
             del buffer[:end]
             if kind == _GOAWAY:
                 self._go_away(frame[_FRAME_HEADER_BYTES:])
-            else:
+            elif kind <= _CONTINUATION:
+                # Later kinds are extensions, to be ignored. h2 raises KeyError on ORIGIN.
                 self._receive_frame(frame)
         self._top_up_connection_window()
         self._unsent += self._h2.data_to_send()

@@ -92,8 +92,14 @@ def test_any_refusal_is_a_typed_failure(status, body, retry_after, transport):
 
 @budget(60)
 @given(st.booleans(), st.lists(some.http2_frames() | some.mutated(some.http2_frames()), max_size=3))
+@example(True, [b"\0\0\0\x0c\x04\0\0\0\0"])
 def test_any_http2_frames_give_events_or_a_typed_failure(after_text, frames):
     play([*[TEXT] * after_text, raw(b"".join(frames), socket=True), "hang"], "h2")
+
+
+def test_every_extension_frame_is_ignored():
+    frames = b"".join(bytes([0, 0, 0, kind, 0, 0, 0, 0, 0]) for kind in range(10, 256))
+    assert play([TEXT, raw(frames, socket=True), "end"], "h2").outcome == "completed"
 
 
 HTTP1_PIECES = [b"0\r\n", b"\r\n", b"5\r\n", b"f" * 20 + b"\r\n", b"grpc-status: 9\r\n", b"\0" * 5]
