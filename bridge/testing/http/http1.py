@@ -41,6 +41,9 @@ class Http1Server:
         while True:
             current = self._current
             match event := state.next_event():
+                case h11.Request() if link.hung_up:
+                    # It crossed with our close. The client will send it again, so it is not served.
+                    return await link.discard_input()
                 case h11.Request():
                     self._current = _Request(link, state, event)
                     self._current.withhold_credit(self._options.withhold_credit)
