@@ -38,8 +38,6 @@ def install_node_packages() -> None:
     lock = (NODE_PACKAGES / "package-lock.json").read_bytes()
     if not stamp.exists() or stamp.read_bytes() != lock:
         run(npm, "ci", "--prefix", NODE_PACKAGES, "--ignore-scripts", "--no-audit", "--no-fund")
-        # The one install script that is needed: it picks the binary that fits this machine.
-        run("node", NODE_PACKAGES / "node_modules" / "opencode-ai" / "postinstall.mjs")
         stamp.write_bytes(lock)
 
 

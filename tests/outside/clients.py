@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from tests.host import clean_environment
 
-PROGRAMS = Path(__file__).parent / "node_modules" / ".bin"
+_INSTALLED = Path(__file__).parent / "node_modules"
 # Both take several seconds of CPU to start.
 _PATIENCE = 150
 _OPENCODE_OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS"
@@ -40,7 +40,7 @@ class Client:
 
     def start(self, *arguments):
         return subprocess.Popen(
-            [PROGRAMS / self.program, *arguments],
+            [next(_INSTALLED.glob(self.program)), *arguments],
             cwd=self.project,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -63,7 +63,8 @@ class Client:
 
 
 class Opencode(Client):
-    program, batch = "opencode", ("run", "--format", "json")
+    # npm installs the one build that fits the machine.
+    program, batch = "opencode-linux-*/bin/opencode", ("run", "--format", "json")
 
     def __init__(self, folder, config, **variables):
         off = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF.split()}
@@ -84,7 +85,7 @@ class Opencode(Client):
 
 
 class Codex(Client):
-    program, batch = "codex", ("exec", "--skip-git-repo-check", "--json")
+    program, batch = ".bin/codex", ("exec", "--skip-git-repo-check", "--json")
 
     def __init__(self, server, folder, model="auto", provider=""):
         super().__init__(folder, CARET_BRIDGE_TOKEN=server.token)

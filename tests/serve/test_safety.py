@@ -67,6 +67,12 @@ def test_a_client_that_reads_to_the_end_of_the_connection_gets_it(rig, stream):
             assert b'"finish_reason":"stop"' in b"".join(iter(lambda: connection.recv(4096), b""))
 
 
+def test_a_socket_is_closed_as_soon_as_its_client_has_closed_it(rig):
+    with socket.create_connection(("127.0.0.1", rig.server.port), PATIENCE) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(1) == b""
+
+
 def test_bytes_that_are_not_http_cost_only_their_connection(rig):
     for garbage in (b"\x16\x03\x01\x00", b"GET /\xff HTTP/1.1\r\n\r\n", b"POST / HTTP/1.1\r\nhost"):
         with socket.create_connection(("127.0.0.1", rig.server.port)) as connection:

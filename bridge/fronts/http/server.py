@@ -33,6 +33,13 @@ def _config() -> Config:
     return config
 
 
+class _Connection(TCPServer):
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        # The client has gone. hypercorn would keep the socket until the keep-alive time is up.
+        await self.context.terminated.set()
+
+
 async def _serve_connection(app: App, config: Config, log: Log, stream: trio.SocketStream) -> None:
     """hypercorn's own accept loop lets one connection's error end all, and cannot close one."""
 
@@ -47,7 +54,7 @@ async def _serve_connection(app: App, config: Config, log: Log, stream: trio.Soc
     try:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(close_when_cancelled)
-            await TCPServer(wrapped, config, WorkerContext(None), state, cast(Any, stream)).run()
+            await _Connection(wrapped, config, WorkerContext(None), state, cast(Any, stream)).run()
             tasks.cancel_scope.cancel()
     except* Exception as errors:
         log.write("warning", "http_connection", code=failure_from(errors).code)
