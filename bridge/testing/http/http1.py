@@ -43,7 +43,8 @@ class Http1Server:
             match event := state.next_event():
                 case h11.Request() if link.hung_up:
                     # It crossed with our close. The client will send it again, so it is not served.
-                    return await link.discard_input()
+                    await link.discard_input()
+                    return
                 case h11.Request():
                     self._current = _Request(link, state, event)
                     self._current.withhold_credit(self._options.withhold_credit)
