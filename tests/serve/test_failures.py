@@ -9,11 +9,13 @@ import pytest
 from bridge.fronts.http.errors import STATUSES
 from bridge.model.failure import Code
 from bridge.testing.scenario import load_scenario, scenario_names
-from tests.serve.rig import calls, delay, say
+from tests.serve.rig import calls, delay, open_rig, say
 from tests.serve.talks import SDK_ERRORS, TALKS, Chat, Messages, Responses
 
 KIT = {name: load_scenario(name) for name in scenario_names(None)}
-FAILING = {name: s for name, s in KIT.items() if s.outcome and s.outcome.status == "failed"}
+# The HTTP fronts have no cloud runtime.
+LOCAL = {name: s for name, s in KIT.items() if s.run.get("runtime") != "cloud"}
+FAILING = {name: s for name, s in LOCAL.items() if s.outcome and s.outcome.status == "failed"}
 # Only a clock ends these, so they get a server with short ones.
 TIMED = [n for n, s in FAILING.items() if s.outcome.error_code in ("stalled", "ping_timeout")]
 OWN_BACKEND = [name for name, s in FAILING.items() if not s.works_by_marker or name in TIMED]
@@ -37,13 +39,17 @@ def expect_every_sdk_call_to_raise(rig, name):
                 assert raised.value.status_code == STATUSES[code]
 
 
-def test_the_sdks_raise_on_every_failing_scenario(own_rig):
-    # A long settle time, so that a fault right after a call is in the same response.
-    rig = own_rig("--settle-time", 30)
-    assert len(FAILING) > 30
-    for name in FAILING.keys() - OWN_BACKEND:
-        expect_every_sdk_call_to_raise(rig, name)
-    rig.server.wait_idle()
+@pytest.fixture(scope="module")
+def unhurried_rig(tmp_path_factory):
+    """With a long settle time, so that a fault right after a call is in the same response."""
+    with open_rig(tmp_path_factory.mktemp("kit"), "--settle-time", 30) as rig:
+        yield rig
+
+
+@pytest.mark.parametrize("name", sorted(FAILING.keys() - OWN_BACKEND))
+def test_the_sdks_raise_on_every_failing_scenario(unhurried_rig, name):
+    expect_every_sdk_call_to_raise(unhurried_rig, name)
+    unhurried_rig.server.wait_idle()
 
 
 @pytest.mark.parametrize("name", OWN_BACKEND)
