@@ -6,9 +6,9 @@ from pathlib import Path
 
 import trio
 
-from bridge.execs.files import in_thread
 from bridge.execs.paths import Workspace
 from bridge.execs.rules import Scan
+from bridge.execs.threads import in_thread
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB
 from bridge.pb.context_pb2 import RequestContext

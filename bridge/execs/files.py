@@ -3,11 +3,9 @@
 import base64
 import mimetypes
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 from attrs import evolve, frozen
@@ -16,6 +14,7 @@ from bridge.execs import disk
 from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace
 from bridge.execs.text import Document, split_lines, unified_diff
+from bridge.execs.threads import in_thread
 from bridge.model.editor import Editor
 from bridge.model.events import FileChange
 from bridge.model.json_text import whole_unicode
@@ -24,19 +23,12 @@ from bridge.model.operations import Delete, Edit, Read, Write
 from bridge.model.outcomes import Binary, Changed, FileText, Outcome, ToolError
 from bridge.model.proposal import Acting, Proposal
 
-T = TypeVar("T")
-
 _MAX_LOADED_BYTES = 32 * MIB
 # The old form must give whole files, since the service edits what it has read.
 _MAX_RAW_BYTES = 4 * MIB
 _MAX_PAGE_CHARACTERS = 64 * KIB
 _MAX_PAGE_LINES = 2000
 _REMEMBERED_READS = 256
-
-
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """For work that changes nothing, so that a cancelled run need not wait for it."""
-    return await trio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
 @frozen

@@ -10,10 +10,12 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import accumulate
 from pathlib import Path
 
 from bridge.execs.disk import read_file
+from bridge.execs.ignoring import IgnoreFiles
 from bridge.execs.text import Document, split_lines
 from bridge.execs.walking import walk
 from bridge.model.limits import MIB
@@ -39,6 +41,24 @@ _TYPES = {
     "typescript": "ts tsx mts cts",
     "yaml": "yaml yml",
 }
+_NAMED_TYPES = {
+    "cmake": "CMakeLists.txt *.cmake",
+    "docker": "*Dockerfile*",
+    "make": "[Mm]akefile GNUmakefile *.mk",
+}
+# Python would take each for a set of its letters, and silently find something else.
+_POSIX_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r"\s",
+    "upper": "A-Z",
+    "word": "0-9A-Za-z_",
+    "xdigit": "0-9A-Fa-f",
+}
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,24 +69,35 @@ def _arguments() -> argparse.Namespace:
         parser.add_argument(f"--{number}", type=int, default=0)
     parser.add_argument("--regexp", default="")
     parser.add_argument("--type")
+    parser.add_argument("--type-add", action="append", default=[])
     parser.add_argument("path", type=Path)
     return parser.parse_args()
 
 
-def _files(start: Path, kind: str | None) -> Iterator[Path]:
+def _name_globs(given: argparse.Namespace) -> list[str]:
+    if given.type_add or not given.type:
+        return [added.partition(":")[2] for added in given.type_add] or ["*"]
+    if given.type in _NAMED_TYPES:
+        return _NAMED_TYPES[given.type].split()
+    return [f"*.{suffix}" for suffix in _TYPES.get(given.type, given.type).split()]
+
+
+def _files(start: Path, globs: list[str]) -> Iterator[Path]:
     if not start.is_dir():
         yield start
         return
-    suffixes = tuple(f".{suffix}" for suffix in _TYPES.get(kind or "", kind or "").split())
-    for _, entries in walk(Path.cwd(), start, lambda _: False):
+    for _, entries in walk(start, IgnoreFiles(Path.cwd(), start).ignore):
         for entry in entries:
-            if entry.is_file(follow_symlinks=False) and entry.name.endswith(suffixes or ""):
+            is_wanted = any(fnmatchcase(entry.name, glob) for glob in globs)
+            if is_wanted and entry.is_file(follow_symlinks=False):
                 yield Path(entry.path)
 
 
 def _matching(pattern: re.Pattern[str], lines: list[str], *, across: bool) -> set[int]:
     if not across:
-        return {index for index, line in enumerate(lines) if pattern.search(line.rstrip("\r\n"))}
+        return {
+            index for index, line in enumerate(lines) if pattern.search(line.removesuffix("\n"))
+        }
     ends = list(accumulate(map(len, lines)))
     spans = (match.span() for match in pattern.finditer("".join(lines)))
     return {
@@ -79,10 +110,12 @@ def _matching(pattern: re.Pattern[str], lines: list[str], *, across: bool) -> se
 
 def _report(path: Path, pattern: re.Pattern[str], given: argparse.Namespace) -> Iterator[str]:
     document = Document.decode(read_file(path, _MAX_FILE_BYTES)[0], is_whole=False)
-    lines = split_lines(document.text) if document else []
+    text = document.text.replace("\r\n", "\n") if document and "\0" not in document.text else ""
+    lines = split_lines(text)
     matching = _matching(pattern, lines, across=given.multiline)
     if given.count:
-        yield from [str(len(matching))] * bool(matching)
+        count = sum(1 for _ in pattern.finditer(text)) if given.multiline else len(matching)
+        yield from [str(count)] * bool(matching)
         return
     before, after = given.before_context, given.after_context
     shown = {
@@ -98,20 +131,22 @@ def _report(path: Path, pattern: re.Pattern[str], given: argparse.Namespace) -> 
 def main() -> None:
     given = _arguments()
     flags = re.IGNORECASE * given.ignore_case | (re.MULTILINE | re.DOTALL) * given.multiline
+    source = re.sub(
+        r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], found[0]), given.regexp
+    )
     try:
-        pattern = re.compile(
-            re.escape(given.regexp) if given.fixed_strings else given.regexp, flags
-        )
+        pattern = re.compile(re.escape(given.regexp) if given.fixed_strings else source, flags)
     except (re.error, OverflowError, RecursionError) as error:
         print(f"regex parse error: {error}", file=sys.stderr)
         sys.exit(2)
-    for path in _files(given.path, given.type):
+    for path in _files(given.path, _name_globs(given)):
+        name = os.fsencode(path)
         if given.files:
-            sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+            sys.stdout.buffer.write(name + b"\0")
             continue
         with suppress(OSError, ToolError):
             for line in _report(path, pattern, given):
-                sys.stdout.buffer.write(b"%s\0%s\n" % (os.fsencode(path), line.encode()))
+                sys.stdout.buffer.write(b"%s\0%s\n" % (name, line.encode()))
 
 
 if __name__ == "__main__":

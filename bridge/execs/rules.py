@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from attrs import Factory, define
 
 from bridge.agent.run_request import USER_RULE
 from bridge.execs.disk import read_file
+from bridge.execs.ignoring import IgnoreFiles
 from bridge.execs.paths import Workspace
 from bridge.execs.text import Document
 from bridge.execs.walking import walk
@@ -73,12 +75,17 @@ class Scan:
     @classmethod
     def of(cls, workspace: Workspace) -> "Scan":
         scan, root = cls(), workspace.root
-        # The named folders count even where they are ignored.
+        ignored = IgnoreFiles(root, root)
+
+        def skip(start: Path, path: Path, is_folder: bool) -> bool:
+            # The named folders count even where they are ignored.
+            return workspace.hides(path) or (start == root and ignored.ignore(path, is_folder))
+
         for start in (root, root / ".cursor/rules", *(root / name for name in _SKILL_FOLDERS)):
             scan._stamps[start] = _stamp(start)
             with suppress(OSError, ToolError):
                 workspace.locate(str(start))
-                folders = walk(start, start, workspace.hides, _MAX_DEPTH)
+                folders = walk(start, partial(skip, start), _MAX_DEPTH)
                 for _, (folder, entries) in zip(range(_MAX_FOLDERS), folders, strict=False):
                     scan._stamps[folder] = _stamp(folder)
                     for entry in entries:

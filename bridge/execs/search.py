@@ -6,17 +6,20 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import trio
 
-from bridge.execs.files import in_thread
+from bridge.execs.globs import file_matcher, name_globs
+from bridge.execs.ignoring import IgnoreFiles
+from bridge.execs.listing import list_folder
 from bridge.execs.paths import Workspace
-from bridge.execs.walking import glob_matcher, walk
+from bridge.execs.threads import in_thread
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
 from bridge.model.operations import Glob, Grep, Ls, Search
-from bridge.model.outcomes import Found, Hit, Listing, Outcome, ToolError
+from bridge.model.outcomes import Found, Hit, Outcome, ToolError
 from bridge.model.proposal import Acting, Proposal
 from bridge.transport.process import captured, child_environment
 
@@ -27,41 +30,28 @@ _MAX_RESULTS = 2000
 _MAX_RESULT_CHARACTERS = 128 * KIB
 _MAX_LINE_CHARACTERS = 500
 _MAX_CONTEXT_LINES = 100
-_MAX_ENTRIES = 1000
-_TREE_DEPTH = 4
 _MODES = ("content", "files_with_matches", "count")
 _TIMES = {"modified": "st_mtime", "accessed": "st_atime", "created": "st_ctime"}
-_LINE = re.compile(r"(\d+)(?:([:-])(.*))?", re.DOTALL)
+# A name can hold a line feed, but ends at a NUL. A count follows, or a line with its number.
+_NAMED = re.compile(rb"([^\0]*)\0")
+_COUNTED = re.compile(rb"([^\0]*)\0(\d+)(?:([:-])(.*))?\r?\n")
 _RIPGREP_FLAGS = (
     "--no-config --no-messages --no-ignore-global --hidden --glob=!.git --no-heading "
-    "--with-filename --line-number --max-columns-preview --color=never"
+    "--with-filename --line-number --max-columns-preview --color=never --null"
 )
 
 
-def _listing(workspace: Workspace, ls: Ls, start: Path) -> Listing:
-    unwanted = glob_matcher(ls.ignore)
-    limit = min(ls.limit or _MAX_ENTRIES, _MAX_ENTRIES)
-    entries: list[str] = []
-    finished, is_cut = set(), False
+def _glob(search: Search, start: Path) -> str:
+    glob = search.glob if isinstance(search, Grep) else search.pattern
+    return (glob or "").removeprefix(start.as_posix())
 
-    def name_of(path: Path, is_folder: bool) -> str:
-        return whole_unicode(path.relative_to(start).as_posix()) + "/" * is_folder
 
-    def skip(path: Path) -> bool:
-        return workspace.hides(path) or bool(ls.ignore and unwanted(name_of(path, path.is_dir())))
-
-    for folder, found in walk(workspace.root, start, skip, _TREE_DEPTH if ls.as_tree else 1):
-        room = limit - len(entries)
-        entries += [
-            name_of(Path(each), each.is_dir(follow_symlinks=False)) for each in found[:room]
-        ]
-        if is_cut := len(found) > room:
-            break
-        finished.add("" if folder == start else name_of(folder, True))
-    unfinished = {"", *(entry for entry in entries if entry.endswith("/"))} - finished
-    text = "\n".join(sorted(entries) + [f"[Cut at {limit} entries.]"] * is_cut) or "[No entries.]"
-    root = whole_unicode(str(start))
-    return Listing(text, root, tuple(entries), frozenset(unfinished), truncated=is_cut)
+def _type_flags(search: Search, start: Path) -> list[str]:
+    """Ripgrep's --glob would override the ignore files. A type does not, and spares most work."""
+    if isinstance(search, Grep) and search.type:
+        return [f"--type={search.type}"]
+    added = [f"--type-add=wanted:{name}" for name in name_globs(_glob(search, start))]
+    return [*added, "--type=wanted"] if added else []
 
 
 def _flags(search: Search) -> list[str]:
@@ -74,7 +64,6 @@ def _flags(search: Search) -> list[str]:
         "--ignore-case": search.ignore_case,
         "--fixed-strings": search.literal,
         "--multiline": search.multiline,
-        f"--type={search.type}": search.type,
     }
     return [
         *(flag for flag, is_on in switches.items() if is_on),
@@ -86,7 +75,7 @@ def _flags(search: Search) -> list[str]:
     ]
 
 
-def _command(workspace: Workspace, search: Search, start: Path) -> list[str]:
+def _command(workspace: Workspace, search: Search, start: Path, ignored: IgnoreFiles) -> list[str]:
     start.stat()
     if not start.is_dir() and not start.is_file():
         raise ToolError("That is neither a file nor a folder.")
@@ -96,29 +85,56 @@ def _command(workspace: Workspace, search: Search, start: Path) -> list[str]:
         program = [sys.executable, "-I", "-m", "bridge.execs.plain_search"]
     else:
         switches = {
-            "--null": isinstance(search, Grep),
             "--crlf": isinstance(search, Grep),
             "--multiline-dotall": isinstance(search, Grep) and search.multiline,
+            # These only spare it work: it misses their anchored patterns, so _namer checks again.
             "--ignore-file=.cursorignore": (root / ".cursorignore").is_file(),
-            # In a repository it would let in the ignore files of the folders above.
-            "--no-require-git": not (root / ".git").exists(),
+            "--ignore-file=.gitignore": root in ignored.above and (root / ".gitignore").is_file(),
+            "--no-require-git": not ignored.is_in_repository,
+            "--no-ignore-parent": not ignored.is_in_repository,
         }
         program = [ripgrep, *_RIPGREP_FLAGS.split(), *(flag for flag, on in switches.items() if on)]
-    return [*program, *_flags(search), "--", str(start)]
+    return [*program, *_flags(search), *_type_flags(search, start), "--", str(start)]
 
 
-def _hits(output: bytes, name_of: Callable[[bytes], str | None]) -> Iterator[Hit]:
-    # The last piece is empty, or else cut.
-    for raw in output.split(b"\n")[:-1]:
-        path, has_more, rest = raw.partition(b"\0")
-        line = _LINE.fullmatch(rest.decode(errors="replace").removesuffix("\r"))
-        if (has_more and not line) or (file := name_of(path)) is None:
+def _namer(
+    workspace: Workspace, search: Search, start: Path, ignored: IgnoreFiles
+) -> Callable[[bytes], str | None]:
+    """From a path in the output to the name that is shown, if the file is wanted."""
+    glob = _glob(search, start)
+    matches = file_matcher(glob or "*")
+
+    @cache
+    def name_of(raw: bytes) -> str | None:
+        # Before the path there can be lines of ripgrep's own, such as a note on a binary file.
+        _, is_path, rest = f"\n{os.fsdecode(raw)}".rpartition(f"\n{start}")
+        path = Path(f"{start}{rest}")
+        if not is_path or not path.is_relative_to(start):
+            return None
+        if workspace.hides(path) or ignored.is_private(path):
+            return None
+        if ignored.above and path != start and ignored.ignore(path):
+            return None
+        name = workspace.shown(path)
+        is_wanted = not glob or matches(path.relative_to(start).as_posix()) or matches(name)
+        return name if is_wanted else None
+
+    return name_of
+
+
+def _hits(search: Search, output: bytes, name_of: Callable[[bytes], str | None]) -> Iterator[Hit]:
+    record, position = _COUNTED if isinstance(search, Grep) else _NAMED, 0
+    while (end := output.find(b"\0", position)) >= 0:
+        found = record.match(output, position)
+        position = found.end() if found else end + 1
+        if not found or (file := name_of(found[1])) is None:
             continue
-        if line is None or line[2] is None:
-            yield Hit(file, count=int(line[1]) if line else 1)
+        if record is _NAMED or found[3] is None:
+            yield Hit(file, count=1 if record is _NAMED else int(found[2]))
         else:
-            text = line[3][:_MAX_LINE_CHARACTERS]
-            yield Hit(file, int(line[1]), text, line[2] == "-", is_cut=text != line[3])
+            whole = found[4].decode(errors="replace").rstrip("\r")
+            text = whole[:_MAX_LINE_CHARACTERS]
+            yield Hit(file, int(found[2]), text, found[3] == b"-", is_cut=text != whole)
 
 
 def _words(search: Search, hit: Hit) -> str:
@@ -143,21 +159,8 @@ def _in_order(hits: list[Hit], search: Search, root: Path) -> list[Hit]:
     )
 
 
-def _found(workspace: Workspace, search: Search, start: Path, output: bytes, is_cut: bool) -> Found:
-    glob = search.glob if isinstance(search, Grep) else search.pattern
-    # Ripgrep's own --glob would override the ignore files.
-    matches = glob_matcher([(glob or "*").removeprefix(start.as_posix())])
-
-    @cache
-    def name_of(raw: bytes) -> str | None:
-        path = Path(os.fsdecode(raw))
-        if not path.is_relative_to(start) or workspace.hides(path):
-            return None
-        name = workspace.shown(path)
-        is_wanted = not glob or matches(path.relative_to(start).as_posix()) or matches(name)
-        return name if is_wanted else None
-
-    hits = [hit for _, hit in zip(range(_MAX_SORTED_HITS), _hits(output, name_of), strict=False)]
+def _found(workspace: Workspace, search: Search, every_hit: Iterator[Hit], is_cut: bool) -> Found:
+    hits = list(islice(every_hit, _MAX_SORTED_HITS))
     is_cut = is_cut or len(hits) == _MAX_SORTED_HITS
     rest = _in_order(hits, search, workspace.root)[search.offset :]
     lines, size, matched = [], 0, 0
@@ -175,13 +178,15 @@ def _found(workspace: Workspace, search: Search, start: Path, output: bytes, is_
 
 
 async def _search(workspace: Workspace, search: Search, start: Path) -> Found:
-    command = await in_thread(_command, workspace, search, start)
+    ignored = await in_thread(IgnoreFiles, workspace.root, start)
+    command = await in_thread(_command, workspace, search, start, ignored)
     with trio.move_on_after(_SEARCH_SECONDS):
         ran = await captured(command, workspace.root, child_environment(), limit=_MAX_RAW_BYTES)
         # Ripgrep's 1 is "no match", and its 2 with nothing to say is a file that it could not read.
         if ran.code and ran.stderr and not ran.stdout and ran.code != 1:
             raise ToolError(ran.stderr)
-        return await in_thread(_found, workspace, search, start, ran.stdout, ran.code is None)
+        hits = _hits(search, ran.stdout, _namer(workspace, search, start, ignored))
+        return await in_thread(_found, workspace, search, hits, ran.code is None)
     raise ToolError(f"The search took more than {_SEARCH_SECONDS} s. Narrow it.")
 
 
@@ -193,7 +198,7 @@ async def propose_search(workspace: Workspace, operation: Ls | Search) -> Propos
         if await in_thread(locate) != start:
             raise ToolError("The path changed while this call waited.")
         if isinstance(operation, Ls):
-            return await in_thread(_listing, workspace, operation, start)
+            return await in_thread(list_folder, workspace, operation, start)
         return await _search(workspace, operation, start)
 
     name, where = workspace.named(start), whole_unicode(str(start))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import trio
 
-from bridge.execs.files import in_thread
 from bridge.execs.paths import Workspace
 from bridge.execs.sandbox import Confined, Sandbox, find_sandbox
 from bridge.execs.terminal import Clipped, Terminal
+from bridge.execs.threads import in_thread
 from bridge.model.editor import RunCommand
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Shell, ShellInput

@@ -11,10 +11,11 @@ from pathlib import Path
 import trio
 
 from bridge.execs.context import git_state, scanned_rules
-from bridge.execs.files import Files, in_thread
+from bridge.execs.files import Files
 from bridge.execs.paths import Workspace, hidden_paths, real
 from bridge.execs.search import propose_search
 from bridge.execs.shell import Shells, user_shell
+from bridge.execs.threads import in_thread
 from bridge.model import operations as ops
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed

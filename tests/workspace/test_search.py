@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.workspace.calls import call
+from tests.workspace.calls import call, git
 
 FILES = {
     ".gitignore": "build/\n*.log\n!keep.log\n",
@@ -26,18 +26,22 @@ FILES = {
 @pytest.fixture(
     scope="module", params=["plain", pytest.param("ripgrep", marks=pytest.mark.outside)]
 )
-def search(request, new_agent, tmp_path_factory):
-    home, root = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("tree").resolve()
-    for age, (name, text) in enumerate(FILES.items()):
-        (root / name).parent.mkdir(exist_ok=True)
-        (root / name).write_bytes(text.encode())
-        os.utime(root / name, (1000 + age, 1000 + age))
+def searcher(request, new_agent, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
     if request.param == "ripgrep":
         (home / "rg").symlink_to(shutil.which("rg"))
     with new_agent(home, PATH=home) as agent:
-        yield lambda step: agent.play(
-            step, workspace=str(root), builtin_tools={"read": "allow"}
-        ).results[0]
+        yield agent
+
+
+@pytest.fixture(scope="module")
+def search(searcher, tmp_path_factory):
+    root = tmp_path_factory.mktemp("tree").resolve()
+    lay_out(root, FILES)
+    for age, name in enumerate(FILES):
+        os.utime(root / name, (1000 + age, 1000 + age))
+    fields = {"workspace": str(root), "builtin_tools": {"read": "allow"}}
+    return lambda step: searcher.play(step, **fields).results[0]
 
 
 def findings(result):
@@ -114,3 +118,74 @@ def test_the_typed_forms(search):
 )
 def test_a_bad_search_is_a_typed_error(search, step, problem):
     assert problem in search(step)["error"]["reason"]
+
+
+def lay_out(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(text.encode())
+
+
+def lines_of(searcher, root, *steps):
+    played = searcher.play(*steps, workspace=str(root), builtin_tools={"read": "allow"})
+    return [result["success"]["output"].split("\n") for result in played.results]
+
+
+@pytest.mark.parametrize(
+    ("repositories", "above", "kept"),
+    [
+        ([], "*.md", ["src/a", "src/b.md"]),
+        (["work"], "*.md", ["src/a", "src/b.md"]),
+        (["."], "/work/src/*.md", ["src/a"]),
+        # A home folder that is a repository of dotfiles.
+        (["."], "*", ["src/a", "src/b.md"]),
+        ([".", "work"], "*", ["src/a", "src/b.md"]),
+    ],
+)
+def test_the_ignore_files_that_count(searcher, workspace, repositories, above, kept):
+    names = ["secret", "src/gen/a", "src/out/a", "src/c.log", "src/a", "src/b.md"]
+    rules = {".gitignore": "/src/out\n*.log\n!secret\n", ".cursorignore": "/secret\nsrc/gen/\n"}
+    lay_out(workspace, dict.fromkeys(names, "needle\n") | rules | {"../.gitignore": above})
+    for name in repositories:
+        git(workspace.parent / name, "init")
+    everywhere, below, listed, asked_for, private = lines_of(
+        searcher,
+        workspace,
+        call("pi_grep", pattern="needle"),
+        call("pi_find", pattern="*", path="src"),
+        call("pi_ls", path="src"),
+        call("pi_ls", path="src/out"),
+        call("pi_grep", pattern="needle", path="src/gen"),
+    )
+    assert everywhere == [f"{name}:1:needle" for name in kept]
+    assert below == [f"src/{name}" for name in listed] == kept
+    assert (asked_for, private) == (["a"], ["No matches."])
+
+
+def test_a_repositorys_ignore_files_stop_at_a_submodule(searcher, workspace):
+    lay_out(workspace, {".gitignore": "lib/\n", "lib/a": "", "inner/lib/a": ""})
+    for folder in (workspace, workspace / "inner"):
+        git(folder, "init")
+    assert lines_of(searcher, workspace, call("pi_find", pattern="a")) == [["inner/lib/a"]]
+
+
+def test_odd_names_and_patterns(searcher, workspace):
+    files = {"d/two\nlines": "x1\n", "d/e/f": "x2\r\ny\r\n"}
+    lay_out(workspace, files)
+    assert lines_of(
+        searcher,
+        workspace,
+        call("pi_grep", pattern="x[[:digit:]]", context=1),
+        call("pi_find", pattern="d/*"),
+        call("pi_find", pattern="d/**"),
+    ) == [
+        ["d/e/f:1:x2", "d/e/f-2-y", "d/two", "lines:1:x1"],
+        ["d/two", "lines"],
+        ["d/e/f", "d/two", "lines"],
+    ]
+
+
+def test_matches_in_other_files_do_not_crowd_out_those_of_the_glob(searcher, workspace):
+    lay_out(workspace, {"a.txt": ("x" * 400 + "\n") * 45_000, "b/c.toml": "x\n"})
+    step = call("pi_grep", pattern="x", glob="**/*.{toml,ini}")
+    assert lines_of(searcher, workspace, step) == [["b/c.toml:1:x"]]
