@@ -146,10 +146,13 @@ class ExecLedger:
         self._loops.check(operation.name, operation.arguments)
         access = policy.access(operation)
         if access == "deny":
-            reason = self._reason
+            # The model is also told what to do instead, which would only puzzle the user.
+            cause, reason = f"This run does not allow {operation.name}.", self._reason
             if policy.is_read_only_for(operation):
-                reason = f"The run is in {policy.mode} mode, which is read-only. Change nothing."
-            shown = [ShowRefusal(operation, reason)] if policy.has_builtins else []
+                cause = f"The run is in {policy.mode} mode, which is read-only."
+                reason = f"{cause} Change nothing."
+            is_shown = policy.has_builtins or operation.group == "mcp"
+            shown = [ShowRefusal(operation, cause)] if is_shown else []
             self._loops.refused(operation.name, operation.arguments)
             return [*call.turn_down(reason), *shown]
         self._open[exec_id] = call

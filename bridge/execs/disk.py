@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bridge.model.json_text import whole_unicode
 from bridge.model.outcomes import ToolError
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
@@ -44,9 +45,8 @@ def read_file(path: Path, limit: int) -> tuple[bytes, int]:
     with _in_folder(path) as (folder, name):
         mode = os.lstat(name, dir_fd=folder).st_mode
         if not stat.S_ISREG(mode):
-            raise ToolError(
-                f"That is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}."
-            )
+            kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+            raise ToolError(f"{whole_unicode(path.name)} is {kind}.")
         with os.fdopen(os.open(name, _READING, dir_fd=folder), "rb") as file:
             data = file.read(limit) or b""
             return data, max(len(data), os.fstat(file.fileno()).st_size)

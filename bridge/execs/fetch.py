@@ -93,7 +93,7 @@ class Fetcher:
             with trio.move_on_after(_FETCH_SECONDS):
                 return await self._follow(url)
         except (httpx2.HTTPError, httpx2.InvalidURL, FailureError, zlib.error) as error:
-            raise ToolError(f"The fetch failed: {error or type(error).__name__}") from None
+            raise ToolError(f"The fetch failed: {str(error) or type(error).__name__}") from None
         raise ToolError(f"The fetch took more than {_FETCH_SECONDS} s.")
 
     async def _follow(self, url: str) -> Fetched:

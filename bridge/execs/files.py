@@ -2,7 +2,6 @@
 
 import base64
 import mimetypes
-from collections import deque
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import trio
 from attrs import evolve, frozen
 
 from bridge.execs import disk
+from bridge.execs.edit_reads import EditReads
 from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace
 from bridge.execs.text import Document, split_lines, unified_diff
@@ -28,7 +28,6 @@ _MAX_LOADED_BYTES = 32 * MIB
 _MAX_RAW_BYTES = 4 * MIB
 _MAX_PAGE_CHARACTERS = 64 * KIB
 _MAX_PAGE_LINES = 2000
-_REMEMBERED_READS = 256
 
 
 @frozen
@@ -114,7 +113,7 @@ class Files:
         self._workspace = workspace
         self._editor = editor
         self._changing = trio.StrictFIFOLock()
-        self._partly_read: deque[tuple[str, Path]] = deque(maxlen=_REMEMBERED_READS)
+        self._reads = EditReads()
 
     async def propose_read(self, read: Read) -> Proposal:
         path = await in_thread(partial(self._workspace.locate, read.path, to_read=True))
@@ -158,23 +157,27 @@ class Files:
         return loaded
 
     async def _read(self, read: Read, path: Path, _: Acting) -> Outcome:
+        self._reads.note(read.edit_id, path, None)
         loaded = await self._load(path)
         if loaded.document is None:
+            self._reads.forget(read.edit_id, path)
             return await in_thread(_binary, path, loaded)
         page = await in_thread(_page, read, loaded, loaded.document)
-        if read.edit_id and (page.truncated or read.offset or read.limit):
-            self._partly_read.append((read.edit_id, path))
+        is_whole = not page.truncated and page.text == loaded.document.text
+        self._reads.note(read.edit_id, path, loaded.data, is_whole=is_whole)
         return page
 
     async def _work_out(self, change: Write | Edit | Delete) -> _Step:
         is_delete = isinstance(change, Delete)
         path = await in_thread(partial(self._workspace.locate, change.path, follow=not is_delete))
-        if isinstance(change, Write) and (change.edit_id, path) in self._partly_read:
-            raise ToolError("Only a part of the file was read, so this edit would lose the rest.")
+        if change.path.endswith("/") and not is_delete:
+            raise ToolError(f"{change.path} names a folder, not a file.")
         before = None
         if not (is_delete and await in_thread(path.is_symlink)):
             with suppress(*[FileNotFoundError] * isinstance(change, Write)):
                 before = await self._load(path)
+        if isinstance(change, Write):
+            self._reads.check(change.edit_id, path, before.data if before else None)
         return await in_thread(self._step, change, path, before)
 
     def _step(self, change: Write | Edit | Delete, path: Path, before: _Loaded | None) -> _Step:
@@ -197,6 +200,8 @@ class Files:
             if is_stale or (step.path, step.is_guarded) != (shown.path, shown.is_guarded):
                 raise ToolError("The file changed while this call waited. Read it again.")
             await self._carry_out(step)
+            if isinstance(change, Write):
+                self._reads.forget(change.edit_id, step.path)
         verb = {"write": "Wrote", "edit": "Edited", "delete": "Deleted"}[change.name]
         size = len(step.data) if step.data is not None else step.before.size if step.before else 0
         return Changed(f"{verb} {self._workspace.shown(step.path)}.", size, step.diff)

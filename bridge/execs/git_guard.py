@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import Factory, define
 
-from bridge.execs.paths import Workspace, is_within, real, with_home
+from bridge.execs.paths import Workspace, config_folders, is_within, real, with_home
 from bridge.model.limits import MIB
 
 # core.hooksPath, and the path of an include. A submodule's path is only in .gitmodules.
@@ -34,7 +34,7 @@ def _children(folder: Path) -> list[Path]:
 
 @define
 class GitFiles:
-    """Of the repository at the workspace's root, its submodules, and those one level down."""
+    """Of the repository that the workspace is in, its submodules, and those one level down."""
 
     workspace: Workspace
     folders: list[Path] = Factory(list)
@@ -44,11 +44,13 @@ class GitFiles:
     @classmethod
     def of(cls, workspace: Workspace) -> "GitFiles":
         found = cls(workspace)
-        for tree in [workspace.root, *_children(workspace.root)]:
+        root, variable = workspace.root, os.environ.get("GIT_CONFIG_GLOBAL")
+        for tree in [root, *root.parents, *_children(root)]:
             if os.path.lexists(tree / ".git") and not tree.is_symlink():
                 found._add_tree(tree)
-        for config in ("~/.gitconfig", "~/.config/git/config"):
-            found._add_config(with_home(config), workspace.root)
+        configs = [with_home("~/.gitconfig"), *(each / "git/config" for each in config_folders())]
+        for config in [*configs, Path(variable)] if variable else configs:
+            found._add_config(config, root)
         return found
 
     def guards(self, path: Path) -> bool:
@@ -69,6 +71,9 @@ class GitFiles:
         if pointer := _text(folder).partition("gitdir:")[2].strip():
             self._guard(folder)
             folder = tree / pointer.replace("\0", "")
+        # A linked worktree takes its config from the main one, with hooksPath relative to itself.
+        if common := _text(folder / "commondir").strip().replace("\0", ""):
+            self._add_config(real(folder / common) / "config", tree)
         waiting = [real(folder)]
         while waiting and len(self.folders) < _MAX_FOLDERS:
             folder = waiting.pop()

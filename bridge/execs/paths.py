@@ -17,10 +17,10 @@ _CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc",
     ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".vault-token", ".cursor",
     ".cargo/credentials", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json",
-    ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/cursor", ".config/Cursor",
     ".local/share/keyrings", ".local/share/opencode/auth.json", ".codex/auth.json",
     ".claude/.credentials.json", "Library/Keychains",
 )  # fmt: skip
+_CONFIGURED_CREDENTIALS = ("gcloud", "gh", "git/credentials", "cursor", "Cursor")
 _MAX_PATH_LENGTH = 4096
 
 
@@ -41,18 +41,35 @@ def is_within(path: Path, folder: Path) -> bool:
     return _folded(path).startswith(_folded(folder))
 
 
+def config_folders() -> list[Path]:
+    given = os.environ.get("XDG_CONFIG_HOME")
+    return [with_home("~/.config"), *([Path(given)] if given else [])]
+
+
+def unfollowed(path: Path) -> Path:
+    """With its links resolved, but for the last part."""
+    return real(path) if path.name == ".." else real(path.parent) / path.name
+
+
 def hidden_paths(settings: Settings) -> tuple[Path, ...]:
-    home = with_home("~")
-    named = [os.environ.get(name) for name in ("CURSOR_API_KEY_FILE", "SSH_AUTH_SOCK")]
+    # Read as the credential's own lookup reads it.
+    named = [os.environ.get(name, "").strip() for name in ("CURSOR_API_KEY_FILE", "SSH_AUTH_SOCK")]
     # The stored login is in the platform's folder even when this process uses another.
     ours = [state_folder(settings), state_folder(Settings()), settings.mirror, settings.mcp_config]
-    paths = [*(home / name for name in _CREDENTIALS), *named, *ours, *settings.sandbox_hide]
-    return tuple(dict.fromkeys(real(path) for path in paths if path))
+    paths = [
+        *(with_home("~") / name for name in _CREDENTIALS),
+        *(folder / name for folder in config_folders() for name in _CONFIGURED_CREDENTIALS),
+        *(with_home(name) for name in named if name),
+        *filter(None, ours),
+        *settings.sandbox_hide,
+    ]
+    # A link is hidden as well as its target, or a tool could put another file in its place.
+    return tuple(dict.fromkeys(form(path) for path in paths for form in (real, unfollowed)))
 
 
 @frozen
 class Workspace:
-    # All of these have their links resolved.
+    # The folders of all these have their links resolved.
     root: Path
     hidden: tuple[Path, ...]
     # Ours for the run, and made when first needed.
@@ -68,7 +85,8 @@ class Workspace:
 
     @cached_property
     def _hidden_prefixes(self) -> tuple[str, ...]:
-        return tuple(map(_folded, self.hidden))
+        # A workspace inside a hidden folder, such as ~/.cursor/worktrees/NAME, is an exception.
+        return tuple(_folded(path) for path in self.hidden if path not in self.root.parents)
 
     def hides(self, path: Path) -> bool:
         return _folded(path).startswith(self._hidden_prefixes)
@@ -79,7 +97,7 @@ class Workspace:
             raise ToolError("That is not a valid path.")
         is_home = given == "~" or given.startswith("~/")
         path = self.root / (with_home(given) if is_home else given)
-        path = real(path) if follow or path.name == ".." else real(path.parent) / path.name
+        path = real(path) if follow else unfollowed(path)
         # At a loop of links, realpath gives up and leaves the rest unresolved.
         if real(path.parent) != path.parent or (follow and os.path.islink(path)):  # noqa: PTH114
             raise ToolError(f"{given} leads through a loop of links.")

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,13 +29,26 @@ _LANDLOCK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock.
 _proven: set[tuple[str, ...]] = set()
 
 
-def _hidden_now(workspace: Workspace) -> list[Path]:
-    present = [path for path in workspace.hidden if os.path.lexists(path)]
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    present = [path for path in paths if os.path.lexists(path) and not os.path.islink(path)]  # noqa: PTH114
     return [path for path in present if not any(other in path.parents for other in present)]
 
 
+def _hidden_now(workspace: Workspace) -> tuple[list[Path], list[Path]]:
+    """The paths in the workspace, and the others."""
+    inside = [path for path in workspace.hidden if path.is_relative_to(workspace.root)]
+    return _outermost(inside), _outermost(path for path in workspace.hidden if path not in inside)
+
+
+def _covering(paths: list[Path]) -> list[Path | str]:
+    mounts: list[Path | str] = []
+    for path in paths:
+        mounts += ["--tmpfs", path] if path.is_dir() else ["--ro-bind", os.devnull, path]
+    return mounts
+
+
 def _bubblewrap_mounts(workspace: Workspace, git: GitFiles) -> list[str]:
-    root, hidden = workspace.root, _hidden_now(workspace)
+    root, (hidden, elsewhere) = workspace.root, _hidden_now(workspace)
     for folder in git.folders:
         # What does not exist cannot be mounted, and a command could then make it.
         if folder.is_relative_to(root) and (folder / "config").exists():
@@ -53,17 +66,15 @@ def _bubblewrap_mounts(workspace: Workspace, git: GitFiles) -> list[str]:
         is_ours = any(real(up).is_relative_to(root) for up in (path, *path.parents))
         if emptied & set(path.parents) and not is_ours and not workspace.hides(real(path)):
             mounts += ["--ro-bind-try", path, path]
+    # First, since the workspace can be inside one of them.
+    mounts += _covering(elsewhere)
     for path in [root, workspace.temporary, *sorted(pinned)]:
         mounts += ["--bind", path, path]
     for path in [workspace.terminals, *sorted(guarded)]:
         mounts += ["--ro-bind", path, path]
-    for path in hidden:
-        is_folder = path.is_dir()
-        mounts += (
-            ["--tmpfs", path, "--remount-ro", path]
-            if is_folder
-            else ["--ro-bind", os.devnull, path]
-        )
+    mounts += _covering(hidden)
+    for path in filter(Path.is_dir, elsewhere + hidden):
+        mounts += ["--remount-ro", path]
     return list(map(str, mounts))
 
 
@@ -103,8 +114,8 @@ class Sandbox:
             return Confined(
                 [*self.program, *mounts, "--chdir", str(cwd), "--", *command], tuple(absent)
             )
-        hidden = _hidden_now(workspace)
-        if any(path.is_relative_to(workspace.root) for path in hidden):
+        inside, hidden = _hidden_now(workspace)
+        if inside:
             problem = "The workspace holds credentials, which Landlock cannot hide."
             raise ToolError(f"{problem} Install bubblewrap, or use a narrower folder.", "refused")
         writable = [str(workspace.root), str(workspace.temporary)]

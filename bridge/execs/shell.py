@@ -51,6 +51,8 @@ class Shells:
         self._delegate = delegate
         self._foreground = trio.Semaphore(_MAX_RUNNING)
         self._background: dict[int, Terminal] = {}
+        # Input is as good as a command to a shell, so it is asked about if a command has been.
+        self._exposes_git = False
 
     async def propose(self, shell: Shell) -> Proposal:
         if not shell.command.strip() or "\0" in shell.command:
@@ -66,6 +68,7 @@ class Shells:
         if self._confined:
             sandbox = await find_sandbox(self._workspace, self._settings.sandbox_backend)
             exposes_git = await in_thread(sandbox.exposes_git)
+            self._exposes_git |= exposes_git
         title += ", in the sandbox" if sandbox else ", with no sandbox"
         title += ", which cannot guard Git's hooks here" * exposes_git
         run = partial(self._run, shell, cwd, sandbox)
@@ -81,7 +84,8 @@ class Shells:
             await terminal.type(given.text)
             return InputSent("Sent.", before)
 
-        return Proposal(f"Type into background command {given.shell_id}", given.text, act)
+        title = f"Type into background command {given.shell_id}"
+        return Proposal(title, given.text, act, must_ask=self._exposes_git)
 
     def _time_for(self, shell: Shell) -> float:
         return shell.timeout or self._settings.shell_timeout

@@ -3,10 +3,11 @@
 import codecs
 import difflib
 import re
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import pairwise
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from bridge.model.limits import KIB
 from bridge.model.operations import Replacement
@@ -20,6 +21,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_ENDED_LINE = re.compile(r"(?m)^(.*?)(\r?\n)")
 _SNIFFED_BYTES = 8 * KIB
 _MAX_DIFF_CHARACTERS = 256 * KIB
 # Matching lines takes quadratic time at worst.
@@ -33,8 +35,21 @@ def split_lines(text: str) -> list[str]:
     return [line + "\n" for line in whole] + [rest] * bool(rest)
 
 
-def _with_crlf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _with_ends_of(old: str, text: str) -> str:
+    """A line that was there keeps its end, and a new one takes that of the line before."""
+    ends: dict[str, deque[str]] = defaultdict(deque)
+    for line, end in _ENDED_LINE.findall(old):
+        ends[line].append(end)
+    *lines, rest = text.split("\n")
+    end, ended = next(iter(ends.values()))[0], []
+    for line in lines:
+        end = ends[line].popleft() if ends.get(line) else end
+        ended.append(line + end)
+    return "".join(ended) + rest
 
 
 @frozen
@@ -58,12 +73,14 @@ class Document:
         return cls(text, encoding, mark)
 
     def conform(self, text: str) -> str:
-        """With this file's line ends, if it has only one kind."""
+        """With this file's line ends. Where both have two kinds, the text knows best."""
         text = text.removeprefix("\ufeff") if self.mark else text
         feeds, pairs = self.text.count("\n"), self.text.count("\r\n")
         if feeds and pairs == feeds:
-            return _with_crlf(text)
-        return text.replace("\r\n", "\n") if feeds and not pairs else text
+            return _with_lf(text).replace("\n", "\r\n")
+        if pairs:
+            return text if "\r\n" in text else _with_ends_of(self.text, text)
+        return _with_lf(text) if feeds else text
 
     def encode(self, text: str) -> bytes:
         try:
@@ -88,17 +105,19 @@ class Document:
     def _span(self, edit: Replacement, number: int) -> tuple[int, int, str]:
         if not edit.old_text:
             raise ToolError(f"Edit {number}: old_text is empty. To make a file, write it.")
-        for adapt in (self.conform, _with_crlf):
-            old = adapt(edit.old_text)
-            if (start := self.text.find(old)) >= 0:
-                if self.text.find(old, start + 1) >= 0:
-                    raise ToolError(
-                        f"Edit {number}: old_text occurs more than once. Give more of it."
-                    )
-                return start, start + len(old), adapt(edit.new_text)
-        raise ToolError(
-            f"Edit {number}: old_text is not in the file. Read it, and copy it exactly."
-        )
+        # Line ends of either kind match, since the model seldom sees the difference.
+        old = edit.old_text.removeprefix("\ufeff") if self.mark else edit.old_text
+        pattern = re.compile(r"\r?\n".join(map(re.escape, _with_lf(old).split("\n"))))
+        if (found := pattern.search(self.text)) is None:
+            raise ToolError(
+                f"Edit {number}: old_text is not in the file. Read it, and copy it exactly."
+            )
+        start, end = found.span()
+        if pattern.search(self.text, start + 1 + self.text.startswith("\r\n", start)):
+            raise ToolError(f"Edit {number}: old_text occurs more than once. Give more of it.")
+        lines = self.text[start : self.text.find("\n", end - 1) + 1 or None]
+        nearby = evolve(self, text=lines) if "\n" in lines else self
+        return start, end, nearby.conform(edit.new_text)
 
 
 def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:

@@ -27,11 +27,18 @@ from bridge.pb.context_pb2 import RequestContext
 _CLEAN_UP_SECONDS = 5
 
 
+def _scratch_for(root: Path) -> Path:
+    """We write there unconfined, so a command must not be able to swap it for a link."""
+    folders = [real(name) for name in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
+    apart = [each for each in folders if not each.is_relative_to(root) and os.access(each, os.W_OK)]
+    return (apart or folders)[0] / f"caret-bridge-{secrets.token_hex(8)}"
+
+
 def _find_workspace(folder: str, settings: Settings) -> Workspace:
     with suppress(OSError, ValueError):
         if Path(folder).is_absolute() and Path(folder).is_dir():
-            scratch = real(tempfile.gettempdir()) / f"caret-bridge-{secrets.token_hex(8)}"
-            return Workspace(real(folder), hidden_paths(settings), scratch)
+            root = real(folder)
+            return Workspace(root, hidden_paths(settings), _scratch_for(root))
     raise failed(Code.INVALID_REQUEST, "workspace: not a folder on the bridge's machine.")
 
 

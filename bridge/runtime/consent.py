@@ -28,8 +28,10 @@ def _problem(error: BaseException, operation: Operation) -> Problem:
         error = error.exceptions[0]
     if isinstance(error, ToolError):
         return error.problem
+    if not isinstance(error, OSError) or not error.errno:
+        return Problem(f"The arguments of {operation.name} are not valid.")
     about = getattr(operation, "path", None) or operation.name
-    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "not valid"
+    cause = os.strerror(error.errno)
     return Problem(
         f"{about}: {cause}.", "missing" if isinstance(error, FileNotFoundError) else "failed"
     )

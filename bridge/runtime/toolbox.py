@@ -108,9 +108,7 @@ class Toolbox:
                 from bridge.execs.computer import propose_computer
 
                 return propose_computer(settings, operation)
-        raise ToolError(
-            f"Only the user's editor could give {operation.name}, and it does not.", "refused"
-        )
+        raise ToolError(f"The host does not provide {operation.name}.", "refused")
 
 
 async def warm_tools(services: Services, request: Prewarm) -> None:

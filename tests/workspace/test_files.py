@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from tests.workspace.calls import call
+from tests.workspace.calls import call, git
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -121,6 +121,7 @@ def test_bad_calls_are_errors_that_the_model_can_read(play, workspace):
         (edit("a", ("x", "z")), "more than once"),
         (edit("a", ("q", "z")), "not in the file"),
         (edit("a", ("x y", "z"), ("y", "z")), "overlap"),
+        (call("write", path="new/"), "names a folder"),
         (edit("a"), "No edits"),
     ]
     results = play(*[step for step, _ in cases]).results
@@ -162,6 +163,23 @@ def test_credentials_inside_the_workspace_stay_hidden(new_agent, tmp_path):
     assert "credentials" in read["rejected"]["reason"]
     assert grep["success"]["output"] == "No matches."
     assert ".ssh" not in ls["success"]["output"]
+
+
+def test_credentials_are_hidden_however_they_are_named(new_agent, tmp_path):
+    paths = ["key", "elsewhere/gh/hosts.yml", "real.json"]
+    (tmp_path / "elsewhere/gh").mkdir(parents=True)
+    for path in paths:
+        (tmp_path / path).write_text('{"mcpServers": {}}')
+    (tmp_path / "link.json").symlink_to("real.json")
+    variables = {"CURSOR_API_KEY_FILE": " ~/key\n", "XDG_CONFIG_HOME": tmp_path / "elsewhere"}
+    with new_agent(tmp_path, "--mcp-config", tmp_path / "link.json", **variables) as agent:
+        results = agent.play(
+            *[call("read", path=path) for path in paths],
+            call("delete", path="link.json"),
+            workspace=str(tmp_path),
+            builtin_tools={"read": "allow", "write": "allow"},
+        ).results
+    assert [list(result) for result in results] == [["rejected"]] * 4
 
 
 def test_a_permission_shows_the_diff_and_a_refusal_reaches_the_model(play, workspace):
@@ -221,3 +239,61 @@ def test_a_call_that_the_bridge_ran_is_in_the_stored_conversation(play, agent, w
     ]
     assert messages[1]["tool_calls"][0]["arguments"] == {"path": "a"}
     assert "its text" in str(messages[2])
+
+
+@pytest.mark.parametrize(
+    ("step", "after"),
+    [
+        (edit("a", ("a\nb\nc", "a\nb\nnew\nc")), "a\r\nb\nnew\nc\r\nd"),
+        (edit("a", ("c", "c\nnew")), "a\r\nb\nc\r\nnew\r\nd"),
+        (edit("a", ("\nd", "\nD")), "a\r\nb\nc\r\nD"),
+        (call("write", path="a", file_text="a\nnew\nb\nc\nd"), "a\r\nnew\r\nb\nc\r\nd"),
+    ],
+)
+def test_mixed_line_ends_stay_as_they_are(play, workspace, step, after):
+    (workspace / "a").write_bytes(b"a\r\nb\nc\r\nd")
+    play(step)
+    assert (workspace / "a").read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize("before", ["1 2", None])
+def test_an_edit_does_not_undo_one_that_came_after_its_read(play, workspace, before):
+    if before:
+        (workspace / "a").write_text(before)
+    *_, first, second = play(
+        call("read", path="a", tool_call_id="first", limit=100),
+        call("read", path="a", tool_call_id="second"),
+        call("write", path="a", file_text="one 2", tool_call_id="first"),
+        call("write", path="a", file_text="1 two", tool_call_id="second"),
+    ).results
+    assert "success" in first
+    assert "changed after this edit had read it" in second["error"]["reason"]
+    assert (workspace / "a").read_text() == "one 2"
+
+
+@pytest.mark.parametrize("place", ["linked", "main/sub"])
+def test_hooks_are_asked_about_in_a_worktree_and_a_subfolder(play, workspace, place):
+    main = workspace / "main"
+    (main / "sub").mkdir(parents=True)
+    git(main, "init")
+    git(main, "commit", "--allow-empty", "-m", "Start")
+    git(main, "config", "core.hooksPath", "sub/hooks")
+    git(main, "worktree", "add", "../linked")
+    hook = "sub/hooks/pre-commit" if place == "linked" else "hooks/pre-commit"
+    played = play(
+        call("write", path=hook),
+        call("write", path="plain"),
+        workspace=str(workspace / place),
+        reply=lambda _: {"allow": False},
+    )
+    assert [list(result) for result in played.results] == [["rejected"], ["success"]]
+
+
+def test_a_refusal_is_shown_without_the_advice_to_the_model(play):
+    denied = play(call("shell", command=":"))
+    read_only = play(call("delete", path="a"), mode="plan")
+    assert "do not try it again" in denied.results[0]["rejected"]["reason"]
+    assert [each.activities("failed")[0]["text"] for each in (denied, read_only)] == [
+        "This run does not allow shell.",
+        "The run is in plan mode, which is read-only.",
+    ]

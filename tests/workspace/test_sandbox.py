@@ -142,3 +142,36 @@ def test_the_agent_finds_a_bug_fixes_it_and_runs_the_tests(confined, workspace):
     assert found["success"]["output"].startswith("sums.sh:1:")
     assert after["success"]["stdout"] == "passed\n"
     assert git(workspace, "status", "--short") == " M sums.sh\n"
+
+
+def test_a_workspace_inside_a_hidden_folder_is_all_of_it_that_shows(confined, home):
+    root = home / ".cursor/worktrees/one"
+    root.mkdir(parents=True)
+    (home / ".cursor/mcp.json").write_text("made-up secret")
+    shell, read = confined.play(
+        call("shell", command="echo mine > a; cat ../../mcp.json a; echo b > ../b || echo kept"),
+        call("pi_read", path="a"),
+        workspace=str(root),
+        builtin_tools={"shell": "allow", "read": "allow"},
+    ).results
+    assert (shell["success"]["stdout"], read["success"]["output"]) == ("mine\nkept\n", "mine\n")
+
+
+def test_the_runs_own_folder_is_out_of_a_commands_reach(
+    new_agent, confined, kind, fields, tmp_path
+):
+    with new_agent(tmp_path, "--sandbox-backend", kind, TMPDIR=fields["workspace"]) as agent:
+        [result] = agent.play(call("shell", command="ls -A; echo a > $TMPDIR/a"), **fields).results
+    assert "stdout" not in result["success"]
+
+
+def test_input_to_a_command_is_asked_about_where_commands_are(confined, fields, workspace, kind):
+    git(workspace, "init")
+    played = confined.play(
+        call("background_shell_spawn", command="sh"),
+        call("write_shell_stdin", shell_id=1, chars=":\n"),
+        reply=lambda _: {"allow": True},
+        **fields,
+    )
+    asked = [event["name"] for event in played.events.of_type("permission")]
+    assert asked == (["shell", "shell_input"] if kind == "landlock" else [])
