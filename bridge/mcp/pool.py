@@ -1,7 +1,6 @@
 """The MCP servers of the process. Runs share one while its whole configuration is the same."""
 
 import importlib
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 from attrs import astuple
 
-from bridge.model.json_text import whole_unicode
+from bridge.mcp.wording import describe, failure
 from bridge.model.outcomes import ToolError
 from bridge.model.settings import Settings
 from bridge.model.workspace import McpServer
@@ -26,19 +25,11 @@ _MAX_IDLE_SERVERS = 16
 _GOODBYE_SECONDS = 0.3
 
 
-def _describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    said = error.strerror if isinstance(error, OSError) else str(error)
-    # A URL can hold a key, and the model reads this.
-    said = re.sub(r"(https?://)(?:[^/\s]*@)?([^/\s?'\"]*)[^\s'\"]*", r"\1\2", said or "")
-    return whole_unicode(said or type(error).__name__)[:500].rstrip(".")
-
-
 class _Life:
     """One start of a server, up to its end."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: McpServer) -> None:
+        self._config = config
         self.session: Session | None = None
         self.ending: str | None = None
         # Set once there is a session or an ending.
@@ -56,7 +47,7 @@ class _Life:
             for call in self._calls:
                 call.cancel()
 
-    async def live(self, server: McpServer, dialler: Dialler, start_seconds: float) -> None:
+    async def live(self, dialler: Dialler, start_seconds: float) -> None:
         try:
             with self._scope:
                 await trio.to_thread.run_sync(
@@ -65,7 +56,7 @@ class _Life:
                 from bridge.mcp.session import open_session
 
                 self._scope.relative_deadline = start_seconds
-                async with open_session(server, dialler, self.end) as self.session:
+                async with open_session(self._config, dialler, self.end) as self.session:
                     if self.ending is None:
                         self._scope.deadline = float("inf")
                     self.decided.set()
@@ -73,7 +64,7 @@ class _Life:
             self.end(f"it did not start within {start_seconds:g} s")
         except* Exception as errors:
             # Whatever a server or the SDK does costs only the calls to that server.
-            self.end(_describe(errors))
+            self.end(describe(errors))
         finally:
             self.end("the bridge is shutting down")
 
@@ -87,7 +78,7 @@ class _Life:
                 except ToolError:
                     raise
                 except Exception as error:
-                    raise ToolError(f"The MCP server failed: {_describe(error)}.") from None
+                    raise failure(self._config, self.ending or describe(error)) from None
                 finally:
                     self._calls.remove(call)
             if self.ending is None:
@@ -95,14 +86,14 @@ class _Life:
                 # It may be stuck for good. Other calls in progress get their own time, though.
                 if not self._calls:
                     self.end(reason)
-                raise ToolError(f"The MCP server failed: {reason}.")
-        raise ToolError(f"The MCP server failed: {self.ending}.")
+                raise failure(self._config, reason)
+        raise failure(self._config, str(self.ending))
 
 
 class Server:
     """Starts when it is first used, and again when it is used after its end."""
 
-    def __init__(self, start: Callable[[_Life], None]) -> None:
+    def __init__(self, start: Callable[[], _Life]) -> None:
         self._start = start
         self._life: _Life | None = None
         self.users = 0
@@ -115,8 +106,7 @@ class Server:
     async def use(self, work: "Callable[[Session], Awaitable[T]]", seconds: float) -> T:
         """Raises ToolError."""
         if self._life is None or not self.is_running:
-            self._life = _Life()
-            self._start(self._life)
+            self._life = self._start()
         return await self._life.use(work, seconds)
 
     def stop(self) -> None:
@@ -134,10 +124,10 @@ class ServerPool:
 
     @contextmanager
     def leased(self, config: McpServer) -> Iterator[Server]:
-        def start(life: _Life) -> None:
-            self._tasks.start_soon(
-                life.live, config, self._dialler, self._settings.mcp_start_timeout
-            )
+        def start() -> _Life:
+            life = _Life(config)
+            self._tasks.start_soon(life.live, self._dialler, self._settings.mcp_start_timeout)
+            return life
 
         fields = astuple(config, recurse=False)
         key = repr([sorted(each.items()) if isinstance(each, dict) else each for each in fields])

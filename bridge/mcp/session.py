@@ -5,7 +5,7 @@ import base64
 import gc
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from mcp import Client, MCPError, types
@@ -24,7 +24,8 @@ _MAX_LISTED = 2000
 _MAX_TEXT_CHARACTERS = 512 * KIB
 _MAX_BINARY_BYTES = 8 * MIB
 _MAX_INSTRUCTIONS = 16 * KIB
-_RESOURCE_NOT_FOUND = -32002
+# For a resource that is not there: the first up to the spec of 2025-11-25, and then the second.
+_NOT_FOUND_CODES = (-32002, types.INVALID_PARAMS)
 
 # The SDK logs to stderr otherwise, and quotes messages as it does.
 logging.getLogger().addHandler(logging.NullHandler())
@@ -104,7 +105,7 @@ class Session:
         try:
             contents = (await self._client.read_resource(uri)).contents
         except MCPError as error:
-            if error.code == _RESOURCE_NOT_FOUND:
+            if error.code in _NOT_FOUND_CODES:
                 raise ToolError(f"There is no resource {uri}.", "missing") from None
             raise
         if contents and isinstance(blob := contents[0], types.BlobResourceContents):
@@ -119,8 +120,20 @@ class Session:
 async def open_session(
     server: McpServer, dialler: Dialler, on_end: Callable[[str], None]
 ) -> AsyncIterator[Session]:
-    """Enter and leave it in one task. `on_end` is told why, if the server's process ends."""
-    transport = over_stdio(server, on_end) if server.command else over_http(server, dialler)
+    """Enter and leave it in one task. `on_end` is told why, if the server is lost."""
     about = types.Implementation(name="caret-bridge", version=__version__)
-    async with Client(transport, client_info=about, validate_tool_results=False) as client:
-        yield Session(client)
+
+    def client_in(mode: str) -> Client:
+        way = over_stdio(server, on_end) if server.command else over_http(server, dialler, on_end)
+        return Client(way, mode=mode, client_info=about, validate_tool_results=False)
+
+    async with AsyncExitStack() as stack:
+        client = None
+        if server.command:
+            # The SDK would open with server/discover. An older program may exit at that, or leave
+            # it unanswered for 10 s, whereas a newer one refuses the old handshake at once.
+            try:
+                client = await stack.enter_async_context(client_in("legacy"))
+            except* MCPError:
+                pass
+        yield Session(client or await stack.enter_async_context(client_in("auto")))

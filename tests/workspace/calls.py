@@ -18,6 +18,14 @@ def query(kind, **args):
     return {"do": "query", "kind": kind, "args": {"args": args}}
 
 
+def use(name, **arguments):
+    return {"do": "tools", "calls": [{"name": name, "arguments": arguments}]}
+
+
+def texts(played):
+    return [result["text"] for result in played.record["tool_results"]]
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):

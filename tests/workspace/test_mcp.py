@@ -13,21 +13,13 @@ import pytest
 
 from tests.host import TOKEN
 from tests.outside.namespace import loopback_only
-from tests.workspace.calls import call, until
+from tests.workspace.calls import call, texts, until, use
 
 OURS = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("mcp_server.py"))]}
 EVERYTHING = (
     Path(__file__).parents[1]
     / "outside/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 )
-
-
-def use(name, **arguments):
-    return {"do": "tools", "calls": [{"name": name, "arguments": arguments}]}
-
-
-def texts(played):
-    return [result["text"] for result in played.record["tool_results"]]
 
 
 def who(agent, **fields):
@@ -63,6 +55,29 @@ def test_a_server_that_dies_costs_one_call_and_is_started_again(agent):
     assert flooded["text"]["length"] < 600_000
 
 
+def test_a_failure_names_its_cause_and_no_credential(agent):
+    servers = {"a": OURS | {"env": {"KEY": "made-up-key"}}, "b": {"command": "/no/such/program"}}
+    played = agent.play(use("a_die"), mcp_servers=servers)
+    assert texts(played) == ["The MCP server failed: it exited (out of luck[KEY])."]
+    assert "/no/such/program: No such file" in played.events.of_type("notice")[0]["message"]
+
+
+def test_an_odd_answer_is_not_waited_out(agent):
+    answers = [{"content": [{"type": "text", "text": "cut \ud83d"}]}, [1], {"content": "text"}]
+    steps = [use("a_who", answer=json.dumps(each)) for each in answers]
+    cut, no_object, no_list = texts(agent.play(*steps, mcp_servers={"a": OURS}))
+    assert cut == "cut \ufffd"
+    assert no_object == "The MCP server failed: its answer is not valid JSON-RPC."
+    assert no_list.endswith("content Input should be a valid list.")
+
+
+def test_a_server_with_only_the_newest_protocol_is_used(agent):
+    server = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_modern.py"))]}
+    steps = use("a_add", a=2, b=3), call("read_mcp_resource", server="a", uri="note://b")
+    played = agent.play(*steps, mcp_servers={"a": server})
+    assert (texts(played), played.results[1]) == (["5"], {"not_found": {"uri": "note://b"}})
+
+
 def test_a_server_that_cannot_start_costs_a_notice(agent):
     servers = {"a": OURS, "b": {"command": "/no/such/program"}, "c": {"url": "http://127.0.0.1:9/"}}
     played = agent.play(mcp_servers=servers)
@@ -96,6 +111,7 @@ def test_the_policy_covers_mcp_tools(agent):
         "tool_not_found",
     ]
     assert "read-only" in texts(played)[1]
+    assert [event["name"] for event in played.activities("failed")] == ["a/who", "a/die"]
 
 
 def test_nothing_starts_unless_the_host_names_it_and_allows_it(agent, workspace):
