@@ -32,7 +32,6 @@ from bridge.model.requests import (
 )
 from bridge.model.settings import Settings
 from bridge.model.workspace import QUERY_GROUPS
-from bridge.runtime.account import account_job
 from bridge.runtime.backlog import Backlog
 from bridge.runtime.catalog import Catalog
 from bridge.runtime.cloud import Cloud
@@ -40,13 +39,15 @@ from bridge.runtime.conversations import open_conversations
 from bridge.runtime.job import Job, Query
 from bridge.runtime.local_run import LocalRun
 from bridge.runtime.models import list_models
-from bridge.runtime.recorder import Recorder
 from bridge.runtime.services import Services
 from bridge.transport.client import Client
 from bridge.transport.dial import Connect, Dialler
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from bridge.mcp.pool import ServerPool
+    from bridge.runtime.recorder import Recorder
 
 J = TypeVar("J", bound=Job)
 
@@ -113,6 +114,8 @@ class Runtime:
             case Prewarm():
                 return Query(partial(self._prewarm, request))
             case Login() | Logout() | Account():
+                from bridge.runtime.account import account_job
+
                 return account_job(self.services, request)
             case _:
                 return self.services.conversations.job_for(request)
@@ -148,6 +151,12 @@ def _server_pool(tasks: trio.Nursery, settings: Settings, dialler: Dialler) -> S
     return ServerPool(tasks, settings, dialler)
 
 
+def _recorder(path: Path) -> Recorder:
+    from bridge.runtime.recorder import Recorder
+
+    return Recorder(path)
+
+
 def _this_machine(environ: Mapping[str, str]) -> Environment:
     shell = environ.get("COMSPEC" if os.name == "nt" else "SHELL", "")
     return Environment(
@@ -175,7 +184,7 @@ async def open_runtime(
                 client=Client(links, settings, dialler),
                 credentials=Credentials(settings, environ, dialler, links),
                 conversations=conversations,
-                recorder=Recorder(settings.record) if settings.record else None,
+                recorder=_recorder(settings.record) if settings.record else None,
                 catalog=Catalog(settings),
                 machine=_this_machine(environ),
                 mcp=cache(partial(_server_pool, links, settings, dialler)),

@@ -14,11 +14,11 @@ from bridge.model.settings import Settings
 from bridge.runtime.catalog import Catalog
 from bridge.runtime.conversations import Conversations
 from bridge.runtime.job import Job
-from bridge.runtime.recorder import Recorder
 from bridge.transport.client import Client
 
 if TYPE_CHECKING:
     from bridge.mcp.pool import ServerPool
+    from bridge.runtime.recorder import Recorder
 
 
 @frozen(kw_only=True)

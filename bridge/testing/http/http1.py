@@ -58,12 +58,12 @@ class Http1Server:
                 case h11.PAUSED if current:
                     await current.wait_closed()
                     if state.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
-                        return None
+                        return
                     state.start_next_cycle()
                 case h11.NEED_DATA if data := await link.receive():
                     state.receive_data(data)
                 case _:
-                    return None
+                    return
 
     async def _handle(self, request: "_Request") -> None:
         try:
