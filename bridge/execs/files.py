@@ -1,7 +1,6 @@
 """The read, write, edit and delete tools."""
 
 import base64
-import mimetypes
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,41 +9,19 @@ import trio
 from attrs import evolve, frozen
 
 from bridge.execs import disk
+from bridge.execs.diffs import unified_diff
 from bridge.execs.edit_reads import EditReads
 from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace
-from bridge.execs.text import Document, split_lines, unified_diff
+from bridge.execs.reading import Loaded, binary_of, page_of
+from bridge.execs.text import Document
 from bridge.execs.threads import in_thread
 from bridge.model.editor import Editor
 from bridge.model.events import FileChange
 from bridge.model.json_text import whole_unicode
-from bridge.model.limits import KIB, MIB
 from bridge.model.operations import Delete, Edit, Read, Write
-from bridge.model.outcomes import Binary, Changed, FileText, Outcome, ToolError
+from bridge.model.outcomes import Changed, Outcome, ToolError
 from bridge.model.proposal import Acting, Proposal
-
-_MAX_LOADED_BYTES = 32 * MIB
-# The old form must give whole files, since the service edits what it has read.
-_MAX_RAW_BYTES = 4 * MIB
-_MAX_PAGE_CHARACTERS = 64 * KIB
-_MAX_PAGE_LINES = 2000
-
-
-@frozen
-class _Loaded:
-    data: bytes
-    size: int
-    # None for a binary file.
-    document: Document | None
-
-    @classmethod
-    def from_disk(cls, path: Path) -> "_Loaded":
-        data, size = disk.read_file(path, _MAX_LOADED_BYTES)
-        return cls(data, size, Document.decode(data, is_whole=size == len(data)))
-
-    @property
-    def is_whole(self) -> bool:
-        return self.size == len(self.data)
 
 
 @frozen
@@ -52,7 +29,7 @@ class _Step:
     """One change to one file. `data` is None for a deletion, and `text` also for binary data."""
 
     path: Path
-    before: _Loaded | None
+    before: Loaded | None
     data: bytes | None
     text: str | None
     is_guarded: bool = False
@@ -63,38 +40,7 @@ class _Step:
         return self.before.document.text if self.before and self.before.document else None
 
 
-def _page(read: Read, loaded: _Loaded, document: Document) -> FileText:
-    lines = split_lines(document.text)
-    offset = read.offset or 1
-    first = offset - 1 if offset > 0 else max(len(lines) + offset, 0)
-    if first and first >= len(lines):
-        reach = "the file has" if loaded.is_whole else "the part that can be read has"
-        raise ToolError(f"Line {offset} is past the end: {reach} {len(lines)} lines.")
-    end = min(first + (read.limit or len(lines)), len(lines))
-    wanted = "".join(lines[first : end if read.raw else min(end, first + _MAX_PAGE_LINES)])
-    text = wanted[: _MAX_RAW_BYTES if read.raw else _MAX_PAGE_CHARACTERS]
-    if len(text) < len(wanted) and "\n" in text:
-        text = text[: text.rindex("\n") + 1]
-    last = first + len(split_lines(text))
-    is_cut = len(text) < len(wanted) or last < end or (end == len(lines) and not loaded.is_whole)
-    if not read.raw and (is_cut or last < len(lines)):
-        total = f"{len(lines)}{'' if loaded.is_whole else ' or more'}"
-        text += f"\n[Cut: lines {first + 1}-{last} of {total}. Go on with offset={last + 1}.]"
-    return FileText(text, len(lines), loaded.size, truncated=is_cut)
-
-
-def _binary(path: Path, loaded: _Loaded) -> Binary:
-    if loaded.size > _MAX_RAW_BYTES:
-        raise ToolError(f"That is a binary file of {loaded.size:,} bytes, too large to read.")
-    kind = mimetypes.guess_type(path.name)[0]
-    return Binary(
-        f"[A binary file of {loaded.size:,} bytes, {kind or 'of no known type'}.]",
-        loaded.data,
-        kind,
-    )
-
-
-def _new_content(change: Write | Edit, before: _Loaded | None) -> tuple[bytes, str | None]:
+def _new_content(change: Write | Edit, before: Loaded | None) -> tuple[bytes, str | None]:
     document = before.document if before else None
     if isinstance(change, Write) and change.encoding:
         return base64.b64decode(change.content), None
@@ -134,10 +80,10 @@ class Files:
             must_ask=step.is_guarded,
         )
 
-    async def _load(self, path: Path) -> _Loaded:
+    async def _load(self, path: Path) -> Loaded:
         loaded, missing = None, None
         try:
-            loaded = await in_thread(_Loaded.from_disk, path)
+            loaded = await in_thread(Loaded.from_disk, path)
         except FileNotFoundError as error:
             missing = error
         is_text = not loaded or loaded.document
@@ -151,7 +97,7 @@ class Files:
                         if loaded and loaded.document
                         else Document(text)
                     )
-                    return _Loaded(text.encode(), len(text.encode()), document)
+                    return Loaded(text.encode(), len(text.encode()), document)
         if loaded is None:
             raise missing or FileNotFoundError
         return loaded
@@ -161,8 +107,8 @@ class Files:
         loaded = await self._load(path)
         if loaded.document is None:
             self._reads.forget(read.edit_id, path)
-            return await in_thread(_binary, path, loaded)
-        page = await in_thread(_page, read, loaded, loaded.document)
+            return await in_thread(binary_of, path, loaded)
+        page = await in_thread(page_of, read, loaded, loaded.document)
         is_whole = not page.truncated and page.text == loaded.document.text
         self._reads.note(read.edit_id, path, loaded.data, is_whole=is_whole)
         return page
@@ -180,7 +126,7 @@ class Files:
             self._reads.check(change.edit_id, path, before.data if before else None)
         return await in_thread(self._step, change, path, before)
 
-    def _step(self, change: Write | Edit | Delete, path: Path, before: _Loaded | None) -> _Step:
+    def _step(self, change: Write | Edit | Delete, path: Path, before: Loaded | None) -> _Step:
         data, text = (None, None) if isinstance(change, Delete) else _new_content(change, before)
         step = _Step(path, before, data, text, GitFiles.of(self._workspace).guards(path))
         name = self._workspace.shown(path)

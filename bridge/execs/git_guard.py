@@ -11,8 +11,8 @@ from attrs import Factory, define
 from bridge.execs.paths import Workspace, config_folders, is_within, real, with_home
 from bridge.model.limits import MIB
 
-# core.hooksPath, and the path of an include. A submodule's path is only in .gitmodules.
-_POINTER = re.compile(r'(?im)^\s*(?:\[[^\]\n]*\]\s*)?(hookspath|path)\s*=\s*"?([^"\n#;]+)')
+# core.hooksPath, core.worktree, and an include's path. A submodule's is only in .gitmodules.
+_POINTER = re.compile(r'(?im)^\s*(?:\[[^\]\n]*\]\s*)?(hookspath|worktree|path)\s*=\s*"?([^"\n#;]+)')
 _SETTINGS = ("config", "config.worktree", "commondir")
 _MAX_INCLUDES = 32
 _MAX_FOLDERS = 2000
@@ -99,5 +99,10 @@ class GitFiles:
                 target = with_home(value.strip())
                 if key.lower() == "path":
                     waiting.append(config.parent / target)
+                elif key.lower() == "worktree":
+                    # A submodule's. Its .git file says which config `git status` above it obeys.
+                    tree = real(config.parent / target)
+                    if (tree / ".git").is_file():
+                        self._guard(tree / ".git")
                 else:
                     self._add_hooks(tree / target)

@@ -1,7 +1,6 @@
-"""A file's bytes as text and back, and the edits and diffs of that text."""
+"""A file's bytes as text and back, and the edits of that text."""
 
 import codecs
-import difflib
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -23,10 +22,6 @@ _MARKS = {
 }
 _ENDED_LINE = re.compile(r"(?m)^(.*?)(\r?\n)")
 _SNIFFED_BYTES = 8 * KIB
-_MAX_DIFF_CHARACTERS = 256 * KIB
-# Matching lines takes quadratic time at worst.
-_MAX_COMPARED_LINES = 3000
-_CONTEXT_LINES = 3
 
 
 def split_lines(text: str) -> list[str]:
@@ -118,42 +113,3 @@ class Document:
         lines = self.text[start : self.text.find("\n", end - 1) + 1 or None]
         nearby = evolve(self, text=lines) if "\n" in lines else self
         return start, end, nearby.conform(edit.new_text)
-
-
-def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return max(next(differing, min(len(old), len(new))) - _CONTEXT_LINES, 0)
-
-
-def _hunks(old: list[str], new: list[str]) -> list[str]:
-    start = _shared_start(old, new)
-    old, new = old[start:], new[start:]
-    end = _shared_start(old[::-1], new[::-1])
-    old, new = old[: len(old) - end], new[: len(new) - end]
-    if min(len(old), len(new)) > _MAX_COMPARED_LINES:
-        head = f"@@ -1,{len(old)} +1,{len(new)} @@\n"
-        lines = [head, *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-    else:
-        lines = list(difflib.unified_diff(old, new, n=_CONTEXT_LINES))[2:]
-    return [
-        re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        if line.startswith("@@")
-        else line
-        for line in lines
-    ]
-
-
-def unified_diff(name: str, old: str | None, new: str | None) -> str:
-    lines = [
-        "--- /dev/null\n" if old is None else f"--- a/{name}\n",
-        "+++ /dev/null\n" if new is None else f"+++ b/{name}\n",
-        *_hunks(split_lines(old or ""), split_lines(new or "")),
-    ]
-    diff = "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
-    if (excess := len(diff) - _MAX_DIFF_CHARACTERS) > 0:
-        return (
-            f"{diff[:_MAX_DIFF_CHARACTERS]}\n[{excess:,} more characters of this diff were cut.]\n"
-        )
-    return diff

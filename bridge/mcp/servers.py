@@ -1,6 +1,7 @@
 """The MCP servers of one run, by the names that it knows them by."""
 
-from collections.abc import AsyncIterator, Mapping
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +11,6 @@ import trio
 from bridge.mcp.config import read_config
 from bridge.mcp.pool import Server, ServerPool
 from bridge.model.content import JsonObject
-from bridge.model.json_text import encode_json
 from bridge.model.operations import ListResources, McpCall, Operation, ReadResource
 from bridge.model.outcomes import Outcome, Records, ToolError
 from bridge.model.proposal import Acting, Proposal
@@ -58,20 +58,24 @@ class Servers:
         except ToolError as error:
             self.failures[name] = str(error)
 
-    def propose(self, operation: Operation) -> Proposal:
-        act = partial(self._act, operation)
+    def propose(self, operation: Operation, is_listed: Callable[[str], bool]) -> Proposal:
+        """`is_listed` says whether the run's lists let a tool's name through."""
+        act = partial(self._act, operation, is_listed)
         if isinstance(operation, ReadResource):
             return Proposal(f"Read a resource of {operation.server}", operation.uri, act)
         if isinstance(operation, ListResources):
             return Proposal("List MCP resources", operation.server or ", ".join(self._servers), act)
-        return Proposal(f"Call {operation.name}", encode_json(operation.arguments), act)
+        detail = json.dumps(operation.arguments, ensure_ascii=False)
+        return Proposal(f"Call {operation.name}", detail, act)
 
     def _named(self, name: str) -> Server:
         if name not in self._servers:
             raise ToolError(f"There is no such MCP server. There are: {', '.join(self._servers)}.")
         return self._servers[name]
 
-    async def _act(self, operation: Operation, _: Acting) -> Outcome:
+    async def _act(
+        self, operation: Operation, is_listed: Callable[[str], bool], _: Acting
+    ) -> Outcome:
         seconds = self._settings.mcp_timeout
         match operation:
             case McpCall(server, tool, given):
@@ -82,7 +86,8 @@ class Servers:
         # The service knows all our tools under one provider's name, which the model may give.
         wanted = operation.server if operation.server in self._servers else None
         records: list[JsonObject] = []
-        for name in [wanted] if wanted else sorted(self._servers.keys() - self.failures.keys()):
+        names = [wanted] if wanted else sorted(self._servers.keys() - self.failures.keys())
+        for name in (name for name in names if is_listed(ReadResource(name, "").name)):
             with suppress(*[ToolError] * (wanted is None)):
                 listed = await self._servers[name].use(lambda it: it.resources(), seconds)
                 records += [record | {"server": name} for record in listed]

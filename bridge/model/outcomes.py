@@ -7,6 +7,10 @@ from attrs import field, frozen
 from bridge.model.content import Content, JsonObject, TextPart
 
 
+def line_count(text: str) -> int:
+    return text.count("\n") + (bool(text) and not text.endswith("\n"))
+
+
 @frozen
 class Outcome:
     text: str

@@ -95,7 +95,7 @@ class Toolbox:
         if operation.group in _WORKSPACE_GROUPS and self._workbench:
             return await self._workbench.propose(operation)
         if operation.group == "mcp" and self._servers:
-            return self._servers.propose(operation)
+            return self._servers.propose(operation, self._policy.lists)
         match operation:
             case ops.Delegate():
                 return self._subagents.propose(operation)

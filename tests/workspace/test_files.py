@@ -2,7 +2,9 @@
 
 import base64
 import os
+import random
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -297,3 +299,38 @@ def test_a_refusal_is_shown_without_the_advice_to_the_model(play):
         "This run does not allow shell.",
         "The run is in plan mode, which is read-only.",
     ]
+
+
+def test_a_huge_file_takes_little_memory_and_gives_no_false_ending(new_agent, workspace, tmp_path):
+    (workspace / "a").write_bytes(b"a\n" * 20_000_000)
+    (workspace / "wide").write_text("x" * 70_000)
+    with new_agent(tmp_path) as agent:
+        middle, ending, wide, deleted = agent.play(
+            call("pi_read", path="a", offset=9_000_000, limit=1),
+            call("pi_read", path="a", offset=-1),
+            call("pi_read", path="wide"),
+            call("delete", path="a"),
+            workspace=str(workspace),
+            builtin_tools={"read": "allow", "write": "allow"},
+        ).results
+        status = Path(f"/proc/{agent.host.process.pid}/status")
+        if status.exists():
+            assert int(status.read_text().partition("VmHWM:")[2].split()[0]) < 600_000
+    assert middle["success"]["output"].startswith("a\n\n[Cut: lines 9000000-9000000 of 16777216 or")
+    assert "too large to read past line" in ending["error"]["reason"]
+    assert wide["success"]["output"]["length"] == 2**16 + len("\n[Cut: a part of line 1 of 1.]")
+    assert "success" in deleted
+
+
+def test_a_diff_turns_the_old_file_into_the_new(play, workspace, tmp_path):
+    chance, files = random.Random(1), {}
+    for name in map(str, range(30)):
+        old = chance.choices(["a\n", "b\n", "ab\n", "\n"], k=chance.randrange(1, 20))
+        at = chance.randrange(len(old) + 1)
+        new = [*old[:at], chance.choice(["c", "c\n", "b\nc\n"]), *old[at + chance.randrange(3) :]]
+        files[name] = "".join(old) + chance.choice(["", "z"]), "".join(new)
+        (workspace / name).write_text(files[name][0])
+    played = play(*[call("write", path=name, file_text=new) for name, (_, new) in files.items()])
+    (tmp_path / "all.diff").write_text("".join(e["diff"] for e in played.activities("completed")))
+    git(workspace, "apply", "--reverse", tmp_path / "all.diff")
+    assert [(workspace / name).read_text() for name in files] == [old for old, _ in files.values()]

@@ -47,6 +47,12 @@ def test_resources_are_listed_and_read(agent):
     assert "There are: a" in unknown["error"]["reason"]
 
 
+def test_the_resources_of_a_disallowed_server_are_not_listed(agent):
+    fields = {"mcp_servers": {"a": OURS, "b": OURS}, "disallowed_tools": ["a/*"]}
+    [listed] = agent.play(call("list_mcp_resources"), **fields).results
+    assert [each["server"] for each in listed["success"]["resources"]] == ["b"]
+
+
 def test_a_server_that_dies_costs_one_call_and_is_started_again(agent):
     played = agent.play(use("a_die"), use("a_flood"), mcp_servers={"a": OURS})
     died, flooded = played.record["tool_results"]
@@ -92,7 +98,7 @@ def test_a_server_that_cannot_start_costs_a_notice(agent):
 
 def test_the_policy_covers_mcp_tools(agent):
     played = agent.play(
-        use("a_who_2"),
+        use("a_who_2", city="Tromsø"),
         use("a_die"),
         use("a_hang"),
         tools=[{"name": "a_who"}],
@@ -110,6 +116,7 @@ def test_the_policy_covers_mcp_tools(agent):
         "rejected",
         "tool_not_found",
     ]
+    assert played.events.of_type("permission")[0]["detail"] == '{"city": "Tromsø"}'
     assert "read-only" in texts(played)[1]
     assert [event["name"] for event in played.activities("failed")] == ["a/who", "a/die"]
 

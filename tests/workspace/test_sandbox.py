@@ -175,3 +175,13 @@ def test_input_to_a_command_is_asked_about_where_commands_are(confined, fields, 
     )
     asked = [event["name"] for event in played.events.of_type("permission")]
     assert asked == (["shell", "shell_input"] if kind == "landlock" else [])
+
+
+def test_a_submodule_cannot_be_pointed_at_another_config(sh, workspace, tmp_path):
+    git(tmp_path, "init", "library")
+    git(tmp_path / "library", "commit", "--allow-empty", "-m", "Start")
+    git(workspace, "init")
+    adding = "submodule", "add", tmp_path / "library", "deep/down"
+    git(workspace, "-c", "protocol.file.allow=always", *adding)
+    assert sh("echo gitdir: mine > deep/down/.git", reply=lambda _: {"allow": False}) == [None]
+    assert git(workspace / "deep/down", "log", "--format=%s") == "Start\n"

@@ -3,7 +3,6 @@
 from itertools import groupby
 from typing import Any
 
-from bridge.agent.builtins.from_host import line_count
 from bridge.agent.refusals import Fields
 from bridge.model import operations as ops
 from bridge.model import outcomes as out
@@ -33,7 +32,7 @@ def write_success(write: ops.Write, outcome: out.Changed, *, echo: bool) -> Fiel
     text = None if write.encoding else write.content
     return {
         "path": write.path,
-        "lines_created": line_count(text or ""),
+        "lines_created": out.line_count(text or ""),
         "file_size": outcome.size,
         "file_content_after_write": text if echo else None,
     }

@@ -18,10 +18,6 @@ _MISSING = re.compile(r"(?i)not found|no such file|does not exist|ENOENT")
 _COUNT = re.compile(r"(.+):(\d{1,9})")
 
 
-def line_count(text: str) -> int:
-    return text.count("\n") + (bool(text) and not text.endswith("\n"))
-
-
 def _json(text: str) -> Any:
     try:
         return decode_json(text)
@@ -73,7 +69,7 @@ def host_outcome(operation: ops.Operation, content: Content, *, is_error: bool) 
             return out.Binary(text, images[0].data, images[0].mime_type)
         case ops.Read():
             before = max((operation.offset or 1) - 1, 0)
-            return out.FileText(text, before + line_count(text), len(text.encode()))
+            return out.FileText(text, before + out.line_count(text), len(text.encode()))
         case ops.Write():
             return out.Changed(text, len(operation.content.encode()))
         case ops.Ls():
