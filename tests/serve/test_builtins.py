@@ -135,3 +135,12 @@ def test_the_edit_that_stands_for_a_write_has_one_place_and_the_same_effect(old,
     found, put = as_edit(old, new)
     assert old.find(found) == old.rfind(found) >= 0
     assert old.replace(found, put) == new
+
+
+def test_a_write_after_a_command_does_not_trust_an_earlier_read(rig):
+    tools = TOOLS | {"edit": takes("path", "old_string", "new_string")}
+    read, write = call("read", path="a"), call("write", path="a", file_text="two\n")
+    steps = [read, write, read, call("shell", command="echo more >> a"), write]
+    file, wrote = shown("1: one", "End of file - total 1 lines"), "Wrote file successfully."
+    made, _, _ = play(rig, Chat, steps, [file, wrote, file, "", wrote], tools, OPENCODE)
+    assert [name for name, _ in made] == ["read_file", "edit", "read_file", "bash", "Write"]

@@ -78,6 +78,21 @@ def test_namespace_and_custom_tools_are_called_in_their_own_form(rig, stream):
     assert "start: WORD" in rig.runs(marker)[0]["tools"][1]["description"]
 
 
+def test_tools_may_come_as_an_item_beside_another_providers_own_calls(rig):
+    marker = rig.script(*PLAIN)
+    talk = Responses(rig.server, marker, ())
+    added = {"type": "additional_tools", "role": "developer", "tools": [talk.tool("late", SCHEMA)]}
+    talk.history[:0] = [added, {"type": "file_search_call", "id": "fs_1"}]
+    talk.send()
+    assert [tool["name"] for tool in rig.runs(marker)[0]["tools"]] == ["late"]
+
+
+@pytest.mark.parametrize("wish", [{"type": "disabled"}, {"type": "adaptive", "display": "omitted"}])
+def test_reasoning_is_hidden_on_request(rig, wish):
+    marker = rig.script({"do": "thinking", "text": "Hm."}, say("OK"))
+    assert Messages(rig.server, marker, thinking=wish).send(stream=True)[:2] == ("OK", "")
+
+
 def test_a_custom_tool_on_chat(rig):
     marker = rig.script({"do": "tools", "calls": [{"arguments": {"input": "raw"}}]}, say("OK"))
     talk = Chat(rig.server, marker)
@@ -145,6 +160,8 @@ def test_an_effort_is_passed_on_unless_the_id_has_decided_it(rig, model, params)
     [
         (Chat, {"n": 2}, "n"),
         (Chat, {"response_format": {"type": "json_object"}}, "response_format.type"),
+        (Chat, {"moderation": {"model": "m"}}, "moderation"),
+        (Messages, {"inference_geo": "us"}, "inference_geo"),
         (Chat, {"messages": []}, "messages"),
         (Chat, {"messages": [{"role": "robot"}]}, "messages[0].role"),
         (Chat, {"messages": [{"role": "tool", "content": ""}]}, "messages[0].tool_call_id"),

@@ -10,7 +10,7 @@ import pytest
 
 from tests.host import PATIENCE, clean_environment
 from tests.serve.rig import calls, say
-from tests.serve.server import Server
+from tests.serve.server import Server, receive
 from tests.serve.talks import PNG, Chat
 from tests.workspace.calls import until
 
@@ -133,6 +133,27 @@ def test_a_signal_ends_streams_with_an_error_even_past_a_client_that_does_not_re
     assert rig.server.process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert not rig.fake.wait_idle()["open"]["streams"]
     flood.close(), silent.close()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_large_answer_arrives_whole_at_a_slow_reader(rig, stream):
+    marker = rig.script(say("{{n}} ", size=2**16, repeat=100))
+    connection = Chat(rig.server, marker).open(stream=stream)
+    until(lambda: any(run["sent_bytes"] > 2**20 for run in rig.runs(marker)))
+    answer = receive(connection)
+    parts = [e["choices"][0]["delta"] for e in answer.events] or [
+        answer.json["choices"][0]["message"]
+    ]
+    text = "".join(part.get("content", "") for part in parts)
+    assert text == "".join((f"{n} " * 2**16)[: 2**16] for n in range(100))
+
+
+def test_a_client_that_stops_reading_loses_its_run(own_rig):
+    rig = own_rig("--tool-timeout", 0.2, scenario=[say("x", size=2**20, repeat=30), "hang"])
+    connection = Chat(rig.server, "hi").open(stream=True)
+    rig.fake.wait_for(lambda report: report["runs"][0]["ended"], PATIENCE)
+    rig.server.wait_idle()
+    connection.close()
 
 
 def test_the_log_holds_neither_the_token_nor_the_prompt(own_rig, tmp_path):

@@ -19,7 +19,7 @@ from bridge.fronts.http.guard import Guard
 from bridge.fronts.http.reply import Reply, error_response, json_response
 from bridge.fronts.http.step import SHUTTING_DOWN
 from bridge.fronts.http.switchboard import Switchboard
-from bridge.fronts.shared.fields import FieldError
+from bridge.fronts.shared.fields import Field, FieldError
 from bridge.model.content import JsonObject
 from bridge.model.events import End
 from bridge.model.failure import FailureError, failure_from
@@ -34,7 +34,7 @@ def _model(row: JsonObject) -> JsonObject:
     """In the shapes of both vendors. The service gives no dates."""
     openai = {"object": "model", "created": 0, "owned_by": "cursor"}
     anthropic = {"type": "model", "display_name": row["name"], "created_at": "1970-01-01T00:00:00Z"}
-    return row | openai | anthropic
+    return row | openai | anthropic | {"lifecycle": "active"}
 
 
 def _require_method(request: Request, method: str) -> None:
@@ -100,9 +100,13 @@ class App:
         self, request: Request, dialect: Dialect, caller: Caller, *, only_count: bool
     ) -> Response:
         body = await read_body(request)
-        inquiry = dialect.read(body)
         if only_count:
-            return json_response({"input_tokens": inquiry.estimated_tokens})
+            # An estimate does not depend on the model, and OpenAI lets it be left out.
+            named = body if body["model"].given else Field({**(body.value or {}), "model": "auto"})
+            counted = {"input_tokens": dialect.read(named).estimated_tokens}
+            kind = {"object": "response.input_tokens"} if dialect is RESPONSES else {}
+            return json_response(counted | kind)
+        inquiry = dialect.read(body)
         settings, writer = self._runtime.services.settings, dialect.writer(inquiry, body)
         return Reply(self._switchboard, settings, dialect, writer, caller)
 

@@ -1,6 +1,6 @@
 """A request for an answer, in the terms that the three APIs share."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -84,6 +84,16 @@ class Inquiry:
     @property
     def new_results(self) -> list[ToolMessage]:
         return [m for m in self.messages[self.news_start :] if isinstance(m, ToolMessage)]
+
+    def first_mention(self, calls: Container[str]) -> int:
+        """The position of the first message about one of these calls. There must be one."""
+        about = (any(call in calls for call in _calls_of(m)) for m in self.messages)
+        return next(n for n, is_about in enumerate(about) if is_about)
+
+    @property
+    def demanded(self) -> list[str]:
+        """The tools of which the model must call one."""
+        return list(self.tools) if self.must_call else []
 
     @property
     def new_remarks(self) -> list[UserMessage]:

@@ -72,6 +72,8 @@ class Relays:
         return ToolResult(call.call, content, is_error)
 
     def _relay(self, call: ToolCall) -> Relay:
+        if not call.builtin or call.name in ("shell", "delete"):
+            self._by_tool.forget_reads()
         if not call.builtin:
             return Relay(self.tools[call.name], call.arguments)
         shell = self._codex_shell

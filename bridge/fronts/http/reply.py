@@ -1,11 +1,11 @@
 """Answers one request for a completion, in any dialect."""
 
-import math
 from contextlib import ExitStack
 from functools import partial
 
 import trio
 from attrs import evolve
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -20,15 +20,15 @@ from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.json_text import encode_json
 from bridge.model.settings import Settings
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
 
 
-def json_response(body: JsonObject) -> Response:
-    return Response(encode_json(body), media_type="application/json")
+def json_response(body: JsonObject, headers: dict[str, str] | None = None) -> Response:
+    return Response(encode_json(body), headers=headers, media_type="application/json")
 
 
 def error_response(dialect: Dialect, problem: Problem) -> Response:
@@ -39,6 +39,11 @@ def error_response(dialect: Dialect, problem: Problem) -> Response:
 async def wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
+
+
+def _notices(step: Step) -> dict[str, str]:
+    """None of the APIs has a place for them in an answer."""
+    return {"x-caret-bridge-notices": ", ".join(step.notices)} if step.notices else {}
 
 
 def _body(text: str, *, more: bool) -> Message:
@@ -60,6 +65,7 @@ class Reply(Response):
         self._dialect = dialect
         self._writer = writer
         self._problem = partial(problem_of, client=caller.client, quota_status=dialect.quota_status)
+        self._last_sent_at = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def cancel_if_the_client_leaves() -> None:
@@ -99,12 +105,12 @@ class Reply(Response):
     async def _collect(self, step: Step) -> Response:
         seen = 0
         while True:
-            for piece in await step.after(seen, math.inf):
+            for piece in await step.after(seen):
                 seen += 1
                 if isinstance(piece, Failure):
                     return error_response(self._dialect, self._problem(piece))
                 if isinstance(piece, Finish):
-                    return json_response(self._writer.whole(piece))
+                    return json_response(self._writer.whole(piece), _notices(step))
                 self._writer.add(piece)
 
     async def _hold_status(self, step: Step) -> Failure | None:
@@ -115,8 +121,28 @@ class Reply(Response):
         return step.pieces[0] if step.pieces and isinstance(step.pieces[0], Failure) else None
 
     async def _stream(self, step: Step, send: Send) -> str:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        writer, seen, deadline = self._writer, 0, math.inf
+        headers = Headers(_STREAM_HEADERS | _notices(step)).raw
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(self._keep_alive, send)
+            ending = await self._relay(step, send)
+            tasks.cancel_scope.cancel()
+        return ending
+
+    async def _keep_alive(self, send: Send) -> None:
+        """A task of its own, so that a delta does not have to set a timer."""
+        while True:
+            since = self._last_sent_at
+            await trio.sleep_until(since + self._settings.keepalive_interval)
+            if since == self._last_sent_at:
+                await self._send(send, self._writer.keep_alive())
+
+    async def _send(self, send: Send, chunk: str) -> None:
+        self._last_sent_at = trio.current_time()
+        await send(_body(chunk, more=True))
+
+    async def _relay(self, step: Step, send: Send) -> str:
+        writer, seen = self._writer, 0
         chunk, pieces = writer.start(), step.pieces[:]
         while True:
             for piece in pieces:
@@ -126,7 +152,6 @@ class Reply(Response):
                 if isinstance(piece, Finish):
                     return chunk
             seen += len(pieces)
-            if chunk or trio.current_time() >= deadline:
-                await send(_body(chunk or writer.keep_alive(), more=True))
-                chunk, deadline = "", trio.current_time() + self._settings.keepalive_interval
-            pieces = await step.after(seen, deadline)
+            if chunk:
+                await self._send(send, chunk)
+            chunk, pieces = "", await step.after(seen)

@@ -13,6 +13,7 @@ from bridge.model.events import (
     CallCancelled,
     End,
     Event,
+    Notice,
     Status,
     Steered,
     Text,
@@ -49,13 +50,16 @@ class Step:
         self._loop: ToolLoop | None = loop
         self._settle_time = settle_time
         self._stops = StopFilter(loop.inquiry.stop)
-        self._pulling = trio.Lock()
+        self._is_driven = False
+        self._reading_along = trio.lowlevel.ParkingLot()
         self._last_call_at = trio.current_time()
         # A run that is resumed was accepted long ago, but can still overflow on the results.
         self._was_accepted = loop.run.accepted
         self._counted_before = _counted(loop)
         self._characters = 0
         self.pieces: list[Piece] = []
+        # The codes of the run's notices, in order.
+        self.notices: dict[str, None] = {}
         self.readers = 0
         # Whether the model is at work, so that a refusal is no longer to be expected.
         self.accepted = False
@@ -72,18 +76,19 @@ class Step:
         if self._loop:
             self._fail(self._loop, SHUTTING_DOWN)
 
-    async def after(self, seen: int, deadline: float) -> list[Piece]:
+    async def after(self, seen: int, deadline: float = math.inf) -> list[Piece]:
         """Waits for further pieces, for the turn to be accepted, or until the deadline."""
-        if len(self.pieces) == seen and self._pulling.locked():
+        if len(self.pieces) == seen and self._is_driven:
             with trio.move_on_at(deadline):
-                async with self._pulling:
-                    pass
+                await self._reading_along.park()
         elif len(self.pieces) == seen:
-            self._pulling.acquire_nowait()
+            self._is_driven = True
             try:
                 await self._pull(deadline)
             finally:
-                self._pulling.release()
+                self._is_driven = False
+                if self._reading_along:
+                    self._reading_along.unpark_all()
         return self.pieces[seen:]
 
     async def _pull(self, deadline: float) -> None:
@@ -105,6 +110,8 @@ class Step:
                 self._fail(loop, failure_from(error))
 
     def _is_at_work(self, loop: ToolLoop) -> bool:
+        if self.pieces:
+            return True
         if not self._was_accepted:
             return loop.run.accepted
         return bool(loop.run.announced_calls) or _counted(loop) != self._counted_before
@@ -134,6 +141,8 @@ class Step:
                 loop.take_call(event)
             case CallCancelled():
                 loop.withdraw(event)
+            case Notice(code):
+                self.notices[code] = None
             case Steered(outcome="delivered"):
                 loop.unconfirmed_steers -= 1
             case End() if is_over:

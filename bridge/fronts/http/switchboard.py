@@ -32,7 +32,8 @@ def _resend_key(inquiry: Inquiry, caller: Caller) -> bytes | None:
     """Only a request with tool results can be told from a wish for another answer."""
     if not (results := [result.call for result in inquiry.new_results]):
         return None
-    asked = (inquiry.model, inquiry.effort, inquiry.system, list(inquiry.tools), inquiry.stop)
+    tools = list(inquiry.tools), inquiry.must_call
+    asked = (inquiry.model, inquiry.effort, inquiry.system, tools, inquiry.stop)
     facts = (caller.session, sorted(results), fingerprint(inquiry.messages), asked)
     return hashlib.sha256(repr(facts).encode()).digest()
 

@@ -1,6 +1,8 @@
 """One upstream run, across all the requests of its tool loop."""
 
+import math
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
 import trio
@@ -17,6 +19,7 @@ from bridge.fronts.shared.fields import FieldError
 from bridge.model.content import (
     AssistantMessage,
     Content,
+    Message,
     TextPart,
     ToolMessage,
     UserMessage,
@@ -45,7 +48,7 @@ def run_for(inquiry: Inquiry, conversation: str | None, relays: Relays) -> Run:
         prompt = last.content
     else:
         history.append(last)
-    demand = _MUST_CALL + ", ".join(inquiry.tools) if inquiry.must_call else ""
+    demand = _MUST_CALL + ", ".join(inquiry.demanded) if inquiry.demanded else ""
     return Run(
         prompt=prompt,
         history=tuple(history),
@@ -58,8 +61,36 @@ def run_for(inquiry: Inquiry, conversation: str | None, relays: Relays) -> Run:
     )
 
 
-def _prompts(inquiry: Inquiry) -> int:
-    return sum(not isinstance(message, AssistantMessage) for message in inquiry.messages)
+def _prompts(messages: Sequence[Message]) -> int:
+    return sum(not isinstance(message, AssistantMessage) for message in messages)
+
+
+def _same_instructions(one: str, other: str) -> bool:
+    """Clients put the time and counters there, and those must not cost a new run at each step."""
+
+    def wording(text: str) -> list[str]:
+        return [word for word in text.split() if not any(map(str.isdigit, word))]
+
+    return one == other or wording(one) == wording(other)
+
+
+def _news(messages: Sequence[Message]) -> tuple[list[ToolMessage], list[UserMessage]]:
+    """On Chat a result cannot hold an image, so clients send it in a message of its own."""
+    results = [message for message in messages if isinstance(message, ToolMessage)]
+    remarks = [message for message in messages if isinstance(message, UserMessage)]
+    if remarks != [messages[-1]] or not holds_moved_images(remarks[0], results[-1]):
+        return results, remarks
+    pictured = [r for r in results if "image" in text_of(r.content)[:40].lower()] or results
+    images = images_of(remarks[0].content)
+    if len(pictured) == len(images) > 1:
+        added: list[Content] = [(image,) for image in images]
+        added[-1] += (TextPart(text_of(remarks[0].content)),)
+    elif len(pictured) == 1:
+        added = [remarks[0].content]
+    else:
+        return results, remarks
+    by_call = dict(zip((result.call for result in pictured), added, strict=True))
+    return [evolve(r, content=r.content + by_call.get(r.call, ())) for r in results], []
 
 
 class ToolLoop:
@@ -68,6 +99,7 @@ class ToolLoop:
     ) -> None:
         # The latest request that the run has taken in.
         self.inquiry = inquiry
+        self._system, self._demanded = inquiry.system, inquiry.demanded
         self.caller = caller
         self.conversation = conversation
         self.meter = Meter()
@@ -86,10 +118,16 @@ class ToolLoop:
 
     async def events(self, deadline: float) -> deque[Event]:
         """Those to be read, which may be none at the deadline. Take them from the left."""
-        self._unread += self.run.backlog.take()
+        backlog = self.run.backlog
+        if not self._unread and deadline == math.inf:
+            # A cancel scope for each delta would be dear.
+            self._unread += await backlog.next_batch()
+            return self._unread
         if not self._unread:
             with trio.move_on_at(deadline):
-                self._unread += await self.run.backlog.next_batch()
+                self._unread += await backlog.next_batch()
+        # What came in the same tick as the deadline is already counted in the run's state.
+        self._unread += backlog.take()
         return self._unread
 
     def has_failed(self) -> bool:
@@ -118,12 +156,15 @@ class ToolLoop:
 
     def resume(self, inquiry: Inquiry) -> bool:
         """False if only a new run can give the model this request. Raises FieldError."""
-        results, remarks = self._news(inquiry)
+        # Some clients put each result right after its call, so the news may span several rounds.
+        start = inquiry.first_mention(self.shown)
+        results, remarks = _news(inquiry.messages[start:])
         answered = {result.call for result in results}
         if not remarks and (owed := sorted(self.shown.keys() - answered)):
             raise FieldError("", f"the call {owed[0]} has no result. Send all results together.")
         fits = answered == self.shown.keys() and len(results) == len(answered)
-        if not fits or not self._can_take(inquiry, remarks):
+        is_same_history = _prompts(inquiry.messages[:start]) == _prompts(self.inquiry.messages)
+        if not (fits and is_same_history and self._can_take(inquiry, remarks)):
             return False
         try:
             # Reported: a steer sent ahead of the results takes effect right after them.
@@ -134,7 +175,8 @@ class ToolLoop:
         # A checkpoint that came during the pause does not count these results.
         self.meter.observe(self.run.usage, self.inquiry.estimated_tokens)
         known = self.inquiry.messages
-        self.in_step &= fingerprint(inquiry.messages[: len(known)]) == fingerprint(known)
+        if (resent := inquiry.messages[: len(known)]) != known:
+            self.in_step &= fingerprint(resent) == fingerprint(known)
         self.inquiry, self.unconfirmed_steers = inquiry, len(remarks)
         for result in results:
             call = self.shown.pop(result.call)
@@ -143,17 +185,14 @@ class ToolLoop:
 
     def _can_take(self, inquiry: Inquiry, remarks: list[UserMessage]) -> bool:
         before = self.inquiry
-        was_compacted = _prompts(inquiry) - len(inquiry.new_results) < _prompts(before)
-        # A steer is text, comes after the results, and leaves the system prompt as it was.
-        can_steer = (
-            tuple(remarks) == inquiry.messages[-1:]
-            and not images_of(remarks[0].content)
-            and inquiry.system == before.system
-        )
+        # A steer is text, and comes after the results.
+        can_steer = tuple(remarks) == inquiry.messages[-1:] and not images_of(remarks[0].content)
+        schemas = {name: known.tool.input_schema for name, known in self._relays.tools.items()}
         return (
             (inquiry.model, inquiry.model_params) == (before.model, before.model_params)
-            and inquiry.tools.keys() <= self._relays.tools.keys()
-            and not was_compacted
+            and all(schemas.get(name) == t.tool.input_schema for name, t in inquiry.tools.items())
+            and _same_instructions(inquiry.system, self._system)
+            and inquiry.demanded in ([], self._demanded)
             and (can_steer or not remarks)
         )
 
@@ -163,22 +202,3 @@ class ToolLoop:
             return
         # The service has withdrawn the call. The next turn will be built from the transcript.
         self.in_step = False
-
-    def _news(self, inquiry: Inquiry) -> tuple[list[ToolMessage], list[UserMessage]]:
-        """On Chat a result cannot hold an image, so clients send it in a message of its own."""
-        results, remarks = inquiry.new_results, inquiry.new_remarks
-        if tuple(remarks) != inquiry.messages[-1:] or not holds_moved_images(
-            remarks[0], results[-1]
-        ):
-            return results, remarks
-        pictured = [r for r in results if "image" in text_of(r.content)[:40].lower()] or results
-        images = images_of(remarks[0].content)
-        if len(pictured) == len(images) > 1:
-            added: list[Content] = [(image,) for image in images]
-            added[-1] += (TextPart(text_of(remarks[0].content)),)
-        elif len(pictured) == 1:
-            added = [remarks[0].content]
-        else:
-            return results, remarks
-        by_call = dict(zip((result.call for result in pictured), added, strict=True))
-        return [evolve(r, content=r.content + by_call.get(r.call, ())) for r in results], []

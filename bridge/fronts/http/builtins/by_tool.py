@@ -42,6 +42,10 @@ class ByTool:
         # What opencode's read gave, by path: the file, but for its line endings.
         self._seen: dict[str, str] = {}
 
+    def forget_reads(self) -> None:
+        """A file may have changed since, and an edit of what was read would then miss."""
+        self._seen.clear()
+
     def relay(self, name: str, given: JsonObject) -> Relay:
         path = given.get("path")
         match name:

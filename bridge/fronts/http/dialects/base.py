@@ -34,7 +34,7 @@ class Prose:
 
 
 class Writer(ABC):
-    """Writes one answer. Methods that give a string give server-sent events."""
+    """Writes one answer. Methods that give a string give server-sent events, for a stream."""
 
     def __init__(self, inquiry: Inquiry, body: Field) -> None:
         self.inquiry = inquiry
@@ -66,11 +66,11 @@ class Writer(ABC):
             self.blocks.append(self._open)
             opening += self.open(self._open)
         self._open.deltas.append(piece.text)
-        return opening + self.delta(self._open, piece.text)
+        return opening + self.delta(self._open, piece.text) if self.inquiry.stream else ""
 
     def _end_prose(self) -> str:
         prose, self._open = self._open, None
-        return self.close(prose) if prose else ""
+        return self.close(prose) if prose and self.inquiry.stream else ""
 
     def open(self, prose: Prose) -> str:
         return ""

@@ -22,6 +22,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "functions": ([],),
     "function_call": (),
     "web_search_options": (),
+    "moderation": (),
 }
 _TOOL_TYPES = ("function", "custom")
 
@@ -96,6 +97,11 @@ class ChatWriter(Writer):
         self._wants_usage = body["stream_options"]["include_usage"].read(bool, False)
         self._head = {"id": f"chatcmpl-{self.id}", "created": self.created, "model": inquiry.model}
         self._chunk_head = self._head | {"object": "chat.completion.chunk"}
+        # What stands around the text of every delta.
+        self._around = {
+            thinking: self._chunk({key: ""}).rpartition('""')[::2]
+            for thinking, key in enumerate(("content", "reasoning_content"))
+        }
 
     def _chunk(self, delta: JsonObject, reason: str | None = None) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
@@ -115,7 +121,8 @@ class ChatWriter(Writer):
         return ": keep-alive\n\n"
 
     def delta(self, prose: Prose, text: str) -> str:
-        return self._chunk({"reasoning_content" if prose.thinking else "content": text})
+        before, after = self._around[prose.thinking]
+        return f"{before}{encode_json(text)}{after}"
 
     def call(self, call: Call) -> str:
         return self._chunk({"tool_calls": [{"index": len(self.calls) - 1, **_call(call)}]})

@@ -7,7 +7,7 @@ from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish, Tokens
 from bridge.fronts.shared.fields import Field
-from bridge.model.content import JsonObject, Part, TextPart
+from bridge.model.content import JsonObject, Part, TextPart, images_of, text_of
 from bridge.model.events import Text, Thinking
 
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -15,6 +15,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "output_format": (),
     "mcp_servers": ([],),
     "container": (),
+    "inference_geo": ("global",),
 }
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -28,7 +29,17 @@ _ERROR_TYPES = {
 }
 _CHOICES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 # Reasoning, and what another provider did on its own side.
-_IGNORED_BLOCKS = ("thinking", "redacted_thinking", "server_tool_use", "web_search_tool_result")
+_IGNORED_BLOCKS = (
+    "thinking",
+    "redacted_thinking",
+    "server_tool_use",
+    "web_search_tool_result",
+    "web_fetch_tool_result",
+    "code_execution_tool_result",
+    "bash_code_execution_tool_result",
+    "text_editor_code_execution_tool_result",
+    "tool_search_tool_result",
+)
 # Clients drop a thinking block that has none. It proves nothing, and is never read.
 _SIGNATURE = "caret-bridge"
 
@@ -41,12 +52,28 @@ def _image(block: Field) -> Part:
 
 
 def _document(block: Field) -> Part:
-    if block["source"]["type"].read(str) == "text":
-        return TextPart(block["source"]["data"].read(str))
+    source = block["source"]
+    if source["type"].read(str) == "text":
+        return TextPart(source["data"].read(str))
+    if source["type"].value == "content":
+        said = parts.content(source["content"], {"text": parts.text_part, "image": _image})
+        if not images_of(said):
+            return TextPart(text_of(said))
     return parts.unsupported_part(block)
 
 
-_PARTS = {"text": parts.text_part, "image": _image, "document": _document}
+def _search_result(block: Field) -> Part:
+    found = text_of(parts.content(block["content"], {"text": parts.text_part}))
+    return TextPart(f"[{block['title'].read(str)}]({block['source'].read(str)})\n{found}")
+
+
+_PARTS: parts.PartReaders = {
+    "text": parts.text_part,
+    "image": _image,
+    "document": _document,
+    "search_result": _search_result,
+    "tool_reference": lambda block: TextPart(f"Found the tool {block['tool_name'].name()}."),
+}
 
 
 def _read_message(draft: Draft, message: Field) -> None:
@@ -62,7 +89,9 @@ def _read_message(draft: Draft, message: Field) -> None:
             draft.call(block["id"], block["name"].name(), parts.arguments(block["input"]))
         elif kind == "tool_result":
             said = parts.content(block["content"], _PARTS)
-            draft.result(block["tool_use_id"], said, is_error=block["is_error"].read(bool, False))
+            status = block["status"].one_of(("completed", "failed"), "completed")
+            is_error = block["is_error"].read(bool, status == "failed")
+            draft.result(block["tool_use_id"], said, is_error=is_error)
 
 
 def read(body: Field) -> Inquiry:
@@ -113,7 +142,8 @@ def _block(block: Prose | Call) -> JsonObject:
 class MessagesWriter(Writer):
     def __init__(self, inquiry: Inquiry, body: Field) -> None:
         super().__init__(inquiry, body)
-        self._hides_thinking = body["thinking"]["type"].read(str, "") == "disabled"
+        kind, display = (body["thinking"][name].read(str, "") for name in ("type", "display"))
+        self._hides_thinking = kind == "disabled" or display == "omitted"
 
     def _message(self, tokens: Tokens) -> JsonObject:
         head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant"}

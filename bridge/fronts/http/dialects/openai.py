@@ -30,7 +30,7 @@ def usage(tokens: Tokens, given: str, made: str) -> JsonObject:
     """`given` and `made` are the API's words for input and output."""
     return {
         f"{given}_tokens": tokens.context,
-        f"{given}_tokens_details": {"cached_tokens": tokens.cached},
+        f"{given}_tokens_details": {"cached_tokens": tokens.cached, "cache_write_tokens": 0},
         f"{made}_tokens": tokens.output,
         f"{made}_tokens_details": {"reasoning_tokens": tokens.reasoning},
         "total_tokens": tokens.context + tokens.output,

@@ -17,6 +17,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "conversation": (),
     "prompt": (),
     "background": (False,),
+    "moderation": (),
     "top_logprobs": (0,),
     "text.format.type": ("text",),
 }
@@ -30,7 +31,13 @@ _PARTS: parts.PartReaders = {
     "input_audio": parts.unsupported_part,
 }
 # Codex offers these unasked, and works without them.
-_IGNORED_TOOLS = ("web_search", "web_search_preview", "image_generation")
+_IGNORED_TOOLS = (
+    "web_search",
+    "web_search_2025_08_26",
+    "web_search_preview",
+    "web_search_preview_2025_03_11",
+    "image_generation",
+)
 _CALLS = ("function_call", "custom_tool_call")
 _SEARCHES = ("tool_search_call", "tool_search_output")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -39,14 +46,18 @@ _IGNORED_ITEMS = (
     "reasoning",
     "web_search_call",
     "image_generation_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "mcp_list_tools",
+    "mcp_call",
 )
-# Inside a stream, these are the codes on which Codex stops. It retries any other.
-_FINAL_CODES = ("context_length_exceeded", "insufficient_quota", "invalid_prompt")
+# Those of a failed response that clients act on. Else Codex stops on invalid_prompt alone.
+_KNOWN_CODES = ("context_length_exceeded", "insufficient_quota", "rate_limit_exceeded")
 
 
 def _read_item(draft: Draft, item: Field) -> None:
     kind = item["type"].one_of(
-        ("message", *_CALLS, *_RESULTS, *_SEARCHES, *_IGNORED_ITEMS), "message"
+        ("message", *_CALLS, *_RESULTS, *_SEARCHES, "additional_tools", *_IGNORED_ITEMS), "message"
     )
     if kind == "message":
         draft.say(item["role"].one_of(openai.ROLES), parts.content(item["content"], _PARTS))
@@ -54,6 +65,9 @@ def _read_item(draft: Draft, item: Field) -> None:
         draft.result(item["call_id"], parts.content(item["output"], _PARTS))
     elif kind in _SEARCHES:
         _read_search(draft, item)
+    elif kind == "additional_tools":
+        with draft.finding_tools():
+            _read_tools(draft, item["tools"])
     elif kind in _CALLS:
         name = qualified(item["namespace"].read(str, ""), item["name"].name())
         if kind == "function_call":
@@ -214,8 +228,8 @@ class ResponsesWriter(Writer):
     def fail(self, problem: Problem) -> str:
         # Observed: opencode and the SDK act on the nested error, and Codex on the failed response.
         error = openai.error_body(problem)["error"]
-        keeps_code = problem.retryable or problem.code in _FINAL_CODES
-        final = {"code": problem.code if keeps_code else "invalid_prompt"}
+        general = "server_error" if problem.retryable else "invalid_prompt"
+        final = {"code": problem.code if problem.code in _KNOWN_CODES else general}
         failed = self._response("failed", error=final | {"message": problem.message})
         flat = {"code": problem.code, "message": problem.message, "param": problem.param}
         announced = self._event("error", **flat, error=error)

@@ -1,0 +1,65 @@
+"""Every body and event fits the SDKs' own types, which the SDKs themselves never check."""
+
+import json
+import re
+
+import pytest
+from anthropic import types as anthropic
+from openai import types as openai
+from openai.types import chat, responses
+from pydantic import TypeAdapter
+
+from tests.serve.rig import calls, say
+from tests.serve.talks import Call, Chat, Messages, Responses
+
+WHOLE = {Chat: chat.ChatCompletion, Responses: responses.Response, Messages: anthropic.Message}
+EVENTS = {
+    Chat: chat.ChatCompletionChunk,
+    Responses: responses.ResponseStreamEvent,
+    Messages: anthropic.RawMessageStreamEvent,
+}
+THOUGHT = {"do": "thinking", "text": "Hm."}
+
+
+def check(kind, *values):
+    adapter = TypeAdapter(kind)
+    assert values
+    for value in values:
+        adapter.validate_json(json.dumps(value), strict=True)
+
+
+@pytest.mark.parametrize("ending", [say("Done."), calls("a", "b")])
+def test_answers(rig, api, ending):
+    talk = api(rig.server, rig.script(THOUGHT, say("So"), THOUGHT, ending))
+    check(WHOLE[api], whole := talk.raw().json)
+    events = talk.raw(stream=True, stream_options={"include_usage": True}).events
+    check(EVENTS[api], *(event for event in events if event.get("type") != "ping"))
+    # To name the open calls frees their runs.
+    for call in set(re.findall(r"call_\w{8,}", json.dumps([whole, events]))):
+        talk.result(Call(call, "", {}), "done")
+    talk.user(rig.script(say("OK"))).send()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "reset",
+        {"do": "error", "code": "permission_denied"},
+        {"do": "error", "code": "resource_exhausted", "title": "Rate limit exceeded"},
+    ],
+)
+def test_failures_in_a_stream(rig, fault):
+    marker = rig.script(say("So"), fault)
+    check(EVENTS[Responses], *Responses(rig.server, marker).raw(stream=True).events)
+    check(anthropic.ErrorResponse, Messages(rig.server, marker).raw(stream=True).events[-1])
+    check(openai.ErrorObject, Chat(rig.server, marker).raw(stream=True).events[-1]["error"])
+
+
+def test_models_and_counts(rig):
+    ask = rig.server.ask
+    for kind in (openai.Model, anthropic.ModelInfo):
+        check(kind, *ask("/v1/models").json["data"])
+    body = Messages(rig.server, "hi").body()
+    check(anthropic.MessageTokensCount, ask("/v1/messages/count_tokens", body).json)
+    counted = ask("/v1/responses/input_tokens", {"input": "hi"}).json
+    check(responses.InputTokenCountResponse, counted)
