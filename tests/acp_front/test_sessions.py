@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.host import COMMAND, PATIENCE, clean_environment
+from tests.workspace.calls import call
 
 FLOOD = {"do": "text", "text": "x", "size": 65536, "repeat": 100000}
 
@@ -127,3 +128,17 @@ def test_a_client_that_does_not_read_holds_the_service_back_and_not_the_exit(new
     client.process.terminate()
     assert client.process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert client.last_run["sent_bytes"] < 2**24
+
+
+@pytest.mark.parametrize("method", ["close", "delete", "load", "resume"])
+def test_a_prompt_in_mid_permission_ends_before_what_displaces_it(client, session, folder, method):
+    prompt = client.begin(session, {"do": "text", "text": "So far"}, call("shell", command="ls"))
+    client.expect("session/request_permission")
+    place = {"cwd": str(folder), "mcpServers": []} if method in ("load", "resume") else {}
+    done = client.call(f"session/{method}", sessionId=session, **place)
+    (ended,) = (m for m in done if "method" not in m and m["id"] == prompt)
+    assert (ended["result"], "result" in done[-1]) == ({"stopReason": "cancelled"}, True)
+    assert done.said() == ("So far" if method == "load" else "")
+    listed = client.call("session/list", cwd=str(folder)).result["sessions"]
+    assert len(listed) == (method != "delete")
+    assert client.last_run["ended"] == "cancelled"

@@ -26,6 +26,12 @@ def test_system_and_developer_messages_become_rules_and_a_late_one_keeps_its_pla
     assert runs[0]["prompt"] == f"{marker}\n<system>\nLate.\n</system>"
 
 
+def test_a_lone_system_message_is_the_prompt(rig):
+    talk = Chat(rig.server, "Say hi", ())
+    talk.history[0]["role"] = "system"
+    assert talk.send().text.endswith("You said: Say hi")
+
+
 def test_odd_but_valid_histories_lose_no_text(rig):
     marker = rig.script(*PLAIN)
     talk = Chat(rig.server, [{"type": "text", "text": "w1"}, {"type": "text", "text": "w2"}])

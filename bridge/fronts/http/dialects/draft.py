@@ -161,6 +161,9 @@ class Draft:
         for name, kind in _IGNORED_NUMBERS.items():
             if self._body[name].read(kind, 0) < 0:
                 raise self._body[name].error("must not be negative.")
+        if self._system and not self._turns and self._source.value:
+            # OpenAI answers a lone system message, and the service needs a prompt.
+            self.say("user", (TextPart(self._system.pop()),))
         return Inquiry(
             model=self._body["model"].name(),
             effort=effort.read(str, ""),
