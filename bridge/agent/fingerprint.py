@@ -46,11 +46,20 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def holds_moved_images(message: Message, before: Message) -> bool:
-    if not (isinstance(before, ToolMessage) and images_of(message.content)):
+def _is_only_images(message: Message) -> bool:
+    if not images_of(message.content):
         return False
     text = _trimmed(message.content)
     return not text or bool(_CAPTION.fullmatch(text))
+
+
+def holds_moved_images(message: Message, before: Message) -> bool:
+    return isinstance(before, ToolMessage) and _is_only_images(message)
+
+
+def starts_a_turn(message: Message) -> bool:
+    """Whatever comes before it."""
+    return isinstance(message, UserMessage) and not _is_only_images(message)
 
 
 def _turn_ends(messages: Sequence[Message]) -> Iterator[int]:

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from attrs import define, field, frozen
 
-from bridge.connect.envelope import protocol_error
+from bridge.connect.envelope import inflate, protocol_error
+from bridge.model.failure import FailureError
 
 # In the order of gRPC's numbers, from 1.
 CODES = (
@@ -105,6 +106,12 @@ def from_end_stream(payload: bytes) -> ServiceError | None:
 
 
 def from_status(status: int, headers: Mapping[str, str], body: bytes | bytearray) -> ServiceError:
+    # Connect specification, "Unary-Response": an error's body may be compressed too.
+    if headers.get("content-encoding", "").strip().lower() == "gzip":
+        try:
+            body = inflate(bytes(body))
+        except FailureError:
+            body = b""
     error = _from_json(_object(body) or {}, _CODE_OF_STATUS.get(status, "unknown"))
     if not error.message and headers.get("content-type", "").startswith("text/plain"):
         error.message = body.decode(errors="replace")

@@ -5,6 +5,8 @@ from typing import Literal, TypedDict, Unpack
 
 from attrs import evolve, frozen
 
+from bridge.model.events import End
+
 Level = Literal["error", "warning", "info", "debug"]
 _RANKS = {"off": 0, "error": 1, "warning": 2, "info": 3, "debug": 4}
 
@@ -41,3 +43,10 @@ class Log:
         allowed = {name: value for name, value in fields.items() if name in Fields.__annotations__}
         record = {"level": level, "stage": stage, "request_id": self.request_id, **allowed}
         self.sink({name: value for name, value in record.items() if value is not None})
+
+    def end(self, outcome: End, seconds: float, **fields: Unpack[Fields]) -> None:
+        fields |= {"status": outcome.status, "milliseconds": round(1000 * seconds)}
+        if error := outcome.error:
+            fields["code"], fields["upstream_code"] = error.code, error.upstream_code
+            fields["http_status"] = error.http_status
+        self.write("error" if error else "info", "end", **fields)

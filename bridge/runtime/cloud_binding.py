@@ -39,8 +39,13 @@ class Binding:
             self._stored = stored if isinstance(stored, dict) else {}
 
     @property
-    def has_messages(self) -> bool:
-        return bool(self._hold and self._hold.record.message_count)
+    def _message_count(self) -> int:
+        return self._hold.record.message_count if self._hold else 0
+
+    def has_turns_unknown_to(self, agent: Agent | None) -> bool:
+        """Such as local ones, and another agent's."""
+        count, is_ours = self._message_count, agent and agent.id == self._stored.get("agent")
+        return count != (self._stored.get("messages", count) if is_ours else 0)
 
     async def agent(self, api: Api) -> Agent | None:
         agent, tag = text_at(self._stored, "agent"), text_at(self._stored, "tag")
@@ -76,7 +81,7 @@ class Binding:
     async def started(self, run: RunRef, prompt: Content, model: str) -> None:
         is_ours = self._stored.get("unconfirmed") or self._stored.get("agent") == run.agent
         options = self._stored.get("options") if is_ours else None
-        self._stored = present(agent=run.agent, options=options)
+        self._stored = present(agent=run.agent, options=options, messages=self._message_count + 1)
         await self._save([UserMessage(prompt)], model)
 
     async def close(self, ended: RunRef | None, answer: Sequence[Message]) -> bool | None:
@@ -86,6 +91,8 @@ class Binding:
         try:
             if ended and self._stored.get("answered") != ended.run:
                 self._stored = self._stored | {"answered": ended.run}
+                if isinstance(known := self._stored.get("messages"), int):
+                    self._stored["messages"] = known + len(answer)
                 await self._save(answer)
             return self._hold.is_taken and self._all_saved
         finally:

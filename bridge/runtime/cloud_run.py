@@ -145,7 +145,9 @@ class CloudRun(Job):
             await self._binding.started(run, request.prompt, self._start.model or request.model)
         self._emit(Started(self._request_id, run.agent, run.url))
         if self._start.lacks_history:
-            said = "The new cloud agent does not know this conversation's earlier turns."
+            said = (
+                "The cloud agent does not know the turns of this conversation that ran elsewhere."
+            )
             self._emit(Notice("history_not_sent", said))
         self._log.write("info", "started", kind="cloud")
         return run
@@ -239,17 +241,7 @@ class CloudRun(Job):
         finally:
             ended = run if self._verdict or self._is_stopping else None
             saved = await self._binding.close(ended, self._transcript.messages())
-        error = outcome.error
-        self._log.write(
-            "error" if error else "info",
-            "end",
-            kind="cloud",
-            status=outcome.status,
-            code=error.code if error else None,
-            upstream_code=error.upstream_code if error else None,
-            http_status=error.http_status if error else None,
-            milliseconds=round(1000 * (trio.current_time() - self._began)),
-        )
+        self._log.end(outcome, trio.current_time() - self._began, kind="cloud")
         start = self._start
         return evolve(
             outcome,

@@ -44,7 +44,7 @@ class Start:
         if agent:
             self.agent = agent.id
             self._binding.check_options(agent.id, bodies.agent_options(run))
-        self.lacks_history = agent is None and self._binding.has_messages
+        self.lacks_history = self._binding.has_turns_unknown_to(agent)
         choice, *fallbacks = run.choices
         while True:
             try:

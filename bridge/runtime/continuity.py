@@ -11,6 +11,7 @@ from bridge.agent.fingerprint import fingerprint, prefixes
 from bridge.agent.history import replay
 from bridge.agent.usage import estimate_tokens
 from bridge.model.content import (
+    AssistantMessage,
     Content,
     Message,
     ToolMessage,
@@ -19,7 +20,7 @@ from bridge.model.content import (
     text_of,
 )
 from bridge.model.events import Notice
-from bridge.model.failure import Code, Failure, FailureError
+from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run
 from bridge.pb.conversation_pb2 import ConversationState
@@ -51,6 +52,25 @@ def _cited(state: ConversationState) -> set[bytes]:
     return {*state.root_prompt_messages_json, *state.turns}
 
 
+def _with_results(stored: Sequence[Message], results: Sequence[ToolMessage]) -> list[Message]:
+    """Results alone are no transcript: they answer calls of the stored one. Raises FailureError."""
+    messages = list(stored)
+    answered = {one.call: at for at, one in enumerate(stored) if isinstance(one, ToolMessage)}
+    steps = (one for one in stored if isinstance(one, AssistantMessage))
+    made = {call.call for step in steps for call in step.tool_calls}
+    for result in results:
+        if result.call not in made:
+            problem = f"history: the stored conversation has no call {result.call[:80]!r}."
+            raise failed(Code.INVALID_REQUEST, f"{problem} Send the whole history.")
+        # A host cannot tell whether the run that died had taken its result.
+        if result.call in answered:
+            messages[answered[result.call]] = result
+        else:
+            answered[result.call] = len(messages)
+            messages.append(result)
+    return messages
+
+
 class Continuity:
     def __init__(
         self, run: Run, hold: Hold | None, pool: BlobPool, notify: Callable[[Notice], None]
@@ -73,9 +93,9 @@ class Continuity:
         history = self._history
         if history is None or not self._hold:
             return
-        if history and all(isinstance(message, ToolMessage) for message in history):
-            # Results alone are no transcript. They answer the calls at the end of the stored one.
-            self._history = history = (*await self._hold.messages(), *history)
+        results = [message for message in history if isinstance(message, ToolMessage)]
+        if results and len(results) == len(history) and self._hold.keeps_messages:
+            self._history = history = _with_results(await self._hold.messages(), results)
         self._marks = prefixes(history)
         known = self._marks.get(self._record.fingerprint)
         self._unseen = None if known is None else history[known:]
@@ -115,13 +135,13 @@ class Continuity:
         if self._unseen is None and not (known and known.id == wanted.id):
             return "it differs from the stored one"
         if not (known and known.checkpoint):
-            return "the last turn left no checkpoint"
+            return "the last turn cannot be resumed"
         if known.system != wanted.system:
             return "the system prompt has changed"
         try:
             return ConversationState.FromString(known.checkpoint)
         except (DecodeError, TypeError):
-            return "the stored checkpoint is damaged"
+            return "what was saved to resume it is damaged"
 
     def _is_current(self) -> bool:
         """Whether the checkpoint lacks nothing but what the user has just said."""
@@ -155,7 +175,7 @@ class Continuity:
                 rest = replay("", history[held:], run.prompt, flat=True, title=_SINCE)
                 self._tell(rest.notice)
                 return self._resumed(found, upstream, rest.prompt)
-            found = "the checkpoint does not cover its last messages"
+            found = "its last turn was cut off or changed"
         if found and self._record.message_count:
             self._tell(rebuilt_notice(found))
         self._tell(built.notice)

@@ -47,7 +47,6 @@ async def _with_file(path: str, verb: str, work: Callable[[Path], T]) -> T:
 
 
 def _export(path: Path, archive: Archive) -> str:
-    path = path.resolve()
     with suppress(FileNotFoundError):
         if path.stat().st_size or not path.is_file():
             try:
@@ -55,6 +54,7 @@ def _export(path: Path, archive: Archive) -> str:
             except FailureError:
                 problem = "It exists and is not an earlier export, so it is left as it is."
                 raise failed(Code.INVALID_REQUEST, problem) from None
+    path = path.resolve()
     write_archive(path, archive)
     return str(path).encode(errors="replace").decode()
 

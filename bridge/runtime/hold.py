@@ -17,6 +17,8 @@ Queues = dict[str, list["Hold"]]
 
 
 class Hold(ABC):
+    keeps_messages = False
+
     def __init__(self, name: str, job: Job, pool: BlobPool, queues: Queues) -> None:
         self.job = job
         self.record = Record(name=name)

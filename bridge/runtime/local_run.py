@@ -224,6 +224,7 @@ class LocalRun(Job):
     async def _wrap_up(self, outcome: End) -> End:
         catalog, selection = self._services.catalog, self._selection
         usage = self.usage
+        self._stage.steering.give_up()
         try:
             if self._hold:
                 outcome = evolve(outcome, saved=await self._save(self._hold, outcome, usage))
@@ -233,20 +234,12 @@ class LocalRun(Job):
             if self._hold:
                 self._hold.release()
         if usage:
-            await catalog.learn(selection.name, usage.context_limit)
+            with self.time_limit(_CHECK_SECONDS):
+                await catalog.learn(selection.name, usage.context_limit)
             usage = evolve(usage, context_limit=catalog.known_limit(selection.name))
-        self._stage.steering.give_up()
         error = outcome.error
         if error and self._attempts:
             error = evolve(error, request_id=self._request_id)
-        self._log.write(
-            "error" if error else "info",
-            "end",
-            status=outcome.status,
-            code=error.code if error else None,
-            upstream_code=error.upstream_code if error else None,
-            http_status=error.http_status if error else None,
-            milliseconds=round(1000 * (trio.current_time() - self._began)),
-        )
+        self._log.end(outcome, trio.current_time() - self._began)
         params = selection.reported_params or None
         return evolve(outcome, error=error, model=selection.name, model_params=params, usage=usage)

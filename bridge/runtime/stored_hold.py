@@ -28,6 +28,7 @@ _PLEA_POLL_SECONDS = 0.5
 
 
 class StoredHold(Hold):
+    keeps_messages = True
     _store: "Store"
 
     def __init__(

@@ -11,6 +11,7 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.store.archive import read_archive, read_head, write_archive
 from bridge.store.disk import on_disk
 from bridge.store.records import Archive, Record, digest
+from bridge.transport.files import remove_unfinished
 
 T = TypeVar("T")
 
@@ -82,12 +83,16 @@ class Mirror:
                     f"Another machine has saved this conversation to {self._folder} meanwhile."
                 )
                 raise failed(Code.STORAGE_ERROR, problem)
+            # A save that was killed has left the copy behind, and perhaps half a file.
+            if (head.revision if head else "") != "".join(record.lineage[1:2]):
+                remove_unfinished(self._path(record.name))
             write_archive(self._path(record.name), archive)
 
         await self._do(write)
 
     async def delete(self, name: str) -> bool:
         def remove() -> bool:
+            remove_unfinished(self._path(name))
             with suppress(FileNotFoundError):
                 self._path(name).unlink()
                 return True

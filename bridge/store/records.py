@@ -100,7 +100,7 @@ class Change:
     messages: Sequence[Message] = ()
     # Whether `messages` take the place of the stored ones.
     replaces: bool = False
-    # Of the whole transcript. It can be left out if `messages` are whole turns.
+    # Of the whole transcript. The store works it out if it is left out.
     fingerprint: str | None = None
     workspace: str | None = None
     model: str | None = None

@@ -10,6 +10,7 @@ from typing import TypeVar
 import trio
 from attrs import evolve
 
+from bridge.agent.fingerprint import fingerprint, starts_a_turn
 from bridge.model.content import Message
 from bridge.model.events import Notice
 from bridge.model.settings import Settings
@@ -115,6 +116,12 @@ class Store:
     async def commit(
         self, old: Record, change: Change, blobs: Iterable[tuple[bytes, bytes]], *, keep_blobs: bool
     ) -> Record:
+        added = change.messages
+        if added and old.message_count and not (change.fingerprint or starts_a_turn(added[0])):
+            # A fingerprint can be extended only by whole turns.
+            whole = [*await self.messages(old.name), *added]
+            change = evolve(change, fingerprint=fingerprint(whole))
+
         def write() -> Record:
             record, messages = change.applied_to(old), list(map(dump_message, change.messages))
             self._tables.write(record, messages, blobs, follows=old.revision, keep_blobs=keep_blobs)

@@ -33,3 +33,17 @@ def write_private(path: Path, data: bytes) -> None:
         with suppress(OSError):
             Path(temporary).unlink()
         raise
+    # POSIX: a rename is durable once its folder is. Windows and some shares cannot do this.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove_unfinished(path: Path) -> None:
+    """What `write_private` has left of this file in a process that was killed."""
+    for other in path.parent.iterdir():
+        if other.name.startswith(f".{path.name}."):
+            other.unlink(missing_ok=True)

@@ -220,3 +220,12 @@ def test_it_takes_an_api_key_a_private_authority_and_nothing_else(backend, spawn
     assert run(spawn(None, env=ENVIRONMENT)).outcome == "connect_failed"
     secure = backend({"auth": {"api_keys": [KEY]}}, tls=True, alpn="http/1.1")
     assert run(spawn(secure, env=ENVIRONMENT)).outcome == "completed"
+
+
+def test_a_conversation_moves_between_runtimes_and_says_what_the_agent_lacks(bridge):
+    host = bridge()
+    assert run(host, conversation="c").notices == []
+    history = host.request("conversation_get", conversation="c").end["result"]["messages"]
+    local = host.run("hi", conversation="c", history=history)
+    assert "differs" not in local.of_type("notice")[0]["message"]
+    assert [run(host, conversation="c").notices for _ in range(2)] == [["history_not_sent"], []]

@@ -86,6 +86,9 @@ def test_an_outage_or_a_damaged_copy_fails_the_turn(backend, machines, mirror):
 def test_a_turn_that_missed_the_mirror_says_so_and_gets_there_later(backend, machines, mirror):
     one, two = machines(backend(on("pause", {"do": "tools"}, {"do": "text", "text": "Done."})))
     turn(one, "first")
+    [copy] = mirror.iterdir()
+    half_written = copy.with_name(f".{copy.name}.killed")
+    half_written.touch()
     finish = paused(one, "pause")
     away = mirror.rename(mirror.with_name("away"))
     run = finish()
@@ -94,6 +97,10 @@ def test_a_turn_that_missed_the_mirror_says_so_and_gets_there_later(backend, mac
     away.rename(mirror)
     turn(one, "third")
     assert asked(two) == ["first", "pause", "third"]
+    assert list(mirror.iterdir()) == [copy]
+    half_written.touch()
+    answer(one, "conversation_delete", conversation="c")
+    assert list(mirror.iterdir()) == []
 
 
 @pytest.mark.parametrize("later", ["ours", "theirs"])

@@ -247,6 +247,22 @@ def test_results_whose_stream_died_go_on_from_history_with_their_arguments_intac
         assert stored(host, name) == [*whole, assistant("Yes.")]
 
 
+def test_results_alone_are_never_doubled_and_never_sent_without_their_call(backend, spawn):
+    refused = {"do": "error", "code": "permission_denied"}
+    turns = {1: [{"do": "tools"}, "drop"], 2: [refused], 3: [PARTIAL]}
+    steps = [{"do": "if", "runs": [number], "then": then} for number, then in turns.items()]
+    fake = backend(["handshake", *steps])
+    host = spawn(fake)
+    died = host.run("ask", conversation="c", tools=TOOLS, on_call=lambda _: "sunny")
+    again = [result(died.of_type("tool_call")[0]["call"], "sunny")]
+    assert host.run(None, conversation="c", history=again).outcome == "permission_denied"
+    turn(host, None, history=again)
+    assert heard(fake).count("sunny") == 1
+    assert stored(host)[2:] == [*again, assistant("Half an")]
+    error = host.run(None, conversation="killed", history=again).end["error"]
+    assert (error["code"], "whole history" in error["message"]) == ("invalid_request", True)
+
+
 def test_a_history_still_matches_after_a_host_has_reshaped_it(backend, spawn):
     both = {"do": "tools", "calls": [{"arguments": {"a": 1, "b": 2}}, {"arguments": {}}]}
     fake = backend(on("go", {"do": "text", "text": "Looking. \n"}, both, PARTIAL))
