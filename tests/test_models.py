@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from bridge.agent.selection import Selection
+from bridge.model.requests import ModelChoice
+
 DOWN = {"status": 503}
 
 
@@ -124,3 +127,10 @@ def test_there_is_no_fallback_after_output_or_a_tool_or_on_quota(backend, spawn,
     fake = backend(steps)
     run = spawn(fake).run(fallback_models=["b"], tools=[{"name": "t"}], on_call=lambda _: "ok")
     assert (run.outcome, fake.report()["total"]["runs"]) == (outcome, 1)
+
+
+@pytest.mark.parametrize(
+    ("value", "meant"), [(True, True), ("True", True), (1, True), ("False", False), (0, False)]
+)
+def test_max_mode_is_understood_as_a_shell_or_vimscript_spells_it(value, meant):
+    assert Selection.of(ModelChoice("m", {"max_mode": value})).max_mode is meant

@@ -30,7 +30,7 @@ class Selection:
     @classmethod
     def of(cls, choice: ModelChoice, *, listed_max_mode: bool = False) -> "Selection":
         parameters = {name: _spelled(value) for name, value in choice.model_params.items()}
-        max_mode = parameters.pop("max_mode", _spelled(listed_max_mode)) == "true"
+        max_mode = parameters.pop("max_mode", _spelled(listed_max_mode)).lower() in ("true", "1")
         if "effort" in parameters and "reasoning" not in parameters:
             parameters[_effort_parameter(choice.model)] = parameters.pop("effort")
         if choice.model == "composer-2.5":
