@@ -41,7 +41,7 @@ def chat(turns, size=0):
     return [message for pair in pairs for message in pair]
 
 
-def test_odd_but_valid_shapes_lose_no_text(backend, spawn):
+def test_odd_but_valid_shapes_lose_no_text(backend, reuse):
     fake = backend(MEMORY, allow_warnings=False)
     parts = [{"type": "text", "text": "part one"}, {"type": "text", "text": "part two"}]
     history = [
@@ -52,15 +52,15 @@ def test_odd_but_valid_shapes_lose_no_text(backend, spawn):
         result("nobody's", "orphan result"),
         assistant(),
     ]
-    assert spawn(fake).run("go", history=history, model="gpt-x").outcome == "completed"
+    assert reuse(fake).run("go", history=history, model="gpt-x").outcome == "completed"
     for text in ("part one", "part two", "a title", "foreign result", "orphan result", '"007"'):
         assert text in heard(fake)
     assert "data:image/png;base64," in heard(fake)
 
 
-def test_a_hosts_long_history_is_folded_and_only_what_cannot_fit_is_named(backend, spawn):
+def test_a_hosts_long_history_is_folded_and_only_what_cannot_fit_is_named(backend, reuse):
     fake = backend("recall")
-    host = spawn(fake)
+    host = reuse(fake)
     run = host.run(QUESTION, history=[user(FACT), *chat(600)])
     assert (run.text, run.notices) == (f"User: {FACT}", [])
     run = host.run(QUESTION, history=[*chat(600, 2000), user(FACT)])

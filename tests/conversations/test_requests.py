@@ -54,9 +54,9 @@ def test_a_name_is_any_text_and_never_a_path(backend, spawn, tmp_path):
         assert host.request(kind, conversation="unknown").outcome == "not_found"
 
 
-def test_a_listing_has_the_latest_first_and_a_deleted_name_starts_afresh(backend, spawn, tmp_path):
+def test_a_listing_has_the_latest_first_and_a_deleted_name_starts_afresh(backend, reuse, tmp_path):
     fake = backend(MEMORY)
-    host = spawn(fake)
+    host = reuse(fake)
     assert "saved" not in host.run("not stored").end
     turn(host, "  Plan the\ntrip ", "old", workspace=str(tmp_path), model="fake-fast")
     turn(host, FACT)
@@ -92,9 +92,9 @@ def test_an_export_carries_everything_to_another_machine(backend, spawn, tmp_pat
     assert original == moved != fork
 
 
-def test_an_edited_export_is_the_truth_and_a_bad_one_is_named(backend, spawn, tmp_path):
+def test_an_edited_export_is_the_truth_and_a_bad_one_is_named(backend, reuse, tmp_path):
     fake = backend("recall")
-    host, path = spawn(fake), tmp_path / "c.json"
+    host, path = reuse(fake), tmp_path / "c.json"
     turn(host, FACT)
     answer(host, "conversation_export", conversation="c", path=str(path))
     file = json.loads(path.read_bytes()) | {"conversation": "new", "extras": {"agent": "bc-1"}}
@@ -122,8 +122,8 @@ def test_an_edited_export_is_the_truth_and_a_bad_one_is_named(backend, spawn, tm
     assert json.loads(path.read_bytes())["extras"] == {"agent": "bc-1"}
 
 
-def test_paths_that_cannot_be_used_are_refused_and_nothing_is_overwritten(backend, spawn, tmp_path):
-    host, notes = spawn(backend(MEMORY)), tmp_path / "notes.txt"
+def test_paths_that_cannot_be_used_are_refused_and_nothing_is_overwritten(backend, reuse, tmp_path):
+    host, notes = reuse(backend(MEMORY)), tmp_path / "notes.txt"
     turn(host, "hi")
     notes.write_text("mine")
     paths = [notes, tmp_path, "a\0b", ""]

@@ -71,9 +71,9 @@ def test_a_fact_from_turn_1_reaches_turn_200(backend, spawn):
     assert "Turn 10." not in heard(careful)
 
 
-def test_a_rewritten_history_replaces_the_stored_one_once(backend, spawn):
+def test_a_rewritten_history_replaces_the_stored_one_once(backend, reuse):
     fake = backend(MEMORY)
-    host = spawn(fake)
+    host = reuse(fake)
     for number in range(10):
         before = turn(host, f"Old message {number}. " * 20).end["usage"]["context_tokens"]
     old_id = last(fake)["conversation_id"]
@@ -93,9 +93,9 @@ def test_a_rewritten_history_replaces_the_stored_one_once(backend, spawn):
     assert last(fake)["root_count"] == 1
 
 
-def test_the_system_prompt_is_a_rule_on_first_resumed_and_rebuilt_turns(backend, spawn):
+def test_the_system_prompt_is_a_rule_on_first_resumed_and_rebuilt_turns(backend, reuse):
     fake = backend(["handshake", {"do": "text", "text": "{{rules}}"}])
-    host = spawn(fake)
+    host = reuse(fake)
     runs = [turn(host, "hi", system=system) for system in ("Rule A", "Rule A", "Rule B")]
     assert [run.text.strip() for run in runs] == ["Rule A", "Rule A", "Rule B"]
     assert [run["from_checkpoint"] for run in fake.report()["runs"]] == [False, True, False]
@@ -113,11 +113,11 @@ def test_another_account_never_gets_the_checkpoint_or_its_id(backend, spawn):
     assert first["conversation_id"] != second["conversation_id"]
 
 
-def test_ten_tool_rounds_are_one_run_whose_late_checkpoint_is_used(backend, spawn):
+def test_ten_tool_rounds_are_one_run_whose_late_checkpoint_is_used(backend, reuse):
     pause = {"do": "delay", "seconds": 0.02}
     one_round = [{"do": "tools"}, pause, {"do": "checkpoint", "save": True, "pending": 1}]
     fake = backend(on("work", {"do": "repeat", "times": 10, "steps": one_round}, PARTIAL))
-    host = spawn(fake)
+    host = reuse(fake)
     run = turn(host, "work", tools=TOOLS, on_call=lambda _: "found")
     assert len(run.of_type("tool_call")) == 10
     assert turn(host, "next").notices == []
@@ -127,9 +127,9 @@ def test_ten_tool_rounds_are_one_run_whose_late_checkpoint_is_used(backend, spaw
 
 
 @pytest.mark.parametrize("scenario", ["blob-not-found", "stuck-conversation"])
-def test_a_refused_state_is_rebuilt_under_a_new_id(backend, spawn, scenario):
+def test_a_refused_state_is_rebuilt_under_a_new_id(backend, reuse, scenario):
     fake = backend(scenario)
-    host = spawn(fake)
+    host = reuse(fake)
     turn(host, FACT)
     run = turn(host, "next")
     assert (run.text, run.notices) == ("A whole answer.", ["history_rebuilt"])
@@ -139,7 +139,7 @@ def test_a_refused_state_is_rebuilt_under_a_new_id(backend, spawn, scenario):
     assert "Blob" not in str(stored(host))
 
 
-def test_a_rebuild_is_tried_once_holds_finished_tools_and_is_never_for_a_limit(backend, spawn):
+def test_a_rebuild_is_tried_once_holds_finished_tools_and_is_never_for_a_limit(backend, reuse):
     exhausted = {"do": "error", "code": "resource_exhausted"}
     endings = {
         "stuck": exhausted,
@@ -149,7 +149,7 @@ def test_a_rebuild_is_tried_once_holds_finished_tools_and_is_never_for_a_limit(b
     }
     choices = [{"do": "if", "prompt_contains": k, "then": [v]} for k, v in endings.items()]
     fake = backend(["handshake", *choices, PARTIAL])
-    host = spawn(fake)
+    host = reuse(fake)
     turn(host, "tool", tools=TOOLS, on_call=lambda _: "ran once")
     before = stored(host)
     run = host.run("stuck", conversation="c", tools=TOOLS)
@@ -164,7 +164,7 @@ def test_a_rebuild_is_tried_once_holds_finished_tools_and_is_never_for_a_limit(b
     assert last(fake)["from_checkpoint"]
 
 
-def test_a_checkpoint_that_does_not_cover_its_turn_is_not_resumed(backend, spawn):
+def test_a_checkpoint_that_does_not_cover_its_turn_is_not_resumed(backend, reuse):
     saved, late = {"do": "checkpoint", "save": True}, {"do": "text", "text": " answer"}
     lost = {"conversationCheckpointUpdate": {"rootPromptMessagesJson": ["bmV2ZXIgc2V0"]}}
     tails = {
@@ -179,19 +179,19 @@ def test_a_checkpoint_that_does_not_cover_its_turn_is_not_resumed(backend, spawn
         for word, tail in tails.items()
     ]
     fake = backend(["handshake", PARTIAL, *choices])
-    host = spawn(fake)
+    host = reuse(fake)
     for word in tails:
         turn(host, word, word)
         assert turn(host, "next", word).notices == ["history_rebuilt"], word
         assert "Half an answer" in heard(fake)
 
 
-def test_failed_and_cancelled_turns_keep_what_was_said_and_no_error(backend, spawn):
+def test_failed_and_cancelled_turns_keep_what_was_said_and_no_error(backend, reuse):
     error = {"do": "error", "code": "internal", "message": "It broke"}
     fake = backend(
         on("!", PARTIAL, {"do": "if", "prompt_contains": "fail", "then": [error]}, "hang")
     )
-    host = spawn(fake)
+    host = reuse(fake)
     turn(host, FACT)
     failed = host.run("fail!", conversation="c")
     assert (failed.outcome, failed.end["saved"]) == ("upstream_error", True)
@@ -228,11 +228,11 @@ def test_a_cancel_costs_a_conversation_too_long_to_replay_nothing(backend, spawn
     assert (last(fake)["from_checkpoint"], last(fake)["prompt"]) == (True, "more")
 
 
-def test_results_whose_stream_died_go_on_from_history_with_their_arguments_intact(backend, spawn):
+def test_results_whose_stream_died_go_on_from_history_with_their_arguments_intact(backend, reuse):
     arguments = {"code": "007", "n": 3, "x": 1.5, "none": None, "deep": {"list": ["1", True, []]}}
     asking = {"do": "tools", "calls": [{"arguments": arguments}], "wait": False}
     fake = backend(on("ask", asking, "drop"))
-    host = spawn(fake)
+    host = reuse(fake)
     for name in ("whole history", "only the result"):
         died = host.run("ask", conversation=name, tools=TOOLS)
         [made] = died.of_type("tool_call")
@@ -247,12 +247,12 @@ def test_results_whose_stream_died_go_on_from_history_with_their_arguments_intac
         assert stored(host, name) == [*whole, assistant("Yes.")]
 
 
-def test_results_alone_are_never_doubled_and_never_sent_without_their_call(backend, spawn):
+def test_results_alone_are_never_doubled_and_never_sent_without_their_call(backend, reuse):
     refused = {"do": "error", "code": "permission_denied"}
     turns = {1: [{"do": "tools"}, "drop"], 2: [refused], 3: [PARTIAL]}
     steps = [{"do": "if", "runs": [number], "then": then} for number, then in turns.items()]
     fake = backend(["handshake", *steps])
-    host = spawn(fake)
+    host = reuse(fake)
     died = host.run("ask", conversation="c", tools=TOOLS, on_call=lambda _: "sunny")
     again = [result(died.of_type("tool_call")[0]["call"], "sunny")]
     assert host.run(None, conversation="c", history=again).outcome == "permission_denied"
@@ -263,10 +263,10 @@ def test_results_alone_are_never_doubled_and_never_sent_without_their_call(backe
     assert (error["code"], "whole history" in error["message"]) == ("invalid_request", True)
 
 
-def test_a_history_still_matches_after_a_host_has_reshaped_it(backend, spawn):
+def test_a_history_still_matches_after_a_host_has_reshaped_it(backend, reuse):
     both = {"do": "tools", "calls": [{"arguments": {"a": 1, "b": 2}}, {"arguments": {}}]}
     fake = backend(on("go", {"do": "text", "text": "Looking. \n"}, both, PARTIAL))
-    host = spawn(fake)
+    host = reuse(fake)
     results = iter(["one\n", [{"type": "text", "text": "two"}, image()]])
     turn(host, " go ", tools=TOOLS, on_call=lambda _: next(results))
     reshaped = [
@@ -285,12 +285,12 @@ def test_a_history_still_matches_after_a_host_has_reshaped_it(backend, spawn):
 
 
 def test_a_tool_that_the_bridge_ran_is_replayed_and_need_not_be_in_history(
-    backend, spawn, tmp_path
+    backend, reuse, tmp_path
 ):
     (tmp_path / "notes.txt").write_text(FACT)
     read = {"do": "exec", "kind": "read", "args": {"path": str(tmp_path / "notes.txt")}}
     fake = backend(on("look", read, PARTIAL))
-    host = spawn(fake)
+    host = reuse(fake)
     turn(host, "look", workspace=str(tmp_path), builtin_tools={"read": "allow"})
     assert turn(host, "next", history=[user("look"), assistant("Half an")]).notices == []
     assert turn(host, "more", system="Another.").notices == ["history_rebuilt"]

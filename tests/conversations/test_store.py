@@ -65,8 +65,8 @@ def test_a_second_run_is_busy_unless_it_preempts(backend, spawn):
         ]
 
 
-def test_runs_sent_together_take_the_conversation_in_their_order(backend, spawn):
-    host = spawn(backend(WAITING))
+def test_runs_sent_together_take_the_conversation_in_their_order(backend, reuse):
+    host = reuse(backend(WAITING))
     for name in "abcdef":
         run = {"type": "run", "conversation": name, "prompt": "wait"}
         lines = [run, run, run | {"preempt": True}, run | {"preempt": True, "prompt": "last"}]

@@ -21,7 +21,7 @@ NAME = "service.test"
 SERVICE = f"https://{NAME}"
 
 
-def _relay(one, other):
+def relay(one, other):
     while True:
         buffered = [one] if isinstance(one, ssl.SSLSocket) and one.pending() else []
         for source in buffered or select.select([one, other], [], [])[0]:
@@ -47,7 +47,7 @@ class _Tunnel(socketserver.BaseRequestHandler):
             else:
                 with client, socket.create_connection(("127.0.0.1", proxy.target)) as service:
                     client.sendall(b"HTTP/1.1 200 OK\r\nvia: test\r\n\r\n")
-                    _relay(client, service)
+                    relay(client, service)
 
 
 @contextmanager
