@@ -2,12 +2,23 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.serve.rig import open_rig
+from tests.serve.rig import open_rig, say
 
 
 @pytest.fixture(scope="session")
 def shared_rig(tmp_path_factory):
-    with open_rig(tmp_path_factory.mktemp("serve"), "--keepalive-interval", 0.05) as rig:
+    # A rebuilt run has no prompt, and so no marker.
+    scenario = [
+        "handshake",
+        {
+            "do": "if",
+            "action": "resume",
+            "then": [say("Rebuilt: {{rules}}")],
+            "otherwise": [say("You said: {{prompt}}")],
+        },
+    ]
+    flags = ("--keepalive-interval", 0.05, "--heartbeat-interval", 0.05)
+    with open_rig(tmp_path_factory.mktemp("serve"), *flags, scenario=scenario) as rig:
         yield rig
 
 

@@ -55,8 +55,3 @@ def calls(*keys, name="lookup", **options):
 
 def delay(seconds):
     return {"do": "delay", "seconds": seconds}
-
-
-def in_turn(*scripts):
-    """Plays the first list of steps for the fake's first run, and so on."""
-    return [{"do": "if", "runs": [n], "then": steps} for n, steps in enumerate(scripts, 1)]

@@ -7,16 +7,6 @@ import pytest
 from tests.serve.rig import calls, say
 from tests.serve.talks import SCHEMA, Chat, Messages, Responses
 
-GOES_ON_OR_IS_REBUILT = [
-    "handshake",
-    {
-        "do": "if",
-        "action": "resume",
-        "then": [say("Rebuilt: {{rules}}")],
-        "otherwise": [calls("a"), say("Same run")],
-    },
-]
-
 
 def test_each_result_may_follow_its_own_call(rig):
     marker = rig.script(say("Both."), calls("a", "b"), calls("c"), say("{{results}}"))
@@ -42,15 +32,15 @@ def change_a_schema(talk):
 
 
 def insert_a_message(talk):
-    talk.history[2:2] = [{"role": "assistant", "content": "Well?"}, talk.history[1]]
+    talk.history[2:2] = [{"role": role, "content": "Well?"} for role in ("assistant", "user")]
 
 
 def move_the_clock(talk):
     talk.history[0]["content"] = "You are the triage agent. It is 10:01:59."
 
 
-def test_a_follow_up_that_changes_the_task_is_rebuilt_but_a_clock_changes_nothing(own_rig):
-    rig = own_rig(scenario=GOES_ON_OR_IS_REBUILT)
+def test_a_follow_up_that_changes_the_task_is_rebuilt_but_a_clock_changes_nothing(rig):
+    marker = rig.script("handshake", calls("a"), say("Same run"))
     for change, expected in [
         (hand_off, "Rebuilt: You are the billing agent."),
         (demand_a_call, "do not answer in text first: other"),
@@ -58,13 +48,12 @@ def test_a_follow_up_that_changes_the_task_is_rebuilt_but_a_clock_changes_nothin
         (insert_a_message, "Rebuilt"),
         (move_the_clock, "Same run"),
     ]:
-        talk = Chat(rig.server, change.__name__, ("lookup", "other"))
+        talk = Chat(rig.server, marker, ("lookup", "other"))
         talk.history.insert(
             0, {"role": "system", "content": "You are the triage agent. It is 9:00."}
         )
         change(talk.result(talk.send().calls[0], "A"))
         assert expected in talk.send().text, change.__name__
-    rig.server.wait_idle()
 
 
 @pytest.mark.parametrize("mark", [{"is_error": True}, {"status": "failed"}])

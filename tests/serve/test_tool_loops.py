@@ -1,9 +1,18 @@
 """A run pauses between requests, and is rebuilt when it cannot go on."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+import trio
+from trio.testing import MockClock
 
+from bridge.fronts.http.caller import Caller
+from bridge.fronts.http.dialects.chat import CHAT
+from bridge.fronts.http.tool_loop import ToolLoop
+from bridge.fronts.shared.fields import Field
+from bridge.model.events import Text
+from bridge.runtime.backlog import Backlog
 from tests.serve.rig import calls, delay, say
 from tests.serve.server import receive
 from tests.serve.talks import TALKS, Chat, Messages
@@ -57,14 +66,13 @@ def test_results_may_come_in_any_order(rig, api):
     assert results_of(*rig.runs(marker)) == ["B", "A", "C"]
 
 
-def test_a_call_that_comes_during_the_pause_goes_in_the_next_response(own_rig):
-    rig = own_rig("--heartbeat-interval", 0.05)
+def test_a_call_that_comes_during_the_pause_goes_in_the_next_response(rig):
     beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 20, "within": 60}
     stored = {"do": "kv_set", "data": "in the pause"}
     marker = rig.script(calls("a", wait=False), beats, calls("b", wait=False), stored, "wait")
     talk = Chat(rig.server, marker)
     (a,) = talk.send().calls
-    rig.fake.wait_for(lambda report: report["runs"][0]["kv"] and report["runs"][0]["heartbeats"])
+    until(lambda: all(map(rig.runs(marker)[0].get, ("kv", "heartbeats"))))
     assert keys(talk.result(a, "A").loop()[0]) == ["b"]
     assert results_of(*rig.runs(marker)) == ["A", "B"]
 
@@ -79,6 +87,26 @@ def test_a_batch_waits_for_a_call_that_was_announced(rig):
         {"do": "tools", "calls": [late], "announce": False},
     )
     assert keys(Chat(rig.server, marker).loop()[0]) == ["a", "b"]
+
+
+def test_an_event_in_the_same_tick_as_the_deadline_is_not_left_behind():
+    runtime = SimpleNamespace(start_transient=lambda _: SimpleNamespace(backlog=Backlog()))
+    inquiry = CHAT.read(Field(Chat(None, "hi").body()))
+
+    async def put_at(deadline, backlog):
+        await trio.sleep_until(deadline)
+        backlog.put(Text("late"))
+
+    async def race():
+        # Trio runs the tasks of one tick in either order.
+        for deadline in range(1, 40):
+            loop = ToolLoop(runtime, inquiry, Caller(), None)
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(put_at, deadline, loop.run.backlog)
+                await loop.events(deadline)
+                assert loop.run.backlog.take() == []
+
+    trio.run(race, clock=MockClock(autojump_threshold=0))
 
 
 def test_calls_come_one_at_a_time_for_a_client_that_wants_that(rig, api):
@@ -205,20 +233,17 @@ def test_a_client_that_moves_on_without_results_frees_the_pause(rig, api):
     until(lambda: rig.runs(marker)[0]["ended"] == "cancelled")
 
 
-def test_the_answer_that_follows_a_withdrawn_call_is_not_lost(own_rig):
-    rig = own_rig("--heartbeat-interval", 0.05)
+def test_the_answer_that_follows_a_withdrawn_call_is_not_lost(rig):
     beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 20, "within": 60}
     marker = rig.script(calls("a", wait=False), beats, "abort", say("Without it."))
     talk = Chat(rig.server, marker)
     (call,) = talk.send().calls
     rig.fake.wait_idle()
     assert talk.result(call, "A").send().text == "Without it."
-    rig.server.wait_idle()
 
 
-def test_a_restart_between_call_and_result_rebuilds_the_turn(own_rig):
-    rig = own_rig(scenario=CALL_THEN_REBUILD)
-    talks = [api(rig.server, "hi") for api in TALKS.values()]
+def test_a_restart_between_call_and_result_rebuilds_the_turn(rig):
+    talks = [api(rig.server, rig.script(*ONE_CALL)) for api in TALKS.values()]
     for talk in talks:
         talk.result(talk.send().calls[0], "the-result")
     rig.restart()
@@ -246,13 +271,11 @@ def test_a_pause_is_bounded_in_time(own_rig):
     assert talk.send().text == "Rebuilt"
 
 
-def test_results_resent_after_a_dropped_response_rebuild_the_turn(own_rig):
-    steps = [calls("a"), "hang"]
-    rig = own_rig(scenario=[CALL_THEN_REBUILD[0], CALL_THEN_REBUILD[1] | {"otherwise": steps}])
-    talk = Chat(rig.server, "hi")
+def test_results_resent_after_a_dropped_response_rebuild_the_turn(rig):
+    talk = Chat(rig.server, marker := rig.script("handshake", calls("a"), "hang"))
     dropped = talk.result(talk.send().calls[0], "the-result").open(stream=True)
-    rig.fake.wait_for(lambda report: report["runs"][0]["tool_results"])
+    until(lambda: rig.runs(marker)[0]["tool_results"])
     dropped.close()
-    rig.fake.wait_for(lambda report: report["runs"][0]["ended"] == "cancelled")
-    assert receive(talk.open()).json["choices"][0]["message"]["content"] == "Rebuilt"
-    assert json.dumps(rig.fake.report()["runs"][1]["roots"]).count("the-result") == 1
+    until(lambda: rig.runs(marker)[0]["ended"] == "cancelled")
+    assert receive(talk.open()).json["choices"][0]["message"]["content"].startswith("Rebuilt")
+    assert json.dumps(rig.fake.report()["runs"][-1]["roots"]).count("the-result") == 1
