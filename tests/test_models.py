@@ -134,3 +134,10 @@ def test_there_is_no_fallback_after_output_or_a_tool_or_on_quota(backend, spawn,
 )
 def test_max_mode_is_understood_as_a_shell_or_vimscript_spells_it(value, meant):
     assert Selection.of(ModelChoice("m", {"max_mode": value})).max_mode is meant
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(backend, command):
+    fake = backend({"listing": {"rows": [{"id": "m", "name": "Modèle 語"}]}})
+    done = command(fake, "models", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert rb"Mod\xe8le \u8a9e" in done.stdout

@@ -1,6 +1,5 @@
 """The service's two JSON routes for tokens: the key exchange, and the poll of a browser login."""
 
-import importlib
 import json
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -17,6 +16,7 @@ from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.limits import KIB
 from bridge.model.settings import Settings
 from bridge.transport.dial import Dialler
+from bridge.transport.imports import import_in_thread
 
 if TYPE_CHECKING:
     import httpx2
@@ -127,10 +127,7 @@ class AuthApi:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
-        # In a thread, as the import is slow enough to hold up other runs.
-        await trio.to_thread.run_sync(
-            importlib.import_module, "bridge.transport.web", abandon_on_cancel=True
-        )
+        await import_in_thread("bridge.transport.web")
         headers = {**dict(self.settings.header), "accept-encoding": "identity"}
         async with self._dialler.web_client(headers=headers, timeout=None) as web:
             yield Session(web, self.settings)

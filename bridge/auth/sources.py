@@ -1,6 +1,5 @@
 """Where a credential can come from, in order of precedence."""
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from attrs import field, frozen
 from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin, on_disk, read_small_file
 from bridge.auth.tokens import is_token
 from bridge.model.failure import Code, failed
+from bridge.model.json_text import saved_text
 
 ACCESS_TOKEN = "CURSOR_ACCESS_TOKEN"
 _KEY_FILE = "CURSOR_API_KEY_FILE"
@@ -44,10 +44,7 @@ def checked_secret(text: str, origin: str) -> str:
 
 
 def key_from_bytes(raw: bytes, origin: str) -> ApiKey:
-    # PowerShell writes UTF-16.
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
-    return ApiKey(checked_secret(text, origin))
+    return ApiKey(checked_secret(saved_text(raw), origin))
 
 
 async def _key_in_file(name: str) -> ApiKey:

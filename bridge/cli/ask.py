@@ -1,7 +1,6 @@
 """`caret-bridge ask`: one turn, for a person or a shell pipe."""
 
 import argparse
-import codecs
 import os
 import stat
 import sys
@@ -15,7 +14,7 @@ from bridge.cli.terminal import printable, run_request, tell, tell_trouble
 from bridge.model.content import ImageFile, TextPart
 from bridge.model.events import End, Event, Notice, Started, Text, Thinking
 from bridge.model.failure import FailureError
-from bridge.model.json_text import whole_unicode
+from bridge.model.json_text import saved_text, whole_unicode
 from bridge.model.limits import MAX_LINE_BYTES, MIB
 from bridge.model.requests import AUTO_MODEL, Request, Run
 from bridge.model.settings import Settings
@@ -60,8 +59,7 @@ def _piped_text(*, needed: bool) -> str:
     data = sys.stdin.buffer.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise UsageError(f"stdin holds more than {MAX_LINE_BYTES // MIB} MiB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    return saved_text(data)
 
 
 def _request(arguments: argparse.Namespace) -> Run:

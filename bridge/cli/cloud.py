@@ -1,7 +1,6 @@
 """`caret-bridge cloud`: cloud agents and their artifacts, for a person."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import attrs
 from bridge.cli.ask import stream
 from bridge.cli.cloud_flags import branch_lines
 from bridge.cli.errors import UsageError
-from bridge.cli.terminal import printable, run_request, tell, tell_trouble
+from bridge.cli.terminal import run_request, say, tell, tell_trouble
 from bridge.model.cloud import CLOUD_REQUESTS, Attach, CloudRequest
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event
@@ -113,9 +112,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         if "json" in arguments:
             print(encode_json(event.result), flush=True)
             return
-        encoding = sys.stdout.encoding
         for line in _lines(action, event.result):
-            print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            say(line)
         if event.result.get("agents") == []:
             tell("there is no such agent. `ask --cloud --repo URL` starts one.")
         elif event.result.get("truncated"):

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Iterator
 from datetime import datetime
 
-from bridge.cli.terminal import printable, run_request, tell, tell_trouble
+from bridge.cli.terminal import run_request, say, tell, tell_trouble
 from bridge.model import requests
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event
@@ -96,8 +95,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             elif result.get("conversations") == []:
                 tell("no conversation is stored. `ask --conversation NAME` starts one.")
             else:
-                text, encoding = printable(_text(arguments.action, result)), sys.stdout.encoding
-                print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+                say(_text(arguments.action, result))
         tell_trouble(event)
 
     return run_request(settings, _request(arguments), show)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from bridge.cli.terminal import printable, run_request, tell_trouble
+from bridge.cli.terminal import printable, run_request, say, tell_trouble
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event
 from bridge.model.json_text import encode_json
@@ -27,7 +27,7 @@ def _table(models: list[JsonObject]) -> str:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     async def show(event: Event) -> None:
         if isinstance(event, End) and event.result and not event.error:
-            print(encode_json(event.result) if arguments.json else _table(event.result["models"]))
+            say(encode_json(event.result) if arguments.json else _table(event.result["models"]))
         tell_trouble(event)
 
     return run_request(settings, ListModels(arguments.refresh), show)

@@ -22,6 +22,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def say(text: str) -> None:
+    """On stdout, whatever its encoding."""
+    encoding = sys.stdout.encoding
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def tell(message: str) -> None:
     with suppress(OSError):
         print(f"caret-bridge: {printable(message)}", file=sys.stderr, flush=True)

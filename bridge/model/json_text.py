@@ -1,5 +1,6 @@
 """JSON as protobuf, SQLite and every host can take it: finite, shallow and whole Unicode."""
 
+import codecs
 import json
 import math
 import re
@@ -26,6 +27,12 @@ def to_json(instance: attrs.AttrsInstance) -> dict[str, Any]:
 
 def whole_unicode(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text)
+
+
+def saved_text(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes. To guess at any other would garble text."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
 
 
 def _finite(text: str) -> float:

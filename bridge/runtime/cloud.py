@@ -1,11 +1,8 @@
 """The door to the cloud runtime. The rest of it is imported on first use."""
 
-import importlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
-
-import trio
 
 from bridge.cloud.shared import Shared
 from bridge.model.cloud import Attach, CloudRequest
@@ -13,6 +10,7 @@ from bridge.model.events import Notice
 from bridge.model.requests import Run
 from bridge.runtime.job import Job
 from bridge.runtime.services import Services
+from bridge.transport.imports import import_in_thread
 
 if TYPE_CHECKING:
     from bridge.cloud.api import Api
@@ -36,9 +34,7 @@ class Cloud:
         """With connections of its own, so that a request's end leaves none open."""
         services = self.services
         key = await services.credentials.api_key()
-        # In a thread, as httpx2's import is slow enough to hold up other runs.
-        web_module = "bridge.transport.web"
-        await trio.to_thread.run_sync(importlib.import_module, web_module, abandon_on_cancel=True)
+        await import_in_thread("bridge.transport.web")
         from bridge.cloud.api import Api
 
         headers = {"accept-encoding": "identity"}

@@ -1,6 +1,5 @@
 """The conversations of this process: stored ones, transient ones, and the blobs of both."""
 
-import importlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from bridge.runtime.job import Job
 from bridge.runtime.stored_hold import StoredHold
 from bridge.runtime.transient import TransientHold, Transients
 from bridge.store.blobs import BlobPool
+from bridge.transport.imports import import_in_thread
 
 if TYPE_CHECKING:
     from bridge.store.store import Store
@@ -37,8 +37,7 @@ class Conversations:
 
     async def store(self) -> "Store":
         if self._store is None:
-            # In a thread, since open runs would feel the time that it takes.
-            module = await trio.to_thread.run_sync(importlib.import_module, "bridge.store.store")
+            module = await import_in_thread("bridge.store.store")
             self._store = self._store or module.Store(self._settings)
         return self._store
 

@@ -3,7 +3,6 @@
 The first line holds all but the messages and blobs, so a listing need not read the rest.
 """
 
-import codecs
 import stat
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from attrs import field, frozen
 from bridge.agent.fingerprint import prefixes
 from bridge.model.content import ImageFile, JsonObject, Message
 from bridge.model.failure import Code, FailureError, failed
-from bridge.model.json_text import decode_json, encode_json
+from bridge.model.json_text import decode_json, encode_json, saved_text
 from bridge.model.limits import MIB
 from bridge.model.structuring import structure
 from bridge.store.messages import base64_text, dump_message, readable_json
@@ -156,10 +155,8 @@ def _check_file(path: Path) -> None:
 
 
 def _text(data: bytes) -> str:
-    """Editors and PowerShell write UTF-16. To guess at any other encoding would garble text."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return saved_text(data, "strict")
     except UnicodeDecodeError as error:
         raise _invalid(f"It is not valid UTF-8 at byte {error.start}. Save it as UTF-8.") from None
 

@@ -129,7 +129,7 @@ def test_paths_that_cannot_be_used_are_refused_and_nothing_is_overwritten(backen
     paths = [notes, tmp_path, "a\0b", ""]
     if hasattr(os, "mkfifo"):
         os.mkfifo(tmp_path / "pipe")
-        paths.append(tmp_path / "pipe")
+        paths += [tmp_path / "pipe", "/dev/stdout"]
     for path in map(str, paths):
         exported = host.request("conversation_export", conversation="c", path=path)
         imported = host.request("conversation_import", path=path)
