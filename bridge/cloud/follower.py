@@ -95,7 +95,8 @@ class Follower:
         try:
             with trio.move_on_after(self._patience) as patience:
                 async with self._api.open("GET", f"{self._run.path}/stream", headers) as response:
-                    if not response.headers.get("content-type", "").startswith(headers["accept"]):
+                    media_type = response.headers.get("content-type", "").lower()
+                    if not media_type.startswith(headers["accept"]):
                         raise malformed("event stream")
                     async for chunk in response.aiter_raw():
                         alive, before = True, (seen.progress, seen.said_ended)

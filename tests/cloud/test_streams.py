@@ -163,3 +163,10 @@ def test_any_json_in_any_event_is_events_or_a_protocol_error(event, data):
     except FailureError as error:
         outcome = error.failure.code
     assert outcome == "protocol_error" or "\ud800" not in "".join(e.text or "" for e in outcome)
+
+
+def test_the_streams_media_type_is_read_in_any_case(host, scripted):
+    body = 'event: assistant\ndata: {"text":"Hi"}\n\nevent: result\ndata: {"status":"FINISHED"}\n\n'
+    reply = {"status": 200, "headers": {"content-type": "Text/Event-Stream"}, "body": body}
+    events = run(host, scripted(faults=[{"route": "stream", "reply": reply}]))
+    assert (events.outcome, events.text, events.notices) == ("completed", "Hi", [])
