@@ -123,7 +123,10 @@ class Database:
             self.path.touch(0o600, exist_ok=False)
         self._opened = self.path.stat()
         connection = sqlite3.connect(
-            self.path.absolute(), _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path.absolute(),
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._prepare(connection)

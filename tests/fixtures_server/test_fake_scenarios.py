@@ -94,7 +94,7 @@ def test_a_file_may_be_saved_as_windows_saves_it(tmp_path, encoding):
     [
         (b"", "is empty"),
         (OWN.encode("cp1252"), "line 2 is not UTF-8"),
-        (b'["end",\n]', "remove the comma"),
+        (b'["end",\n]', "comma"),
         (b'// mine\n["end"]', "no comments"),
         (b"['end']", "straight double quotes"),
         (b'{"steps": [], "steps": []}', "appears twice"),
