@@ -32,6 +32,13 @@ def test_a_summary_replaces_the_history_and_usage_falls(rig, api):
     assert after["usage"][0] < runs[-1]["usage"][0] / 2
 
 
+def test_an_answer_that_no_context_holds_is_not_built_on(rig):
+    talk = Chat(rig.server, rig.script("handshake", say("x", size=2**20, repeat=5)))
+    talk.send()
+    after = turn(rig, talk)
+    assert (after["from_checkpoint"], after["root_bytes"] <= 2**19) == (False, True)
+
+
 def test_an_edit_of_an_early_message_reaches_the_model(rig, api):
     talk = api(rig.server, "my name is Ann")
     turn(rig, talk), turn(rig, talk)

@@ -20,6 +20,8 @@ from bridge.runtime.runtime import Runtime
 
 _KNOWN_HISTORIES, _HISTORY_SECONDS = 1024, 24 * 3600
 _KEPT_ANSWER_BYTES, _ANSWER_SECONDS = 32 * MIB, 600
+# In characters, about a million tokens. No context holds more, so no turn can build on it.
+_MAX_KNOWN_ANSWER = 4 * MIB
 _SWEEP_SECONDS = 30
 
 
@@ -92,7 +94,7 @@ class Switchboard:
             self.release(next(iter(self._paused)))
 
     def complete(self, loop: ToolLoop, answer: str) -> None:
-        if loop.conversation:
+        if loop.conversation and len(answer) <= _MAX_KNOWN_ANSWER:
             said = (*loop.inquiry.messages, AssistantMessage((TextPart(answer),)))
             known = _scope(loop.inquiry, loop.caller) + fingerprint(said)
             self._conversations.put(known, loop.conversation)
