@@ -1,6 +1,5 @@
 """The MCP servers of the process. Runs share one while its whole configuration is the same."""
 
-import importlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -13,6 +12,7 @@ from bridge.model.outcomes import ToolError
 from bridge.model.settings import Settings
 from bridge.model.workspace import McpServer
 from bridge.transport.dial import Dialler
+from bridge.transport.imports import import_in_thread
 
 if TYPE_CHECKING:
     from bridge.mcp.session import Session
@@ -50,9 +50,7 @@ class _Life:
     async def live(self, dialler: Dialler, start_seconds: float) -> None:
         try:
             with self._scope:
-                await trio.to_thread.run_sync(
-                    importlib.import_module, "bridge.mcp.session", abandon_on_cancel=True
-                )
+                await import_in_thread("bridge.mcp.session")
                 from bridge.mcp.session import open_session
 
                 self._scope.relative_deadline = start_seconds

@@ -10,7 +10,7 @@ from bridge.fronts.shared.writer import LineWriter
 from bridge.runtime.runtime import Runtime
 
 # For a host that reads the last lines. With the runs' cleanup, it stays under a second.
-_FLUSH_SECONDS = 0.4
+_FLUSH_SECONDS = 0.3
 
 
 class HostOutput(Protocol):
