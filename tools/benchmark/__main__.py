@@ -72,12 +72,13 @@ async def _own_rows(backend: Backend, rounds: int) -> list[list[str]]:
 
     starts = [measures.start_up(backend) for _ in range(rounds)]
     rows = [row("Spawn to `ready`, against a bare import", starts, "ms", 1.4)]
+    # Both sizes are past that at which an answer is no longer fingerprinted, so they compare.
     async with _warm(partial(Http, backend, tls=False), backend) as http:
         pairs = [
-            tuple([await measures.big_message_cpu(http, backend, size) for size in (16, 2)])
+            tuple([await measures.big_message_cpu(http, backend, size) for size in (30, 5)])
             for _ in range(rounds)
         ]
-    rows.append(row("CPU for a message of 16 MiB, against 2 MiB (HTTP)", pairs, "ms", 8 * 1.2))
+    rows.append(row("CPU for a message of 30 MiB, against 5 MiB (HTTP)", pairs, "ms", 6 * 1.2))
     for name, (size, load) in measures.LOADS.items():
         times, memories = [], []
         for _ in range(rounds):
