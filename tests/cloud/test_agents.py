@@ -110,7 +110,7 @@ def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path):
     body = runs_of(fake, agent["agent"])[0]["body"]
     assert (body["repos"][0]["startingRef"], list(body["envVars"])) == ("dev", ["NPM_TOKEN"])
     assert call("cloud", "attach", agent["url"])[0] == answer
-    assert call("cloud")[0].count("bc-") == 2
+    assert [line[:3] for line in call("cloud")[0].splitlines()] == ["bc-", "bc-"]
     assert "finished" in call("cloud", "get", EXAMPLE)[0]
     assert call("cloud", "download", EXAMPLE, "--to", "out")[0] == f"{tmp_path}/out/notes.txt\n"
     assert "not_found" in call("cloud", "delete", "bc-unknown", status=1)[1]
