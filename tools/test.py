@@ -8,6 +8,7 @@ import sys
 from environment import PYTHON, ROOT, prepare, run
 
 NODE_PACKAGES = ROOT / "tests" / "outside"
+LOOPBACK_ONLY = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # Each program that the outside tier runs, and its Debian packages.
 PROGRAMS = {
     "bwrap": "bubblewrap",
@@ -48,12 +49,20 @@ def main() -> None:
     )
     arguments, for_pytest = parser.parse_known_args()
     prepare(development=True)
-    if arguments.all:
-        install_system_programs()
-        install_node_packages()
-    tier = [] if arguments.all else ["-m", "not outside"]
     # Most tests wait on other processes, so more workers than cores pay.
-    run(PYTHON, "-m", "pytest", "--numprocesses=3", "--dist=worksteal", *tier, *for_pytest)
+    pytest = [PYTHON, "-m", "pytest", "--numprocesses=3", "--dist=worksteal", *for_pytest]
+    if not arguments.all:
+        run(*pytest, "-m", "not outside")
+        return
+    install_system_programs()
+    install_node_packages()
+    if for_pytest:
+        run(*pytest)
+        return
+    # The first tier has third-party clients too: the SDKs. The second isolates its own, since
+    # some of its tests need the package index.
+    run(*LOOPBACK_ONLY, *pytest, "-m", "not outside")
+    run(*pytest, "-m", "outside")
 
 
 if __name__ == "__main__":
