@@ -39,7 +39,11 @@ def _read(folder: Path, name: str) -> _Rules:
 
 
 def _is_repository(folder: Path) -> bool:
-    return os.path.lexists(folder / ".git")
+    # An empty .git is none to Git either. Sandboxes make them as mount points.
+    try:
+        return any((folder / ".git").iterdir())
+    except OSError:
+        return os.path.isfile(folder / ".git")  # noqa: PTH113 - it never raises
 
 
 def _entering(folder: Path, rules: _Rules) -> _Rules:

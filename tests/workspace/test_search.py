@@ -162,6 +162,13 @@ def test_the_ignore_files_that_count(searcher, workspace, repositories, above, k
     assert (asked_for, private) == (["a"], ["No matches."])
 
 
+def test_an_empty_git_folder_above_makes_no_repository(searcher, workspace):
+    lay_out(workspace, {"src/a.md": "", "../.gitignore": "*.md"})
+    (workspace.parent / ".git").mkdir()
+    steps = call("pi_find", pattern="*.md"), call("pi_ls", path="src")
+    assert lines_of(searcher, workspace, *steps) == [["src/a.md"], ["a.md"]]
+
+
 def test_a_repositorys_ignore_files_stop_at_a_submodule(searcher, workspace):
     lay_out(workspace, {".gitignore": "lib/\n", "lib/a": "", "inner/lib/a": ""})
     for folder in (workspace, workspace / "inner"):
