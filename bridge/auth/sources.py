@@ -5,10 +5,11 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin, on_disk, read_small_file
+from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin, read_small_file
 from bridge.auth.tokens import is_token
 from bridge.model.failure import Code, failed
 from bridge.model.json_text import saved_text
+from bridge.transport.files import cause, on_disk
 
 ACCESS_TOKEN = "CURSOR_ACCESS_TOKEN"
 _KEY_FILE = "CURSOR_API_KEY_FILE"
@@ -52,8 +53,8 @@ async def _key_in_file(name: str) -> ApiKey:
         raw = await on_disk(lambda: read_small_file(Path(name).expanduser()))
     except (OSError, RuntimeError) as error:
         # The value is not quoted, since a key is easily put there in place of its path.
-        cause = (getattr(error, "strerror", None) or "no such home folder").lower()
-        problem = f"Cannot read the file that {_KEY_FILE} names: {cause}. Check its path."
+        why = cause(error) if isinstance(error, OSError) else "no such home folder"
+        problem = f"Cannot read the file that {_KEY_FILE} names: {why}. Check its path."
         raise failed(Code.UNAUTHENTICATED, problem) from None
     return key_from_bytes(raw, f"The file that {_KEY_FILE} names")
 

@@ -1,11 +1,11 @@
 """The stored login: one owner-only file in the state folder, shared by every bridge process."""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from attrs import field, frozen
@@ -14,13 +14,10 @@ from bridge.auth.tokens import Token, is_time, is_token
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import KIB
 from bridge.model.settings import Settings
-from bridge.transport.files import state_folder, write_private
-
-T = TypeVar("T")
+from bridge.transport.files import cause, on_disk, state_folder, write_private
 
 FORMAT = 1
 _MAX_FILE_BYTES = 64 * KIB
-_DISK_SECONDS = 10
 _WRITE_LOCK_SECONDS = 2
 _LOCK_POLL_SECONDS = 0.02
 
@@ -40,17 +37,10 @@ class BrowserLogin:
 Login = ApiKey | BrowserLogin
 
 
-async def on_disk(function: Callable[[], T]) -> T:
-    """Raises OSError, also if the disk does not answer."""
-    with trio.move_on_after(_DISK_SECONDS):
-        return await trio.to_thread.run_sync(function, abandon_on_cancel=True)
-    raise TimeoutError(0, "the disk does not answer")
-
-
 def read_small_file(path: Path) -> bytes:
     # A pipe would block, or give its secret only once.
     if path.exists() and not path.is_file():
-        raise OSError(0, "not a regular file")
+        raise OSError("not a regular file")
     with path.open("rb") as file:
         return file.read(_MAX_FILE_BYTES)
 
@@ -174,6 +164,5 @@ class StoredLogin:
             lock.release()
 
     def _trouble(self, verb: str, error: OSError) -> FailureError:
-        cause = (error.strerror or "failed").lower()
-        problem = f"Cannot {verb} the stored login {self.path}: {cause}."
+        problem = f"Cannot {verb} the stored login {self.path}: {cause(error)}."
         return failed(Code.STORAGE_ERROR, f"{problem} Check --state-dir.")

@@ -8,7 +8,6 @@ import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-import trio
 from attrs import asdict, define, field
 
 from bridge.agent.listing import ListedModel
@@ -16,13 +15,16 @@ from bridge.agent.selection import Selection
 from bridge.model.content import JsonObject
 from bridge.model.requests import AUTO_MODEL, ModelChoice
 from bridge.model.settings import Settings
-from bridge.transport.files import state_folder, write_private
+from bridge.transport.files import on_disk, state_folder, write_private
 
 DEFAULT_CONTEXT_LIMIT = 200_000
 _FRESH_SECONDS = 600
 _MAX_LEARNED_LIMITS = 1024
-_DISK_SECONDS = 0.25
+_READ_SECONDS = 2
+# A run's end waits for this.
+_WRITE_SECONDS = 0.25
 _FILE = "models.json"
+_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 @define
@@ -74,8 +76,8 @@ class Catalog:
 
     async def load(self) -> None:
         if not self._loaded:
-            with trio.move_on_after(_DISK_SECONDS * 8):
-                cache = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+            with suppress(OSError, *_DAMAGE):
+                cache = await on_disk(self._read, _READ_SECONDS)
                 self._cache = self._cache if self._loaded else cache
             self._loaded = True
 
@@ -94,23 +96,17 @@ class Catalog:
         }
 
     def _read(self) -> _Cache:
-        try:
-            raw = json.loads((state_folder(self._settings) / _FILE).read_bytes())
-            return _Cache(
-                str(raw["owner"]),
-                float(raw["listed_at"]),
-                [ListedModel.from_json(row) for row in raw["models"]],
-                {model: int(limit) for model, limit in raw["limits"].items()},
-            )
-        except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError):
-            return _Cache()
+        raw = json.loads((state_folder(self._settings) / _FILE).read_bytes())
+        return _Cache(
+            str(raw["owner"]),
+            float(raw["listed_at"]),
+            [ListedModel.from_json(row) for row in raw["models"]],
+            {model: int(limit) for model, limit in raw["limits"].items()},
+        )
 
     async def _save(self) -> None:
         data = json.dumps(asdict(self._cache)).encode()
-
-        def write() -> None:
-            with suppress(OSError):
-                write_private(state_folder(self._settings) / _FILE, data)
-
-        with trio.move_on_after(_DISK_SECONDS):
-            await trio.to_thread.run_sync(write, abandon_on_cancel=True)
+        with suppress(OSError):
+            await on_disk(
+                lambda: write_private(state_folder(self._settings) / _FILE, data), _WRITE_SECONDS
+            )

@@ -10,7 +10,6 @@ import trio
 from attrs import define, field
 
 from bridge.auth.sources import STORED
-from bridge.auth.stored import on_disk
 from bridge.auth.tokens import shown_time
 from bridge.model.content import JsonSchema, TextPart, Tool
 from bridge.model.events import End, Event, Notice, Status, Text, ToolCall
@@ -19,7 +18,7 @@ from bridge.model.quirks import Quirk
 from bridge.model.requests import ConversationDelete, Request, Run, ToolResult
 from bridge.runtime.models import fetch_listing
 from bridge.runtime.runtime import Runtime
-from bridge.transport.files import state_folder
+from bridge.transport.files import cause, on_disk, state_folder
 from bridge.transport.probe import Finding, Probe, Report, milliseconds_since
 
 _TURN_SECONDS = 120
@@ -101,7 +100,7 @@ class Checkup:
             await on_disk(write)
             self._report(Finding("state", "ok", f"{folder} can be written."))
         except OSError as error:
-            problem = f"{folder} cannot be written ({error.strerror}). Try another --state-dir."
+            problem = f"{folder} cannot be written ({cause(error)}). Try another --state-dir."
             self._report(Finding("state", "failed", problem))
 
     async def _check_credential(self) -> bool:

@@ -16,8 +16,9 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.runtime.job import Job
 from bridge.runtime.stored_hold import StoredHold
 from bridge.store.archive import read_archive, read_head, write_archive
-from bridge.store.disk import cause, on_disk
+from bridge.store.disk import use_storage
 from bridge.store.records import MAX_LINEAGE, Archive, check_name, new_revision
+from bridge.transport.files import cause
 
 if TYPE_CHECKING:
     from bridge.runtime.conversations import Conversations
@@ -43,7 +44,7 @@ async def _with_file(path: str, verb: str, work: Callable[[Path], T]) -> T:
             code, why = Code.INVALID_REQUEST, "That is not a valid path."
         raise failed(code, f"Cannot {verb} {path[:200]!r}. {why}")
 
-    return await on_disk(f"The file {path[:200]!r}", attempt)
+    return await use_storage(f"The file {path[:200]!r}", attempt)
 
 
 def _export(path: Path, archive: Archive) -> str:

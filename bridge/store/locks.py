@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bridge.store.disk import on_disk
+from bridge.store.disk import use_storage
 from bridge.store.records import digest
 
 
@@ -36,10 +36,10 @@ class ConversationLock:
                 self._plea.unlink(missing_ok=True)
             return True
 
-        return await on_disk(self._what, attempt)
+        return await use_storage(self._what, attempt)
 
     async def is_wanted(self) -> bool:
-        return await on_disk(self._what, self._plea.exists)
+        return await use_storage(self._what, self._plea.exists)
 
     def release(self, *, for_good: bool = False) -> None:
         """`for_good` removes the file too, which filelock notices in a rival that has it open."""

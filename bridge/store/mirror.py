@@ -9,7 +9,7 @@ import trio
 
 from bridge.model.failure import Code, FailureError, failed
 from bridge.store.archive import read_archive, read_head, write_archive
-from bridge.store.disk import on_disk
+from bridge.store.disk import use_storage
 from bridge.store.records import Archive, Record, digest
 from bridge.transport.files import remove_unfinished
 
@@ -33,7 +33,7 @@ class Mirror:
                 raise failed(Code.STORAGE_ERROR, problem)
             return work()
 
-        return await on_disk(f"The mirror {self._folder}", checked, self._limiter)
+        return await use_storage(f"The mirror {self._folder}", checked, self._limiter)
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{digest(name)}.json"

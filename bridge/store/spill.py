@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from bridge.store.disk import on_disk
+from bridge.store.disk import use_storage
 
 _WHAT = "The file for blobs that overflow memory"
 
@@ -20,10 +20,10 @@ class Spill:
 
     async def append(self, blobs: Sequence[bytes]) -> list[tuple[int, int]]:
         """The offset and size of each."""
-        return await on_disk(_WHAT, lambda: list(map(self._append, blobs)))
+        return await use_storage(_WHAT, lambda: list(map(self._append, blobs)))
 
     async def read(self, offset: int, size: int) -> bytes:
-        return await on_disk(_WHAT, lambda: self.read_blocking(offset, size))
+        return await use_storage(_WHAT, lambda: self.read_blocking(offset, size))
 
     def _append(self, data: bytes) -> tuple[int, int]:
         import tempfile

@@ -14,7 +14,7 @@ from bridge.agent.fingerprint import fingerprint, starts_a_turn
 from bridge.model.content import Message
 from bridge.model.events import Notice
 from bridge.model.settings import Settings
-from bridge.store.disk import on_disk
+from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock
 from bridge.store.messages import dump_message, load_messages
 from bridge.store.mirror import Mirror
@@ -42,7 +42,7 @@ class Store:
 
     async def _do(self, work: Callable[[], T]) -> T:
         what = f"The conversation store {self._tables.database.path}"
-        return await on_disk(what, work, self._one_thread)
+        return await use_storage(what, work, self._one_thread)
 
     def lock(self, name: str) -> ConversationLock:
         return ConversationLock(self._folder / "locks", name)

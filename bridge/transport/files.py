@@ -1,10 +1,37 @@
-"""The bridge's own files. These calls block, so run them in a thread."""
+"""The bridge's own files, and `on_disk`, through which the calls that block are made."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+import trio
 
 from bridge.model.settings import Settings
+
+T = TypeVar("T")
+
+_DISK_SECONDS = 10
+
+
+async def on_disk(
+    work: Callable[[], T],
+    seconds: float = _DISK_SECONDS,
+    limiter: trio.CapacityLimiter | None = None,
+) -> T:
+    """Raises OSError, and TimeoutError if the disk does not answer.
+
+    Work that is given up on may still finish, and keeps its place in `limiter` until then.
+    """
+    with trio.move_on_after(seconds):
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+    raise TimeoutError(f"it did not answer within {seconds:g} s")
+
+
+def cause(error: OSError) -> str:
+    """For the middle of a sentence. It never holds the path."""
+    return (os.strerror(error.errno) if error.errno else str(error)).lower()
 
 
 def state_folder(settings: Settings) -> Path:
