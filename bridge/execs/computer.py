@@ -1,7 +1,6 @@
 """Computer use and screen recording, through a command of the user's."""
 
 import base64
-import binascii
 
 import trio
 
@@ -25,7 +24,7 @@ def _outcome(output: bytes) -> Outcome:
         parts: list[Part] = [TextPart(text)]
         if screenshot := answer.get("screenshot"):
             parts.append(ImagePart("image/png", base64.b64decode(screenshot)))
-    except (FailureError, AttributeError, TypeError, binascii.Error):
+    except (FailureError, AttributeError, TypeError, ValueError):
         raise ToolError(
             "The computer command did not print the JSON object that is expected."
         ) from None

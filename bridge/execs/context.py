@@ -7,10 +7,12 @@ from pathlib import Path
 import trio
 
 from bridge.execs.paths import Workspace
+from bridge.execs.repositories import is_repository
 from bridge.execs.rules import Scan
 from bridge.execs.threads import in_thread
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB
+from bridge.model.outcomes import ToolError
 from bridge.pb.context_pb2 import RequestContext
 from bridge.transport.process import captured, child_environment
 
@@ -25,7 +27,7 @@ _scans: dict[Path, Scan] = {}
 
 
 async def scanned_rules(workspace: Workspace) -> RequestContext:
-    with trio.move_on_after(_SCAN_SECONDS):
+    with suppress(ToolError), trio.move_on_after(_SCAN_SECONDS):
         scan = _scans.get(workspace.root)
         if scan is None or not await in_thread(scan.is_current):
             scan = _scans[workspace.root] = await in_thread(Scan.of, workspace)
@@ -47,10 +49,8 @@ def _harmless_settings(names: list[str]) -> dict[str, str]:
 
 async def git_state(workspace: Workspace) -> RequestContext:
     root, context = workspace.root, RequestContext()
-    with suppress(OSError), trio.move_on_after(_GIT_SECONDS):
-        in_repository = await in_thread(
-            lambda: any((up / ".git").exists() for up in (root, *root.parents))
-        )
+    with suppress(OSError, ToolError), trio.move_on_after(_GIT_SECONDS):
+        in_repository = await in_thread(lambda: any(map(is_repository, (root, *root.parents))))
         if not in_repository or not (git := await in_thread(workspace.program, "git")):
             return context
         environment = {k: v for k, v in child_environment().items() if not k.startswith("GIT_")}

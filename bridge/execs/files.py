@@ -15,7 +15,7 @@ from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace
 from bridge.execs.reading import Loaded, binary_of, page_of
 from bridge.execs.text import Document
-from bridge.execs.threads import in_thread
+from bridge.execs.threads import in_thread, to_its_end
 from bridge.model.editor import Editor
 from bridge.model.events import FileChange
 from bridge.model.json_text import whole_unicode
@@ -154,9 +154,9 @@ class Files:
 
     async def _carry_out(self, step: _Step) -> None:
         if step.data is None:
-            await trio.to_thread.run_sync(disk.delete_file, step.path)
+            await to_its_end(disk.delete_file, step.path)
         elif self._editor.write_text and step.text is not None:
-            await trio.to_thread.run_sync(disk.make_parents, step.path)
+            await to_its_end(disk.make_parents, step.path)
             await self._editor.write_text(str(step.path), step.text)
         else:
-            await trio.to_thread.run_sync(disk.write_file, step.path, step.data)
+            await to_its_end(disk.write_file, step.path, step.data)

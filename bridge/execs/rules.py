@@ -45,9 +45,8 @@ def _split(text: str) -> tuple[dict[str, str], str]:
     front = _FRONT_MATTER.match(text)
     if front is None:
         return {}, text
-    return {key: value.strip() for key, value in _ENTRY.findall(front[1] or "")}, text[
-        front.end() :
-    ]
+    entries = {key: value.strip() for key, value in _ENTRY.findall(front[1] or "")}
+    return entries, text[front.end() :]
 
 
 def _scalar(value: str) -> str:
@@ -92,6 +91,7 @@ class Scan:
                         if entry.name.endswith((".md", ".mdc", ".cursorrules")):
                             scan._consider(workspace, Path(entry.path))
         scan._consider(workspace, root / "AGENTS.md")
+        scan._stamps |= {path: _stamp(path) for path in ignored.files}
         return scan
 
     def is_current(self) -> bool:

@@ -13,6 +13,7 @@ from attrs import frozen
 
 from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace, real
+from bridge.execs.threads import in_thread
 from bridge.model.limits import KIB
 from bridge.model.outcomes import ToolError
 from bridge.transport.process import captured
@@ -51,10 +52,10 @@ def _bubblewrap_mounts(workspace: Workspace, git: GitFiles) -> list[str]:
     root, (hidden, elsewhere) = workspace.root, _hidden_now(workspace)
     for folder in git.folders:
         # What does not exist cannot be mounted, and a command could then make it.
-        if folder.is_relative_to(root) and (folder / "config").exists():
+        if folder.is_relative_to(root) and os.path.lexists(folder / "config"):
             with suppress(OSError):
                 (folder / "hooks").mkdir()
-    guarded = [path for path in git.guarded if path.exists()]
+    guarded = list(filter(os.path.exists, git.guarded))
     # A mount point cannot be renamed, which would be a way to put another file in its place.
     pinned = {up for path in guarded + hidden for up in path.parents if root in up.parents}
     mounts: list[Path | str] = []
@@ -142,7 +143,7 @@ async def find_sandbox(workspace: Workspace, backend: str) -> Sandbox:
     if not sys.platform.startswith("linux"):
         flaws.append("there is one only for Linux")
     elif backend != "landlock":
-        if bwrap := await trio.to_thread.run_sync(workspace.program, "bwrap"):
+        if bwrap := await in_thread(workspace.program, "bwrap"):
             programs.append((bwrap, *_BUBBLEWRAP_FLAGS.split()))
         else:
             flaws.append("bubblewrap is not installed")

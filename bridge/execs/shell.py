@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import trio
 from bridge.execs.paths import Workspace
 from bridge.execs.sandbox import Confined, Sandbox, find_sandbox
 from bridge.execs.terminal import Clipped, Terminal
-from bridge.execs.threads import in_thread
+from bridge.execs.threads import in_thread, to_its_end
 from bridge.model.editor import RunCommand
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Shell, ShellInput
@@ -115,7 +116,7 @@ class Shells:
         sandbox: Sandbox | None,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        confined = await trio.to_thread.run_sync(self._prepare, shell, cwd, sandbox)
+        confined = await to_its_end(self._prepare, shell, cwd, sandbox)
         environment = child_environment() | _UNATTENDED | {"PWD": str(cwd)}
         if sandbox:
             environment["TMPDIR"] = str(self._workspace.temporary)
@@ -123,10 +124,15 @@ class Shells:
         try:
             await terminal.run(command, cwd, environment, shell.background, task_status)
         finally:
-            for path in confined.undo_planting(self._workspace.root):
+            if confined.absent:
+                await self._undo_planting(confined, terminal)
+            terminal.over.set()
+
+    async def _undo_planting(self, confined: Confined, terminal: Terminal) -> None:
+        with trio.CancelScope(shield=True), suppress(ToolError):
+            for path in await to_its_end(confined.undo_planting, self._workspace.root):
                 name = self._workspace.shown(path)
                 terminal.note(f"\n[Git's hooks and settings are read-only. Moved to {name}.]\n")
-            terminal.over.set()
 
     async def _run(
         self, shell: Shell, cwd: Path, sandbox: Sandbox | None, acting: Acting

@@ -95,7 +95,14 @@ class Terminal:
                 self._code = await child.process.wait()
             await child.kill()
             readers.cancel_scope.relative_deadline = _DRAIN_SECONDS
-        self._write_log(f"\n[Exited with code {self._code}.]\n", always=True)
+        self._write_log(f"\n[{self._ending()}]\n", always=True)
+
+    def _ending(self) -> str:
+        if self._code is None:
+            return "Stopped."
+        if self._code < 0:
+            return f"Ended by {_signal_name(-self._code)}."
+        return f"Exited with code {self._code}."
 
     def note(self, text: str) -> None:
         self._add(text, True)

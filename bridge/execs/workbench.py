@@ -20,9 +20,11 @@ from bridge.model import operations as ops
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
 from bridge.model.json_text import whole_unicode
+from bridge.model.outcomes import ToolError
 from bridge.model.proposal import Proposal
 from bridge.model.settings import Settings
 from bridge.pb.context_pb2 import RequestContext
+from bridge.transport.files import on_disk
 
 _CLEAN_UP_SECONDS = 5
 
@@ -42,6 +44,13 @@ def _find_workspace(folder: str, settings: Settings) -> Workspace:
     raise failed(Code.INVALID_REQUEST, "workspace: not a folder on the bridge's machine.")
 
 
+async def _open(folder: str, settings: Settings) -> Workspace:
+    try:
+        return await in_thread(_find_workspace, folder, settings)
+    except ToolError as error:
+        raise failed(Code.STORAGE_ERROR, error.problem.text) from None
+
+
 def _remove_tree(root: Path) -> None:
     # Some tools leave folders that are read-only.
     for folder, names, _ in os.walk(root):
@@ -53,7 +62,7 @@ def _remove_tree(root: Path) -> None:
 
 
 async def warm(folder: str, settings: Settings) -> None:
-    await scanned_rules(await in_thread(_find_workspace, folder, settings))
+    await scanned_rules(await _open(folder, settings))
 
 
 class Workbench:
@@ -89,7 +98,7 @@ class Workbench:
 async def open_workbench(
     folder: str, settings: Settings, editor: Editor, *, confined: bool
 ) -> AsyncIterator[Workbench]:
-    workspace = await in_thread(_find_workspace, folder, settings)
+    workspace = await _open(folder, settings)
     try:
         async with trio.open_nursery() as tasks:
             shells = Shells(
@@ -98,5 +107,5 @@ async def open_workbench(
             yield Workbench(workspace, Files(workspace, editor), shells)
             tasks.cancel_scope.cancel()
     finally:
-        with trio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
-            await in_thread(_remove_tree, workspace.scratch)
+        with trio.CancelScope(shield=True), suppress(OSError):
+            await on_disk(lambda: _remove_tree(workspace.scratch), _CLEAN_UP_SECONDS)

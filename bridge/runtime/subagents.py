@@ -69,6 +69,7 @@ class _Relay:
             self._open.add(event.call)
             self._calls.open(event, self._reply)
         elif isinstance(event, events.CallCancelled):
+            self._open.discard(event.call)
             self._calls.withdraw(event.call)
         elif isinstance(event, events.Activity):
             self._backlog.put(event)

@@ -21,6 +21,7 @@ from bridge.runtime.consent import Consent
 from bridge.runtime.queries import propose_query
 from bridge.runtime.services import Services
 from bridge.runtime.subagents import Subagents
+from bridge.transport.imports import import_in_thread
 
 if TYPE_CHECKING:
     from bridge.execs.workbench import Workbench
@@ -100,9 +101,8 @@ class Toolbox:
             case ops.Delegate():
                 return self._subagents.propose(operation)
             case ops.Fetch(url):
-                from bridge.execs.fetch import Fetcher
-
-                fetcher = Fetcher(self._services.client.dialler, settings.fetch_allow)
+                module = await import_in_thread("bridge.execs.fetch")
+                fetcher = module.Fetcher(self._services.client.dialler, settings.fetch_allow)
                 return Proposal("Fetch a page", url, lambda _: fetcher.fetch(url))
             case ops.Computer() | ops.RecordScreen():
                 from bridge.execs.computer import propose_computer

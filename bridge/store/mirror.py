@@ -59,7 +59,7 @@ class Mirror:
         def read_all() -> list[Record]:
             records = []
             for path in self._folder.iterdir():
-                with suppress(FailureError, FileNotFoundError):
+                with suppress(FailureError, OSError):
                     records += [read_head(path)] if path.match(_PATTERN) else []
             return records
 

@@ -50,7 +50,10 @@ def test_two_machines_take_turns_from_each_others_checkpoints(backend, machines,
     fake = backend(on("fail", {"do": "text", "text": "Half"}, "drop"))
     one, two = machines(fake)
     turn(one, FACT)
+    unreadable = mirror / f"{'0' * 64}.json"
+    unreadable.symlink_to(unreadable)
     assert (names(two), asked(two)) == (["c"], [FACT])
+    unreadable.unlink()
     for host, prompt in [(two, "second"), (one, "third")]:
         assert turn(host, prompt).notices == []
         assert last(fake)["from_checkpoint"]

@@ -2,6 +2,9 @@
 
 import pytest
 
+from bridge.execs import context
+from bridge.execs.paths import Workspace
+from bridge.execs.repositories import is_repository
 from tests.workspace.calls import git
 
 FILES = {
@@ -29,8 +32,8 @@ def test_rules_and_skills_are_sent_and_a_change_is_noticed(agent, workspace):
     (workspace.parent / "outside").write_text("Not ours.")
     (workspace / ".cursor/rules/link.mdc").symlink_to(workspace.parent / "outside")
     assert agent.host.request("prewarm", workspace=str(workspace)).end["result"]["warmed"]
-    context = context_of(agent, workspace)
-    assert {rule["content"]: rule["type"] for rule in context["rules"]} == {
+    sent = context_of(agent, workspace)
+    assert {rule["content"]: rule["type"] for rule in sent["rules"]} == {
         "Use tabs.": {"always": {}},
         "Use spaces.": {"file_globbed": {"globs": ["web/**"]}},
         "Be kind.": {"always": {}},
@@ -38,12 +41,38 @@ def test_rules_and_skills_are_sent_and_a_change_is_noticed(agent, workspace):
         "Errors.": {"file_globbed": {"globs": ["*.go"]}},
         "Tag.": {"agent_fetched": {"description": "About releases"}},
     }
-    [skill] = context["skill_options"]["skill_descriptors"]
+    [skill] = sent["skill_options"]["skill_descriptors"]
     assert (skill["name"], skill["description"]) == ("pdf", "Reads PDFs")
     (workspace / "AGENTS.md").write_text("Use neither.")
     assert context_of(agent, workspace)["rules"][0]["content"] == "Use neither."
     (workspace / ".cursorrules").write_text("New.")
     assert "New." in str(context_of(agent, workspace)["rules"])
+
+
+@pytest.mark.parametrize("name", [".cursorignore", ".gitignore", "web/.ignore"])
+def test_an_edit_of_an_ignore_file_is_noticed(agent, workspace, name):
+    (workspace / "web").mkdir()
+    (workspace / "web/AGENTS.md").write_text("Private.")
+    (workspace / name).write_text("other\n")
+    assert "Private." in str(context_of(agent, workspace))
+    (workspace / name).write_text("AGENTS.md\n")
+    assert "Private." not in str(context_of(agent, workspace))
+
+
+async def test_git_is_run_only_in_a_repository(workspace, tmp_path, monkeypatch):
+    (tmp_path / "git").write_text(f"#!/bin/sh\n: > {tmp_path}/ran\n")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    # A folder above the test's own could be a repository.
+    monkeypatch.setattr(
+        context, "is_repository", lambda folder: folder == workspace and is_repository(folder)
+    )
+    (workspace / ".git").mkdir()
+    await context.git_state(Workspace(workspace, (), tmp_path))
+    assert not (tmp_path / "ran").exists()
+    (workspace / ".git/HEAD").touch()
+    await context.git_state(Workspace(workspace, (), tmp_path))
+    assert (tmp_path / "ran").exists()
 
 
 @pytest.mark.outside

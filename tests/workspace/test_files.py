@@ -214,9 +214,10 @@ def test_what_changes_during_a_permission_is_not_overwritten(play, workspace, me
     assert target.read_text() == "the user's"
 
 
-def test_gits_hooks_and_config_are_asked_about_even_when_writing_is_allowed(play, workspace):
+@pytest.mark.parametrize("head", ["HEAD", "HEAD.moved"])
+def test_gits_hooks_and_config_are_asked_about_even_when_writing_is_allowed(play, workspace, head):
     (workspace / ".git").mkdir()
-    (workspace / ".git/HEAD").touch()
+    (workspace / ".git" / head).touch()
     (workspace / ".git/config").write_text(
         "[core]\n\thooksPath = .husky\n[include]\npath = ../more\n"
     )

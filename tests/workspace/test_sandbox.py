@@ -185,3 +185,17 @@ def test_a_submodule_cannot_be_pointed_at_another_config(sh, workspace, tmp_path
     git(workspace, "-c", "protocol.file.allow=always", *adding)
     assert sh("echo gitdir: mine > deep/down/.git", reply=lambda _: {"allow": False}) == [None]
     assert git(workspace / "deep/down", "log", "--format=%s") == "Start\n"
+
+
+def test_no_earlier_command_can_hide_a_repository_from_the_guard(sh, workspace, tmp_path):
+    git(tmp_path, "init", "library")
+    git(tmp_path / "library", "commit", "--allow-empty", "-m", "Start")
+    git(workspace, "init")
+    adding = "submodule", "add", tmp_path / "library", "deep/down"
+    git(workspace, "-c", "protocol.file.allow=always", *adding)
+    hooks = [".git/hooks/pre-commit", ".git/modules/deep/down/hooks/pre-commit"]
+    writes = [f"echo x > {hook}" for hook in hooks]
+    for disguise in ("rm .git/HEAD", "touch .git/modules/deep/HEAD", "rm .git/modules/*/*/HEAD"):
+        assert sh(disguise, sandbox="off") == [""]
+        assert sh(*writes, reply=lambda _: {"allow": False}) == [None, None], disguise
+    assert not any((workspace / hook).exists() for hook in hooks)

@@ -104,6 +104,27 @@ def test_a_background_command_takes_input_and_ends_with_the_run(agent, fields):
     assert not terminals.parent.exists()
 
 
+def test_a_background_commands_log_says_how_it_ended(agent, fields):
+    sleep, _ = sleeper()
+    run = agent.start(
+        call("shell", command="read line; exit 3", is_background=True),
+        call("shell", command="read line; kill -9 $$", is_background=True),
+        call("shell", command=sleep, is_background=True),
+        *(call("write_shell_stdin", shell_id=n, chars=key) for n, key in enumerate("\n\n\x03", 1)),
+        "tools",
+        tools=[{"name": "pause"}],
+        **fields,
+    )
+    agent.host.expect("tool_call", run)
+    started = agent.fake.report()["runs"][-1]["execs"][1]["results"][0]["shell_result"]
+    logs = [Path(started["terminals_folder"], f"{number}.txt") for number in (1, 2, 3)]
+    until(lambda: all(log.read_text().endswith("]\n") for log in logs))
+    endings = [log.read_text().strip() for log in logs]
+    assert endings == ["[Exited with code 3.]", "[Ended by SIGKILL.]", "[Stopped.]"]
+    agent.host.send("cancel", run)
+    assert agent.host.finish(run).outcome == "cancelled"
+
+
 def test_a_command_gets_heartbeats_and_the_service_can_abort_it(agent, fields):
     sleep, alive = sleeper()
     played = agent.play(
