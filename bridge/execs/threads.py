@@ -42,4 +42,4 @@ async def to_its_end(function: Callable[..., T], *arguments: object) -> T:
     with trio.CancelScope(shield=True):
         work = partial(function, *arguments)
         result = await _within(_CHANGE_SECONDS, work, " The change may still be made.")
-    return result
+    return result  # noqa: RET504 - to mypy, any scope may swallow a cancel
