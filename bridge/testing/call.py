@@ -50,6 +50,7 @@ class Call:
         self.split = 0
         self.split_delay = 0.0
         self.over = False
+        self.sent_end_stream = False
         self.is_first_conversation = False
         # Over HTTP/1.1 the response starts before the prompt is known, so a status that a
         # scenario gives later goes to the call that brought the prompt.
@@ -63,10 +64,6 @@ class Call:
     @property
     def service(self) -> Service:
         return self.referee.service
-
-    @property
-    def sent_end_stream(self) -> bool:
-        return self.record.ended in ("end", "error")
 
     def respond(self) -> None:
         """Sends the response's headers, unless they are out already."""
@@ -121,6 +118,10 @@ class Call:
         """The first ending wins, whichever side it came from."""
         self.record.ended = self.record.ended or how
 
+    def note_end_stream(self, how: str) -> None:
+        self.note_end(how)
+        self.sent_end_stream = True
+
     def stop(self, how: str) -> None:
         """Marks the response as over: no later step is played."""
         self.note_end(how)
@@ -129,7 +130,7 @@ class Call:
     async def end_stream(self, body: dict[str, Any]) -> None:
         if not self.record.ended:
             self.record.error = body.get("error")
-        self.note_end("error" if body.get("error") else "end")
+        self.note_end_stream("error" if body.get("error") else "end")
         await self.send_bytes([self.frame(wire.json_bytes(body), wire.END_STREAM)])
 
     async def close(self, trailers: Mapping[str, str] | None = None) -> None:

@@ -3,22 +3,13 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Any
 
 from bridge.testing.call import Call
+from bridge.testing.report import remember
 from bridge.testing.rules import RefusalError
 from bridge.testing.scenario import Scenario, ScenarioError, named_scenario
 
 _MARKER = re.compile(r"\[\[scenario:\s*([^]\s]{1,200})\s*]]")
-_REMEMBERED = 4096
-
-
-def remember(table: dict[Any, Any], key: Any, value: Any) -> None:
-    """Stores in a table that forgets its oldest entry when full."""
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > _REMEMBERED:
-        del table[next(iter(table))]
 
 
 class Director:

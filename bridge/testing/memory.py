@@ -95,7 +95,7 @@ async def read_history(call: Call) -> None:
     roots = []
     for number, blob in enumerate(blobs):
         try:
-            roots.append(json.loads(blob.decode()))
+            roots.append(json.loads(blob.decode(), parse_constant=wire.refuse_constant))
         except (ValueError, RecursionError):
             call.referee.breach("root_shape", f"root {number} is not JSON in UTF-8")
     record.roots = clip(roots)

@@ -9,6 +9,17 @@ from bridge.testing import wire
 from bridge.testing.reading import bounded
 from bridge.testing.rules import Rule
 
+# The length, and those that HTTP/2 forbids (RFC 9113, section 8.2.2).
+_TRANSPORT_HEADERS = (
+    "content-length",
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+)
+
 
 @attrs.frozen
 class Outcome:
@@ -55,14 +66,18 @@ def check_headers(headers: dict[str, str]) -> None:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ValueError(f"{name!r} cannot be the name of a header")
-        if name.lower() in ("content-length", "transfer-encoding", "connection", "te"):
+        if name.lower() in _TRANSPORT_HEADERS:
             raise ValueError(f"the header {name} is the transport's to set")
         if not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", value):
             raise ValueError(f"the header {name} must be printable ASCII, with no outer space")
 
 
-def body_bytes(body: Any) -> bytes:
-    return body.encode(errors="replace") if isinstance(body, str) else wire.json_bytes(body)
+def scripted_reply(headers: dict[str, str], body: Any) -> tuple[dict[str, str], bytes]:
+    """A string goes as text and anything else as JSON, unless the headers name another type."""
+    own = {name.lower(): value for name, value in headers.items()}
+    if isinstance(body, str):
+        return {"content-type": "text/plain"} | own, body.encode(errors="replace")
+    return {"content-type": "application/json"} | own, wire.json_bytes(body)
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import math
 from typing import Any
 
 import attrs
@@ -14,6 +15,7 @@ KEPT_FINDINGS = 100
 KEPT_ITEMS = 1000
 KEPT_CHARACTERS = 4096
 KEPT_DEPTH = 64
+_REMEMBERED = 4096
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
 
 
@@ -26,6 +28,8 @@ def clip(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str) and len(value) > KEPT_CHARACTERS:
         hashed = hashlib.sha256(value.encode(errors="replace")).hexdigest()
         return {"start": value[:200], "length": len(value), "sha256": hashed}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, dict | list) and depth > KEPT_DEPTH:
         return "(nested too deeply)"
     if isinstance(value, dict):
@@ -38,6 +42,14 @@ def clip(value: Any, depth: int = 0) -> Any:
 def keep(items: list[Any], item: Any) -> None:
     if len(items) < KEPT_ITEMS:
         items.append(item)
+
+
+def remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+    """Stores in a table that forgets its oldest entry when full."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > _REMEMBERED:
+        del table[next(iter(table))]
 
 
 def public_headers(headers: dict[str, str]) -> dict[str, str]:

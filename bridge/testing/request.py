@@ -11,7 +11,7 @@ from bridge.pb.conversation_pb2 import ConversationState, UserMessage
 from bridge.pb.run_pb2 import RunRequest
 from bridge.pb.tools_pb2 import McpToolDefinition
 from bridge.testing import wire
-from bridge.testing.report import Referee, RunRecord, clip, digest
+from bridge.testing.report import Referee, RunRecord, clip, digest, keep
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _IMAGE_BLOB_ID, _IMAGE_BLOB_WITH_DATA, _CLOUD_RULE = 1, 9, 16
@@ -88,7 +88,7 @@ def _read_action(run: RunRequest, request: Request, record: RunRecord, referee: 
             record.action, record.prompt, record.mode = "message", clip(message.text), message.mode
             for image in message.selected_context.selected_images:
                 elsewhere = wire.unknown_fields(image).keys()
-                record.images.append({"mime_type": image.mime_type, **digest(image.data)})
+                keep(record.images, {"mime_type": image.mime_type, **digest(image.data)})
                 if not (image.data or elsewhere & {_IMAGE_BLOB_ID, _IMAGE_BLOB_WITH_DATA}):
                     referee.breach("run_request", "an image has no data")
                 if not (image.uuid and image.mime_type):

@@ -73,7 +73,9 @@ def _check_calls(parts: list[Any], calls: set[str], number: int, referee: Refere
 
 def text_of(message: dict[str, Any]) -> str:
     content = message["content"]
-    return content if isinstance(content, str) else "\n".join(map(_part_text, content))
+    text = content if isinstance(content, str) else "\n".join(map(_part_text, content))
+    # JSON can hold half of a surrogate pair, and protobuf cannot.
+    return text.encode(errors="replace").decode()
 
 
 def _part_text(part: dict[str, Any]) -> str:

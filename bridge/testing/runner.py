@@ -18,6 +18,7 @@ from bridge.testing.rules import RefusalError
 from bridge.testing.scenario import named_scenario
 from bridge.testing.steps import Step, play_steps
 from bridge.testing.steps.endings import End, Finish
+from bridge.testing.steps.faults import Http
 
 # Some clients cancel with a half-close and then a reset, which is not a breach.
 _HALF_CLOSE_GRACE = 0.5
@@ -142,14 +143,20 @@ class Runner:
                 # With the lock in hand, no envelope is cut short.
                 async with call.sending:
                     call.background.cancel_scope.cancel()
-            if self._refusal and not (call.over or call.sent_end_stream):
-                error = {"code": self._refusal.code, "message": self._refusal.message}
-                await call.end_stream({"error": error})
             if self._refusal:
-                await call.close()
+                await self._tell(self._refusal)
         except* GoneError:
             # The reader learns of it too, once it has handled what came before.
             pass
+
+    async def _tell(self, refusal: RefusalError) -> None:
+        call, error = self.call, {"code": refusal.code, "message": refusal.message}
+        if not call.exchange.headers.get("content-type", "").startswith(wire.CONNECT_TYPES):
+            # As the Connect protocol asks: such a client would take a 200 for success.
+            await play_steps([Http(415, body=error)], call)
+        elif not (call.over or call.sent_end_stream):
+            await call.end_stream({"error": error})
+        await call.close()
 
     async def _play(self) -> None:
         call = self.call

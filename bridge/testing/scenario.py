@@ -15,6 +15,7 @@ from bridge.testing.cloud.options import Cloud
 from bridge.testing.options import Auth, Connections, Listing, Outcome, Service
 from bridge.testing.reading import ScenarioError, read, suggestion
 from bridge.testing.steps import Step
+from bridge.testing.wire import refuse_constant
 
 __all__ = ["Scenario", "ScenarioError", "load_scenario", "parse_scenario", "scenario_names"]
 
@@ -127,7 +128,7 @@ def _parse_json(data: bytes, source: str) -> Any:
         raise ScenarioError(f"{source}: the file is empty")
     try:
         # Given bytes, json tells UTF-8, UTF-16 and UTF-32 apart, with or without a BOM.
-        return json.loads(data, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
+        return json.loads(data, object_pairs_hook=_without_repeats, parse_constant=refuse_constant)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ScenarioError(f"{source}: line {line} is not UTF-8; save the file as UTF-8") from None
@@ -158,7 +159,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f'the key "{key}" appears twice in one object')
         merged[key] = value
     return merged
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")

@@ -13,7 +13,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 COMPRESSED = 1
 END_STREAM = 2
-STREAM_TYPE = "application/connect+proto"
+CONNECT_TYPES = "application/connect+"
+STREAM_TYPE = f"{CONNECT_TYPES}proto"
 UNARY_TYPE = "application/proto"
 MAX_CLIENT_MESSAGE = 96 << 20
 _PREFIX = struct.Struct(">BI")
@@ -138,6 +139,11 @@ def _plain(value: struct_pb2.Value) -> Any:
 
 def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def refuse_constant(name: str) -> None:
+    """For `parse_constant`: Python's json takes NaN and Infinity, and no other reader does."""
+    raise ValueError(f"{name} is not a JSON number")
 
 
 def json_bytes(value: Any) -> bytes:

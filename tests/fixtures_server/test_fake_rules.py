@@ -21,7 +21,7 @@ def assert_broke(rule, fake, turn):
 @pytest.mark.parametrize(
     "change",
     [
-        {"content_type": "application/proto"},
+        {"content_type": "application/connect+json"},
         {"connect_protocol_version": None},
         {"x_request_id": None},
         {"x_ghost_mode": None},

@@ -54,6 +54,8 @@ class Run:
         self._status: str = options.status
         self._beats = iter(options.script)
         self._ends = math.inf
+        self._held_from = 0.0
+        self._is_cancelled = False
         self._reply = ""
 
     @property
@@ -77,9 +79,12 @@ class Run:
     def release(self) -> None:
         """Goes on from a hold."""
         if self._ends == math.inf:
-            self._play(max([self.age, *(frame.due for frame in self.frames[-1:])]))
+            self._play(max(self.age, self._held_from))
 
     def cancel(self) -> None:
+        if self._is_cancelled:
+            return
+        self._is_cancelled = True
         del self.frames[self.due_count() :]
         self._status = "CANCELLED"
         self._end(self.age + self.options.cancel_delay)
@@ -103,6 +108,7 @@ class Run:
     def _play(self, due: float) -> None:
         for beat in self._beats:
             if beat.hold:
+                self._held_from = due + beat.delay
                 self.changes.announce()
                 return
             for event, data in self._events(beat):

@@ -1,5 +1,6 @@
 """What each route of the fake cloud does, once its request has passed the checks."""
 
+import re
 import urllib.parse
 import uuid
 from typing import Any
@@ -9,8 +10,9 @@ from bridge.testing.cloud.answers import ApiError
 from bridge.testing.cloud.bodies import Create, FollowUp, Prompt, Repo
 from bridge.testing.cloud.options import Cloud
 from bridge.testing.cloud.runs import TIMESTAMP, Agent, Run
-from bridge.testing.director import remember
-from bridge.testing.report import KEPT_RUNS, clip, digest
+from bridge.testing.report import KEPT_RUNS, clip, digest, remember
+
+_NUMBER = re.compile("[0-9]{1,9}")
 
 
 def _recorded(body: Any) -> Any:
@@ -83,7 +85,7 @@ class Service:
 
     def page(self, query: dict[str, str]) -> dict[str, Any]:
         limit, cursor = query.get("limit", "20"), query.get("cursor", "at 0").removeprefix("at ")
-        if not (limit.isdecimal() and 1 <= int(limit) <= 100 and cursor.isdecimal()):
+        if not (_NUMBER.fullmatch(limit) and 1 <= int(limit) <= 100 and _NUMBER.fullmatch(cursor)):
             raise ApiError(400, "validation_error", "limit or cursor is not valid")
         rows = [
             agent.summary()

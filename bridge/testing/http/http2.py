@@ -21,6 +21,7 @@ from bridge.testing.report import Ledger
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _CONNECTION_WINDOW = 16 << 20
 _MAX_STREAMS = 1000
+_LAST_STREAM_ID = 2**31 - 1
 _SETTINGS, _GOAWAY = 4, 7
 
 
@@ -46,6 +47,11 @@ class _State(h2.connection.H2Connection):
         answers, events = super()._receive_ping_frame(frame)
         return answers if self.answers_pings else [], events
 
+    def _receive_goaway_frame(self, frame: Any) -> Any:
+        # A client's graceful GOAWAY is only about pushes (RFC 9113, section 6.8). h2 would take
+        # it for the end of the client's own streams.
+        return super()._receive_goaway_frame(frame) if frame.error_code else ([], [])
+
 
 class Http2Server:
     def __init__(self, link: Link, options: Connections, ledger: Ledger, handler: Handler) -> None:
@@ -53,7 +59,7 @@ class Http2Server:
         self.options = options
         self.state = _State(h2.config.H2Configuration(client_side=False))
         self.state.answers_pings = not options.ignore_pings
-        self.last_stream: int | None = None
+        self.last_stream = _LAST_STREAM_ID
         self._ledger = ledger
         self._handler = handler
         self._streams: dict[int, _Stream] = {}
@@ -119,7 +125,7 @@ class Http2Server:
         match event:
             case h2.events.RequestReceived():
                 # A stream that crossed our GOAWAY is ignored (RFC 9113, section 6.8).
-                if self.last_stream is None or event.stream_id <= self.last_stream:
+                if event.stream_id <= self.last_stream:
                     stream = _Stream(self, event.stream_id, header_map(event.headers))
                     self._streams[stream.id] = stream
                     self._ledger.opened("streams")
@@ -230,9 +236,11 @@ class _Stream(Exchange):
         self._server.lose(self)
 
     async def go_away(self, code: int, refuse: bool, debug: bytes) -> None:
-        newest = self._server.state.highest_inbound_stream_id
-        self._server.last_stream = max(self.id - 2, 0) if refuse else newest
-        self.link.write(goaway_frame(self._server.last_stream, code, debug))
+        server = self._server
+        last = max(self.id - 2, 0) if refuse else server.state.highest_inbound_stream_id
+        # It may never rise from one GOAWAY to the next (RFC 9113, section 6.8).
+        server.last_stream = min(last, server.last_stream)
+        self.link.write(goaway_frame(server.last_stream, code, debug))
         if code or refuse:
             await self.link.hang_up()
 

@@ -91,8 +91,9 @@ class Link:
 
     async def hang_up(self, reset: bool = False) -> None:
         """Sends what is queued, then a FIN or a TCP reset, with no farewell from TLS."""
-        await self.drain()
+        # First, or a flood on another stream would keep the queue from ever running dry.
         self.hung_up = True
+        await self.drain()
         transport = getattr(self._stream, "transport_stream", self._stream)
         if reset and isinstance(transport, trio.SocketStream):
             linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)

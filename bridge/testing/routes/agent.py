@@ -10,11 +10,11 @@ from google.protobuf.message import DecodeError
 from bridge.pb.http1_pb2 import BidiAppendRequest, BidiRequestId
 from bridge.testing import wire
 from bridge.testing.changes import Changes
-from bridge.testing.director import Director, remember
-from bridge.testing.http.exchange import Exchange
-from bridge.testing.report import Ledger, Referee
+from bridge.testing.director import Director
+from bridge.testing.http.exchange import Exchange, GoneError
+from bridge.testing.report import Ledger, Referee, remember
 from bridge.testing.request import check_call_headers
-from bridge.testing.routes.auth import AuthRoutes
+from bridge.testing.routes.auth import AuthRoutes, bearer
 from bridge.testing.routes.common import SMALL_BODY, UNAUTHENTICATED, Routes
 from bridge.testing.runner import Runner
 from bridge.testing.steps.faults import Hang, Headers, Http
@@ -100,7 +100,9 @@ class AgentRoutes:
         if steps and isinstance(steps[0], Http | Hang | Headers):
             runner.preempt(steps)
         if not runner.preempted:
-            call.respond()
+            # If the client has left already, the runner is still the one to record that.
+            with contextlib.suppress(GoneError):
+                call.respond()
         uplink = self._uplinks.setdefault(request_id, _Uplink(runner))
         self._changes.announce()
         try:
@@ -114,6 +116,10 @@ class AgentRoutes:
         self._ledger.total["appends"] += 1
         request_id = exchange.headers.get("x-request-id", "")
         check_call_headers(exchange.headers, wire.UNARY_TYPE, self._referee)
+        if not bearer(exchange):
+            self._referee.fatal("headers", "an append carries the token too")
+            await exchange.reply_json(401, UNAUTHENTICATED)
+            return
         with trio.move_on_after(_OVERTAKING_SECONDS):
             await self._changes.until(
                 lambda: request_id in self._uplinks or request_id in self._finished

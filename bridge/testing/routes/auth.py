@@ -8,9 +8,9 @@ import time
 import trio
 
 from bridge.testing import wire
-from bridge.testing.director import remember
 from bridge.testing.http.exchange import Exchange
 from bridge.testing.options import Auth
+from bridge.testing.report import remember
 from bridge.testing.routes.common import SMALL_BODY, Routes, fail_if_due
 
 _COUNTS = ("login_pages", "polls", "logins", "exchanges", "tokens_issued", "tokens_refused")

@@ -14,10 +14,10 @@ from bridge.testing.cloud.options import Cloud, Route, RouteFault
 from bridge.testing.cloud.runs import Run
 from bridge.testing.cloud.service import Service
 from bridge.testing.cloud.stream import serve_stream
-from bridge.testing.director import Director, remember
+from bridge.testing.director import Director
 from bridge.testing.http.exchange import Exchange
 from bridge.testing.reading import ScenarioError
-from bridge.testing.report import Ledger
+from bridge.testing.report import Ledger, remember
 from bridge.testing.routes.auth import bearer
 from bridge.testing.routes.common import Routes, fail_if_due
 from bridge.testing.rules import RefusalError
@@ -151,7 +151,7 @@ class CloudRoutes:
             await exchange.pause(fault.delay)
         if fault.drop:
             await exchange.link.hang_up()
-        elif await fail_if_due(exchange, fault.reply, 1):
+        elif await fail_if_due(exchange, fault.reply, request.count - fault.skip):
             return
         elif request.route == "stream" and request.run:
             await serve_stream(exchange, request.run)

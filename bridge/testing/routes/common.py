@@ -1,7 +1,7 @@
 """What several groups of routes share."""
 
 from bridge.testing.http.exchange import Exchange, Handler
-from bridge.testing.options import Failure, body_bytes
+from bridge.testing.options import Failure, scripted_reply
 
 # By method and path. A path may hold the wildcards of fnmatch.
 Routes = dict[tuple[str, str], Handler]
@@ -13,7 +13,5 @@ async def fail_if_due(exchange: Exchange, failure: Failure | None, count: int) -
     """Gives the scripted failure to request number `count`, if it is one of those that fail."""
     if failure is None or count < 1 or (failure.times is not None and count > failure.times):
         return False
-    kind = "text/plain" if isinstance(failure.body, str) else "application/json"
-    headers = {"content-type": kind} | {k.lower(): v for k, v in failure.headers.items()}
-    await exchange.reply(failure.status, headers, body_bytes(failure.body))
+    await exchange.reply(failure.status, *scripted_reply(failure.headers, failure.body))
     return True

@@ -24,7 +24,7 @@ class ListingRoutes:
     async def _list(self, exchange: Exchange) -> None:
         self._ledger.total["listings"] += 1
         options, count = self._options, self._ledger.total["listings"]
-        if exchange.headers.get("content-type", "").startswith("application/connect+"):
+        if exchange.headers.get("content-type", "").startswith(wire.CONNECT_TYPES):
             self._referee.fatal("headers", f"a unary call takes {wire.UNARY_TYPE}")
             await exchange.reply(415, {"accept-post": wire.UNARY_TYPE}, b"")
             return

@@ -10,7 +10,7 @@ import trio
 
 from bridge.testing import wire
 from bridge.testing.call import Call
-from bridge.testing.options import body_bytes, check_headers
+from bridge.testing.options import check_headers, scripted_reply
 from bridge.testing.reading import bounded
 from bridge.testing.steps.base import FOREVER, MAX_UINT32, Step
 
@@ -67,7 +67,7 @@ class Envelope(Step):
         payload = self.text.encode() + self.base64
         length = len(payload) if self.length is None else self.length
         if self.flags & wire.END_STREAM:
-            call.note_end("end")
+            call.note_end_stream("end")
         await call.send_bytes([wire.prefix(length, self.flags) + payload])
 
 
@@ -148,9 +148,7 @@ class Http(Step):
         check_headers(self.headers)
 
     async def play(self, call: Call) -> None:
-        kind = "text/plain" if isinstance(self.body, str) else "application/json"
-        headers = {"content-type": kind} | {k.lower(): v for k, v in self.headers.items()}
-        body = body_bytes(self.body)
+        headers, body = scripted_reply(self.headers, self.body)
         if call.exchange.status is None:
             call.stop("http")
             await call.exchange.reply(self.status, headers, body)
