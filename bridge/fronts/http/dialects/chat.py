@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions."""
 
-from bridge.fronts.http.dialects import draft as parts
-from bridge.fronts.http.dialects import openai
+from bridge.fronts.http.dialects import openai, parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem

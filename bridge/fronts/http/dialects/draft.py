@@ -1,17 +1,14 @@
 """Collects what a dialect reads, and makes a well-formed Inquiry of it."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from attrs import frozen
-
+from bridge.fronts.http.dialects.parts import LeftOut
 from bridge.fronts.http.inquiry import ClientTool, Inquiry, ToolKind, qualified
-from bridge.fronts.shared.fields import Field, FieldError
+from bridge.fronts.shared.fields import Field
 from bridge.model.content import (
     AssistantMessage,
     Content,
-    ImagePart,
     JsonObject,
     JsonSchema,
     Message,
@@ -24,11 +21,6 @@ from bridge.model.content import (
     is_empty,
     text_of,
 )
-from bridge.model.failure import FailureError
-from bridge.model.json_text import decode_json
-from bridge.runtime.images import image_type
-
-PartReaders = Mapping[str, Callable[[Field], Part]]
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 # The service has no use for them, but a wrong one shows a mistake in the client.
@@ -40,58 +32,6 @@ _CONTINUE = UserMessage((TextPart("Continue your last message from where it stop
 _CUSTOM_SCHEMA = JsonSchema(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 )
-
-
-@frozen
-class LeftOut(TextPart):
-    """An attachment that cannot be sent. In an old message it must not end the conversation."""
-
-    error: FieldError
-
-
-def left_out(error: FieldError) -> LeftOut:
-    return LeftOut("[An attachment was left out: the service cannot take it.]", error)
-
-
-def unsupported_part(part: Field) -> Part:
-    return left_out(part.error("only text and images can be sent."))
-
-
-def text_part(part: Field) -> Part:
-    return TextPart(part["text"].read(str))
-
-
-def refusal_part(part: Field) -> Part:
-    return TextPart(part["refusal"].read(str))
-
-
-def image(source: Field, mime_type: str = "") -> Part:
-    """From a data URL or from bare base64. Nothing is ever fetched or opened."""
-    declared = re.match(r"data:(image/[\w.+-]{1,40})[;,]", source.read(str, ""))
-    with suppress(FieldError):
-        data = source.read(bytes)
-        if kind := image_type(data) or (declared[1] if declared else mime_type):
-            return ImagePart(kind, data)
-    return left_out(source.error("expected an image in base64. A URL or a path is never opened."))
-
-
-def content(field: Field, readers: PartReaders) -> Content:
-    if isinstance(field.value, str):
-        return (TextPart(field.value),)
-    if field.given and not isinstance(field.value, list):
-        raise field.error("expected a string or a list.")
-    return tuple(readers[part["type"].one_of(readers)](part) for part in field.items())
-
-
-def arguments(field: Field) -> JsonObject:
-    """Another provider's model may have written anything, and the history must still go."""
-    if isinstance(field.value, dict):
-        return field.value
-    text = field.read(str, "")
-    with suppress(FailureError):
-        if isinstance(value := decode_json(text or "{}"), dict):
-            return value
-    return {"input": text}
 
 
 class Draft:

@@ -1,6 +1,6 @@
 """Anthropic's Messages."""
 
-from bridge.fronts.http.dialects import draft as parts
+from bridge.fronts.http.dialects import parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem

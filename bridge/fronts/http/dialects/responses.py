@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from bridge.fronts.http.dialects import draft as parts
-from bridge.fronts.http.dialects import openai
+from bridge.fronts.http.dialects import openai, parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
 from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
