@@ -57,6 +57,7 @@ SEEDS = {
                 "call_id": "e",
                 "tools": [{"type": "function", **FUNCTION}],
             },
+            {"type": "configuration_update", "reasoning": {"effort": "high"}},
             {"type": "function_call_output", "call_id": "c", "output": [TEXT]},
         ],
     },
@@ -117,9 +118,17 @@ def test_a_changed_body_gives_a_valid_run_or_names_a_field(name, data):
     assert named.replace("[", ".").split(".")[0] in body
 
 
+def passed(deltas, *sequences):
+    stops = StopFilter(sequences)
+    return "".join(stops.feed(delta) for delta in deltas if not stops.found) + stops.flush()
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text("ab", max_size=4)), st.text("ab", min_size=1, max_size=4))
 def test_a_stop_sequence_is_found_however_the_text_is_cut(deltas, stop):
-    stops = StopFilter([stop])
-    passed = "".join(stops.feed(delta) for delta in deltas if not stops.found) + stops.flush()
-    assert passed == "".join(deltas).partition(stop)[0]
+    assert passed(deltas, stop) == "".join(deltas).partition(stop)[0]
+
+
+@pytest.mark.parametrize("deltas", [["xabc"], ["xa", "bc"], "xabc"])
+def test_of_two_stop_sequences_the_first_to_be_complete_counts(deltas):
+    assert passed(deltas, "abc", "b") == "xa"

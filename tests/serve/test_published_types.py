@@ -55,6 +55,26 @@ def test_failures_in_a_stream(rig, fault):
     check(openai.ErrorObject, Chat(rig.server, marker).raw(stream=True).events[-1]["error"])
 
 
+def test_a_response_repeats_what_was_asked(rig):
+    asked = {"instructions": "Be brief.", "max_output_tokens": 100}
+    talk = Responses(rig.server, rig.script(say("OK")), **asked)
+    check(WHOLE[Responses], answer := talk.raw().json)
+    assert {name: answer[name] for name in talk.fields} == talk.fields
+
+
+def test_every_chunk_has_a_usage_if_that_was_asked_for(rig):
+    talk = Chat(rig.server, rig.script(say("OK")), stream=True)
+    *chunks, last = talk.raw(stream_options={"include_usage": True}).events
+    assert ({chunk["usage"] for chunk in chunks}, last["choices"]) == ({None}, [])
+    assert not any("usage" in chunk for chunk in talk.raw().events)
+
+
+def test_an_error_in_a_stream_names_its_request(rig):
+    marker = rig.script(say("So"), "reset")
+    error = Messages(rig.server, marker).raw(stream=True).events[-1]
+    assert error["request_id"] == rig.runs(marker)[0]["request_id"]
+
+
 def test_models_and_counts(rig):
     ask = rig.server.ask
     for kind in (openai.Model, anthropic.ModelInfo):

@@ -8,6 +8,7 @@ from tests.serve.rig import calls, say
 from tests.serve.talks import PNG, SCHEMA, Call, Chat, Messages, Responses
 
 PLAIN = ("handshake", say("OK"))
+UPDATE = {"type": "configuration_update"}
 GRAMMAR = {"syntax": "lark", "definition": "start: WORD"}
 
 
@@ -48,6 +49,34 @@ def test_odd_but_valid_histories_lose_no_text(rig):
     sent = json.dumps([run["roots"], run["prompt"]])
     assert all(f"w{n}" in sent for n in range(1, 9))
     assert f"data:image/png;base64,{PNG}" in sent
+
+
+def test_all_that_the_apis_show_a_model_reaches_it(rig):
+    marker = rig.script(*PLAIN)
+    chat = Chat(rig.server, "hi")
+    chat.history.append({"role": "assistant", "content": None, "refusal": "w1"})
+    responses = Responses(rig.server, "hi")
+    members = responses.fields["tools"] + [responses.tool("other", SCHEMA)]
+    responses.fields["tools"] = [
+        {"type": "namespace", "name": "n", "description": "w2", "tools": members}
+    ]
+    responses.history.append({"type": "function_call_output", "name": "timer", "output": "w3"})
+    source = {"type": "text", "media_type": "text/plain", "data": "w4"}
+    document = {"type": "document", "source": source, "title": "w5", "context": "w6"}
+    messages = Messages(rig.server, [document])
+    messages.fields["tools"][0]["input_examples"] = [{"key": "w7"}]
+    for talk in (chat, responses, messages):
+        assert talk.user(marker).send().text == "OK"
+    sent = json.dumps([[run["roots"], run["prompt"], run["tools"]] for run in rig.runs(marker)])
+    assert [sent.count(f"w{n}") for n in range(1, 8)] == [1] * 7
+
+
+def test_a_tools_report_without_a_call_may_end_the_history(rig):
+    talk = Responses(rig.server, "hi")
+    talk.history.append({"type": "function_call_output", "name": "timer", "output": "It rang"})
+    assert talk.raw().status == 200
+    run = rig.fake.report()["runs"][-1]
+    assert "It rang" in json.dumps([run["roots"], run["prompt"]])
 
 
 def test_a_history_that_ends_in_the_models_own_words_is_continued(rig, api):
@@ -117,6 +146,7 @@ def test_a_custom_tool_on_chat(rig):
         (Chat, {"type": "function", "function": {"name": "b"}}, ["b"], True),
         (Responses, {"type": "function", "name": "b"}, ["b"], True),
         (Responses, {"type": "allowed_tools", "tools": [{"name": "a"}]}, ["a"], False),
+        (Responses, {"type": "allowed_tools", "tools": [{"type": "web_search"}]}, [], False),
         (Messages, {"type": "none"}, [], False),
         (Messages, {"type": "any"}, ["a", "b"], True),
         (Messages, {"type": "tool", "name": "b"}, ["b"], True),
@@ -161,6 +191,14 @@ def test_an_effort_is_passed_on_unless_the_id_has_decided_it(rig, model, params)
     assert rig.runs(marker)[0]["params"] == params
 
 
+def test_an_update_among_the_items_replaces_the_effort(rig):
+    marker = rig.script(*PLAIN)
+    talk = Responses(rig.server, marker, model="m", reasoning={"effort": "low"})
+    talk.history += [UPDATE | {"reasoning": {"effort": "high"}}, UPDATE]
+    talk.send()
+    assert rig.runs(marker)[0]["params"] == {"effort": "high"}
+
+
 @pytest.mark.parametrize(
     ("api", "changes", "named"),
     [
@@ -180,6 +218,9 @@ def test_an_effort_is_passed_on_unless_the_id_has_decided_it(rig, model, params)
         (Chat, {"tools": [{"function": {"name": "a"}}] * 2}, "tools[1].function.name"),
         (Responses, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (Responses, {"input": [{"type": "item_reference"}]}, "input[0].type"),
+        (Responses, {"input": [{"id": "msg_1"}]}, "input[0].type"),
+        (Responses, {"input": [UPDATE | {"tools": {"add": []}}]}, "input[0].tools"),
+        (Responses, {"prompt_cache_options": {"prewarm": True}}, "prompt_cache_options.prewarm"),
         (Responses, {"tools": [{"type": "file_search"}]}, "tools[0].type"),
         (Responses, {"tool_choice": {"type": "function", "name": "x"}}, "tool_choice.name"),
         (Messages, {"messages": "hi"}, "messages"),

@@ -21,6 +21,7 @@ def test_nothing_but_health_works_without_the_token(rig, api, sent):
     before = rig.fake.report()["total"]["runs"]
     refused = api(rig.server, "x" * 3_000_000, headers=headers).raw()
     assert (refused.status, refused.json["error"]["type"]) == (401, "authentication_error")
+    assert refused.headers["www-authenticate"] == "Bearer"
     assert rig.server.ask("/v1/models", headers=headers).status == 401
     assert rig.server.ask("/healthz", headers=headers).json == {"status": "ok"}
     assert rig.fake.report()["total"]["runs"] == before

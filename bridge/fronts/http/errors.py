@@ -64,6 +64,9 @@ class Problem:
     @property
     def headers(self) -> dict[str, str]:
         headers = {"x-should-retry": "true" if self.retryable else "false"}
+        if self.status == 401:
+            # RFC 9110, 15.5.2.
+            headers["www-authenticate"] = "Bearer"
         if self.retry_after is not None:
             headers["retry-after"] = str(self.retry_after)
         if self.request_id:

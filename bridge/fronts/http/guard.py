@@ -1,4 +1,4 @@
-"""Who may ask: the holder of the token, under a name that is ours, and not from a web page."""
+"""Who may ask: the holder of the token, under a name that is ours, and from no foreign page."""
 
 import hmac
 import ipaddress
@@ -46,7 +46,8 @@ class Guard:
             said = "Host: not a name of this server. Add it with --allow-host."
             return Problem(403, "permission_denied", said)
         if "origin" in headers and not self._is_ours(_host_of(headers["origin"])):
-            return Problem(403, "permission_denied", "Origin: web pages may not use this server.")
+            said = "Origin: only a page of this server's names may ask. See --allow-host."
+            return Problem(403, "permission_denied", said)
         return None
 
     def check_token(self, headers: Mapping[str, str]) -> Problem | None:

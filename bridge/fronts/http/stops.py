@@ -15,7 +15,8 @@ class StopFilter:
             return text
         text = self.flush() + text
         if hits := [(text.find(stop), stop) for stop in self._sequences if stop in text]:
-            start, self.found = min(hits)
+            # The first to be complete, as where the text comes in smaller deltas.
+            start, self.found = min(hits, key=lambda hit: (hit[0] + len(hit[1]), hit[0]))
             return text[:start]
         for start in range(max(len(text) - max(map(len, self._sequences)), 0), len(text)):
             if any(stop.startswith(text[start:]) for stop in self._sequences):

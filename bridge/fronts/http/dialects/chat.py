@@ -23,7 +23,6 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "web_search_options": (),
     "moderation": (),
 }
-_TOOL_TYPES = ("function", "custom")
 
 
 def _image(part: Field) -> Part:
@@ -50,9 +49,9 @@ def _read_message(draft: Draft, message: Field) -> None:
     if role == "tool":
         draft.result(message["tool_call_id"], said)
         return
-    draft.say(role, said)
+    draft.say(role, (*said, parts.refusal_part(message)) if message["refusal"].given else said)
     for call in message["tool_calls"].items():
-        if call["type"].one_of(_TOOL_TYPES, "function") == "custom":
+        if call["type"].one_of(openai.TOOL_TYPES, "function") == "custom":
             given = {"input": call["custom"]["input"].read(str, "")}
         else:
             given = parts.arguments(call["function"]["arguments"])
@@ -65,7 +64,7 @@ def read(body: Field) -> Inquiry:
     for message in body["messages"].items():
         _read_message(draft, message)
     for tool in body["tools"].items():
-        if tool["type"].one_of(_TOOL_TYPES, "function") == "custom":
+        if tool["type"].one_of(openai.TOOL_TYPES, "function") == "custom":
             draft.custom(tool["custom"], tool["custom"]["format"]["grammar"])
         else:
             draft.function(tool["function"], "parameters")
@@ -96,6 +95,8 @@ class ChatWriter(Writer):
         self._wants_usage = body["stream_options"]["include_usage"].read(bool, False)
         self._head = {"id": f"chatcmpl-{self.id}", "created": self.created, "model": inquiry.model}
         self._chunk_head = self._head | {"object": "chat.completion.chunk"}
+        if self._wants_usage:
+            self._chunk_head["usage"] = None
         # What stands around the text of every delta.
         self._around = {
             thinking: self._chunk({key: ""}).rpartition('""')[::2]

@@ -61,8 +61,12 @@ class Draft:
     def result(self, call: Field, said: Content, *, is_error: bool = False) -> None:
         self._turns.append(ToolMessage(call.name(), said, is_error))
 
-    def function(self, spec: Field, schema: str, namespace: str | None = None) -> None:
-        self._offer(spec, "function", spec[schema].read(JsonSchema, JsonSchema({})), namespace)
+    def function(
+        self, spec: Field, schema: str, namespace: str | None = None, note: str = ""
+    ) -> None:
+        """`note` follows the description: the service has no other place for it."""
+        takes = spec[schema].read(JsonSchema, JsonSchema({}))
+        self._offer(spec, "function", takes, namespace, note)
 
     def search(self, spec: Field) -> None:
         named = Field(spec.value | {"name": "tool_search"}, spec.path)
@@ -77,11 +81,13 @@ class Draft:
         names += self._tools
         self._tools = known | self._tools
 
-    def custom(self, spec: Field, grammar: Field, namespace: str | None = None) -> None:
-        note = "\n\nGive the whole text as the argument `input`."
+    def custom(
+        self, spec: Field, grammar: Field, namespace: str | None = None, note: str = ""
+    ) -> None:
+        how = "Give the whole text as the argument `input`."
         if rules := grammar["definition"].read(str, ""):
-            note += f" It must match this {grammar['syntax'].read(str, '')} grammar:\n{rules}"
-        self._offer(spec, "custom", _CUSTOM_SCHEMA, namespace, note)
+            how += f" It must match this {grammar['syntax'].read(str, '')} grammar:\n{rules}"
+        self._offer(spec, "custom", _CUSTOM_SCHEMA, namespace, f"{how}\n\n{note}")
 
     def choose(self, mode: str, among: list[Field] | None = None) -> None:
         """`mode` is auto, required or none. `among` holds the objects that name the tools."""
@@ -133,7 +139,7 @@ class Draft:
         own_name = spec["name"].name()
         if (name := qualified(namespace, own_name)) in self._tools:
             raise spec["name"].error("another tool has the same name.")
-        tool = Tool(name, (spec["description"].read(str, "") + note).strip(), schema)
+        tool = Tool(name, f"{spec['description'].read(str, '')}\n\n{note}".strip(), schema)
         self._tools[name] = ClientTool(tool, own_name, namespace, kind)
 
     def _messages(self) -> tuple[Message, ...]:

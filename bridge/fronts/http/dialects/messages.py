@@ -9,6 +9,7 @@ from bridge.fronts.http.pieces import Call, Finish, Tokens
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, Part, TextPart, images_of, text_of
 from bridge.model.events import Text, Thinking
+from bridge.model.json_text import encode_json
 
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "output_config.format": (),
@@ -40,6 +41,7 @@ _IGNORED_BLOCKS = (
     "text_editor_code_execution_tool_result",
     "tool_search_tool_result",
 )
+_ABOUT_DOCUMENT = ("title", "context")
 # Clients drop a thinking block that has none. It proves nothing, and is never read.
 _SIGNATURE = "caret-bridge"
 
@@ -53,12 +55,13 @@ def _image(block: Field) -> Part:
 
 def _document(block: Field) -> Part:
     source = block["source"]
+    head = "".join(f"{block[name].read(str)}\n" for name in _ABOUT_DOCUMENT if block[name].given)
     if source["type"].read(str) == "text":
-        return TextPart(source["data"].read(str))
+        return TextPart(head + source["data"].read(str))
     if source["type"].value == "content":
         said = parts.content(source["content"], {"text": parts.text_part, "image": _image})
         if not images_of(said):
-            return TextPart(text_of(said))
+            return TextPart(head + text_of(said))
     return parts.unsupported_part(block)
 
 
@@ -103,7 +106,8 @@ def read(body: Field) -> Inquiry:
     for tool in body["tools"].items():
         if not tool["type"].read(str, "").startswith("web_search_"):
             tool["type"].one_of(("custom",), "custom")
-            draft.function(tool, "input_schema")
+            examples = [f"Example: {encode_json(e.value)}" for e in tool["input_examples"].items()]
+            draft.function(tool, "input_schema", note="\n".join(examples))
     choice = body["tool_choice"]
     kind = choice["type"].one_of(_CHOICES, "auto")
     draft.choose(_CHOICES[kind], [choice] if kind == "tool" else None)
@@ -118,7 +122,7 @@ def error_body(problem: Problem) -> JsonObject:
     usual = "api_error" if problem.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(problem.status, usual)
     error = {"type": kind, "message": problem.message, "code": problem.code}
-    return {"type": "error", "error": error}
+    return {"type": "error", "error": error, "request_id": problem.request_id}
 
 
 def _usage(tokens: Tokens) -> JsonObject:

@@ -10,6 +10,15 @@ from bridge.model.content import JsonObject
 
 QUOTA_STATUS = 429
 ROLES = ("system", "developer", "user", "assistant")
+TOOL_TYPES = ("function", "custom")
+# Codex offers these unasked, and works without them.
+IGNORED_TOOLS = (
+    "web_search",
+    "web_search_2025_08_26",
+    "web_search_preview",
+    "web_search_preview_2025_03_11",
+    "image_generation",
+)
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -43,6 +52,7 @@ def read_tool_choice(draft: Draft, choice: Field, details: Callable[[Field], Fie
         draft.choose(choice.one_of(("auto", "required", "none"), "auto"))
     elif choice["type"].one_of(("function", "custom", "allowed_tools")) == "allowed_tools":
         mode = details(choice)["mode"].one_of(("auto", "required"), "auto")
-        draft.choose(mode, [details(tool) for tool in details(choice)["tools"].items()])
+        listed = details(choice)["tools"].items()
+        draft.choose(mode, [details(t) for t in listed if t["type"].value not in IGNORED_TOOLS])
     else:
         draft.choose("required", [details(choice)])

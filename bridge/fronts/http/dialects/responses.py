@@ -17,6 +17,7 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "prompt": (),
     "background": (False,),
     "moderation": (),
+    "prompt_cache_options.prewarm": (False,),
     "top_logprobs": (0,),
     "text.format.type": ("text",),
 }
@@ -29,14 +30,7 @@ _PARTS: parts.PartReaders = {
     "input_file": parts.unsupported_part,
     "input_audio": parts.unsupported_part,
 }
-# Codex offers these unasked, and works without them.
-_IGNORED_TOOLS = (
-    "web_search",
-    "web_search_2025_08_26",
-    "web_search_preview",
-    "web_search_preview_2025_03_11",
-    "image_generation",
-)
+_TOOLS = (*openai.TOOL_TYPES, "namespace", "tool_search", *openai.IGNORED_TOOLS)
 _CALLS = ("function_call", "custom_tool_call")
 _SEARCHES = ("tool_search_call", "tool_search_output")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -49,19 +43,30 @@ _IGNORED_ITEMS = (
     "code_interpreter_call",
     "mcp_list_tools",
     "mcp_call",
+    "current_time_reminder",
+    "reasoning_deadline",
 )
+_UPDATE = "configuration_update"
+_ITEMS = ("message", *_CALLS, *_RESULTS, *_SEARCHES, "additional_tools", _UPDATE, *_IGNORED_ITEMS)
+# A tool may report without having been called.
+_NO_CALL = Field("call_none")
 # Those of a failed response that clients act on. Else Codex stops on invalid_prompt alone.
 _KNOWN_CODES = ("context_length_exceeded", "insufficient_quota", "rate_limit_exceeded")
 
 
 def _read_item(draft: Draft, item: Field) -> None:
-    kind = item["type"].one_of(
-        ("message", *_CALLS, *_RESULTS, *_SEARCHES, "additional_tools", *_IGNORED_ITEMS), "message"
-    )
+    is_bare_id = item["id"].given and not (item["type"].given or item["role"].given)
+    if is_bare_id or item["type"].value == "item_reference":
+        problem = "the bridge stores no responses. Send the item itself, as with `store: false`."
+        raise item["type"].error(problem)
+    kind = item["type"].one_of(_ITEMS, "message")
     if kind == "message":
         draft.say(item["role"].one_of(openai.ROLES), parts.content(item["content"], _PARTS))
     elif kind in _RESULTS:
-        draft.result(item["call_id"], parts.content(item["output"], _PARTS))
+        call = item["call_id"] if item["call_id"].given else _NO_CALL
+        draft.result(call, parts.content(item["output"], _PARTS))
+    elif kind == _UPDATE:
+        item.refuse({"text.format.type": ("text",), "tools": ({},)})
     elif kind in _SEARCHES:
         _read_search(draft, item)
     elif kind == "additional_tools":
@@ -86,20 +91,26 @@ def _read_search(draft: Draft, item: Field) -> None:
         draft.result(item["call_id"], (TextPart(found),))
 
 
-def _read_tools(draft: Draft, tools: Field, namespace: str | None = None) -> None:
-    kinds = ("function", "custom") + (
-        () if namespace else ("namespace", "tool_search", *_IGNORED_TOOLS)
-    )
+def _read_tools(draft: Draft, tools: Field) -> None:
     for tool in tools.items():
-        match tool["type"].one_of(kinds):
-            case "function":
-                draft.function(tool, "parameters", namespace)
-            case "custom":
-                draft.custom(tool, tool["format"], namespace)
+        match tool["type"].one_of(_TOOLS):
+            case "function" | "custom":
+                _read_tool(draft, tool)
             case "tool_search" if tool["execution"].value == "client":
                 draft.search(tool)
             case "namespace":
-                _read_tools(draft, tool["tools"], tool["name"].name())
+                name, about = tool["name"].name(), tool["description"].read(str, "")
+                note = about and f"About all the tools {qualified(name, '*')}: {about}"
+                for n, member in enumerate(tool["tools"].items()):
+                    # Only once, since the service limits the size of all the tools.
+                    _read_tool(draft, member, name, "" if n else note)
+
+
+def _read_tool(draft: Draft, tool: Field, namespace: str | None = None, note: str = "") -> None:
+    if tool["type"].one_of(openai.TOOL_TYPES) == "function":
+        draft.function(tool, "parameters", namespace, note)
+    else:
+        draft.custom(tool, tool["format"], namespace, note)
 
 
 def read(body: Field) -> Inquiry:
@@ -107,14 +118,17 @@ def read(body: Field) -> Inquiry:
     draft = Draft(body, body["input"])
     _read_tools(draft, body["tools"])
     draft.say("system", (TextPart(body["instructions"].read(str, "")),))
+    effort = body["reasoning"]["effort"]
     if isinstance(body["input"].value, str):
         draft.say("user", parts.content(body["input"], _PARTS))
     else:
         for item in body["input"].items():
             _read_item(draft, item)
+            if item["type"].value == _UPDATE and item["reasoning"]["effort"].given:
+                effort = item["reasoning"]["effort"]
     openai.read_tool_choice(draft, body["tool_choice"], lambda typed: typed)
     return draft.finish(
-        effort=body["reasoning"]["effort"],
+        effort=effort,
         parallel_calls=body["parallel_tool_calls"].read(bool, True),
         stop=Field(None),
     )
@@ -134,6 +148,9 @@ class ResponsesWriter(Writer):
             "tool_choice": body["tool_choice"].value or "auto",
             "parallel_tool_calls": inquiry.parallel_calls,
             "metadata": body["metadata"].value or {},
+            "tools": body["tools"].value or [],
+            "instructions": body["instructions"].value,
+            "max_output_tokens": body["max_output_tokens"].value,
         }
 
     def _event(self, kind: str, **fields: Any) -> str:
@@ -143,7 +160,7 @@ class ResponsesWriter(Writer):
     def _response(self, status: str, **fields: Any) -> JsonObject:
         head = {"id": f"resp_{self.id}", "object": "response", "created_at": self.created}
         blank = dict.fromkeys(("error", "incomplete_details", "usage"))
-        state = {"status": status, "model": self.inquiry.model, "output": [], "tools": []}
+        state = {"status": status, "model": self.inquiry.model, "output": []}
         return head | blank | state | self._echo | fields
 
     def _item_id(self, block: Prose | Call, index: int) -> str:
