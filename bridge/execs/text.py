@@ -5,12 +5,16 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
 from bridge.model.limits import KIB
-from bridge.model.operations import Replacement
 from bridge.model.outcomes import ToolError
+
+if TYPE_CHECKING:
+    # The plain search starts anew for each call, and has no use for these.
+    from bridge.model.operations import Replacement
 
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -85,7 +89,7 @@ class Document:
             problem = f"The file is not in UTF-8, and its encoding has no {character!r}."
             raise ToolError(problem) from None
 
-    def edited(self, edits: Sequence[Replacement]) -> str:
+    def edited(self, edits: Sequence["Replacement"]) -> str:
         """Each edit is matched against the text as it is now, and must match exactly once."""
         if not edits:
             raise ToolError("No edits were given.")
@@ -97,7 +101,7 @@ class Document:
             text = text[:start] + new + text[end:]
         return text
 
-    def _span(self, edit: Replacement, number: int) -> tuple[int, int, str]:
+    def _span(self, edit: "Replacement", number: int) -> tuple[int, int, str]:
         if not edit.old_text:
             raise ToolError(f"Edit {number}: old_text is empty. To make a file, write it.")
         # Line ends of either kind match, since the model seldom sees the difference.

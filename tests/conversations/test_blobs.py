@@ -47,13 +47,13 @@ def test_stored_blobs_outlast_eviction_and_belong_to_one_conversation(backend, s
     assert [one["found"] for one in gets(fake)] == [False] * 600
 
 
-def test_a_blob_that_another_process_rewrote_is_not_served_stale(backend, spawn):
+def test_a_blob_that_another_process_rewrote_is_not_served_stale(backend, reuse):
     def setting(size):
         step = {"do": "kv_set", "id": "blob", "data": "x", "size": size}
         return {"do": "if", "prompt_contains": f"set {size}", "then": [step]}
 
     fake = backend([{"do": "kv_get", "id": "blob"}, setting(1), setting(2), TEXT])
-    one, other = spawn(fake), spawn(fake)
+    one, other = reuse(fake), reuse(fake)
     for host, prompt in [(one, "set 1"), (one, "get"), (other, "set 2"), (one, "get")]:
         turn(host, prompt)
     assert [blob["size"] for blob in gets(fake, b"blob")] == [2]
@@ -90,13 +90,13 @@ def test_idle_blobs_leave_memory_and_come_back_from_disk(backend, spawn):
     assert (run.text, run.notices) == (FACT, [])
 
 
-def test_blobs_that_nothing_cites_are_collected(backend, spawn, tmp_path):
+def test_blobs_that_nothing_cites_are_collected(backend, reuse, spawn, tmp_path):
     def junk(number):
         step = {"do": "kv_set", "data": f"junk {number}", "size": 600_000}
         return {"do": "if", "runs": [number], "then": [step]}
 
     steps = ["handshake", *map(junk, range(1, 13)), {"do": "text", "text": "{{recall}}"}]
-    host = spawn(backend({"service": {"blob_ids": "long"}, "steps": steps}))
+    host = reuse(backend({"service": {"blob_ids": "long"}, "steps": steps}))
 
     def count(where):
         with closing(sqlite3.connect(tmp_path / "state" / "conversations.db")) as database:
@@ -107,7 +107,6 @@ def test_blobs_that_nothing_cites_are_collected(backend, spawn, tmp_path):
         turn(host, "more")
     assert count("length(data) = 600000") < 9
     assert count("CAST(data AS TEXT) LIKE 'junk 1junk%'") == 0
-    host.close()
     host = spawn(backend("recall"))
     run = turn(host, QUESTION)
     assert (run.text, run.notices) == (FACT, [])

@@ -18,15 +18,16 @@ from tests.conversations.talk import (
 
 
 @pytest.fixture
-def mirror(tmp_path):
-    (tmp_path / "mirror").mkdir()
-    return tmp_path / "mirror"
+def mirror(home):
+    (home / "mirror").mkdir()
+    return home / "mirror"
 
 
 @pytest.fixture
-def machines(spawn, tmp_path, mirror):
+def machines(reuse, home, mirror):
     return lambda fake: [
-        spawn(fake, "--mirror", mirror, "--state-dir", tmp_path / name) for name in ("one", "two")
+        reuse(fake, "--mirror", mirror),
+        reuse(fake, "--mirror", mirror, "--state-dir", home / "elsewhere"),
     ]
 
 

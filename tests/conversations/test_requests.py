@@ -21,10 +21,10 @@ from tests.conversations.talk import (
 )
 
 
-def test_a_name_is_any_text_and_never_a_path(backend, spawn, tmp_path):
-    mirror = tmp_path / "mirror"
+def test_a_name_is_any_text_and_never_a_path(backend, reuse, home, tmp_path):
+    mirror = home / "mirror"
     mirror.mkdir()
-    host = spawn(backend(MEMORY), "--mirror", mirror)
+    host = reuse(backend(MEMORY), "--mirror", mirror)
     assert names(host) == []
     assert not (tmp_path / "state" / "conversations.db").exists()
     odd = [
@@ -71,10 +71,10 @@ def test_a_listing_has_the_latest_first_and_a_deleted_name_starts_afresh(backend
     assert FACT not in heard(fake)
 
 
-def test_an_export_carries_everything_to_another_machine(backend, spawn, tmp_path):
+def test_an_export_carries_everything_to_another_machine(backend, reuse, spawn, tmp_path):
     calls = [{"arguments": {"code": "007", "none": None}}]
     fake = backend(on("look", {"do": "tools", "calls": calls}, {"do": "text", "text": "語\u2028"}))
-    here, there = spawn(fake), spawn(fake, "--state-dir", tmp_path / "there")
+    here, there = reuse(fake), spawn(fake, "--state-dir", tmp_path / "there")
     prompt = [{"type": "text", "text": "look"}, image()]
     turn(here, prompt, tools=TOOLS, on_call=lambda _: [image()], workspace=str(tmp_path))
     path = tmp_path / "out" / "c.json"

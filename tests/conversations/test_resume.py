@@ -25,12 +25,12 @@ from tests.conversations.talk import (
 PARTIAL = {"do": "text", "text": "Half an"}
 
 
-def test_a_model_switch_and_a_restart_keep_the_checkpoint_and_its_id(backend, spawn):
+def test_a_model_switch_and_a_restart_keep_the_checkpoint_and_its_id(backend, spawn, reuse):
     fake = backend(MEMORY)
     host = spawn(fake)
     runs = [turn(host, "first"), turn(host, "second"), turn(host, "third", model="fake-large")]
     host.close()
-    runs.append(turn(spawn(fake), "fourth"))
+    runs.append(turn(reuse(fake), "fourth"))
     seen = fake.report()["runs"]
     assert [run.notices for run in runs] == [[]] * 4
     assert [run["from_checkpoint"] for run in seen] == [False, True, True, True]
@@ -38,14 +38,13 @@ def test_a_model_switch_and_a_restart_keep_the_checkpoint_and_its_id(backend, sp
     assert seen[-1]["turns"] == ["first", "second", "third"]
 
 
-def test_a_hosts_history_survives_the_loss_of_the_state_folder(backend, spawn, tmp_path):
-    host = spawn(backend("recall"))
+def test_a_hosts_history_survives_the_loss_of_the_state_folder(backend, reuse, tmp_path):
+    host = reuse(backend("recall"))
     turn(host, FACT)
     history = stored(host)
     shutil.rmtree(tmp_path / "state")
     assert turn(host, QUESTION, history=history).text == FACT
-    host.close()
-    assert turn(spawn(backend("recall")), QUESTION).text == FACT
+    assert turn(reuse(backend("recall")), QUESTION).text == FACT
 
 
 def test_a_fact_from_turn_1_reaches_turn_200(backend, spawn):
@@ -103,9 +102,9 @@ def test_the_system_prompt_is_a_rule_on_first_resumed_and_rebuilt_turns(backend,
     assert last(fake)["roots"][0] == {"role": "system", "content": "Rule B"}
 
 
-def test_another_account_never_gets_the_checkpoint_or_its_id(backend, spawn):
+def test_another_account_never_gets_the_checkpoint_or_its_id(backend, reuse, spawn):
     fake = backend("recall")
-    turn(spawn(fake), FACT)
+    turn(reuse(fake), FACT)
     run = turn(spawn(fake, env={"CURSOR_ACCESS_TOKEN": "another-account"}), QUESTION)
     first, second = fake.report()["runs"]
     assert (run.text, second["from_checkpoint"]) == (FACT, False)
@@ -205,9 +204,9 @@ def test_failed_and_cancelled_turns_keep_what_was_said_and_no_error(backend, reu
     assert [root["content"][0]["text"] for root in last(fake)["roots"][1:]] == said
 
 
-def test_a_cancel_costs_a_conversation_too_long_to_replay_nothing(backend, spawn):
+def test_a_cancel_costs_a_conversation_too_long_to_replay_nothing(backend, reuse):
     fake = backend(on("Wait here", PARTIAL, "hang"))
-    host = spawn(fake)
+    host = reuse(fake)
     for prompt in (FACT, "a" * 300_000, "b" * 300_000):
         turn(host, prompt)
     for name in ("first", "second"):
@@ -217,7 +216,7 @@ def test_a_cancel_costs_a_conversation_too_long_to_replay_nothing(backend, spawn
         assert host.finish(waiting).notices == []
     # The fake would wait again, since the new prompt quotes the old.
     fake = backend(MEMORY)
-    host = spawn(fake)
+    host = reuse(fake)
     assert turn(host, "next").notices == []
     assert (last(fake)["from_checkpoint"], last(fake)["root_bytes"] > 600_000) == (True, True)
     assert last(fake)["prompt"].endswith(
@@ -297,7 +296,7 @@ def test_a_tool_that_the_bridge_ran_is_replayed_and_need_not_be_in_history(
     assert FACT in heard(fake)
 
 
-def test_the_context_size_is_carried_and_marked_when_no_checkpoint_gives_it(backend, spawn):
+def test_the_context_size_is_carried_and_marked_when_no_checkpoint_gives_it(backend, reuse):
     sized = [
         PARTIAL,
         {"do": "tokens", "count": 50, "repeat": 4},
@@ -306,9 +305,9 @@ def test_the_context_size_is_carried_and_marked_when_no_checkpoint_gives_it(back
     ]
     unsized = [{"do": "tools"}, PARTIAL, {"do": "turn_ended", "output_tokens": 3}]
     fake = backend(on("first", *sized, otherwise=unsized))
-    usage = turn(spawn(fake), "first").end["usage"]
+    usage = turn(reuse(fake), "first").end["usage"]
     assert (usage["context_tokens"], usage["output_tokens"]) == (50000, 200)
-    host = spawn(fake)
+    host = reuse(fake)
     for grown in (1000, 2000):
         usage = turn(host, "next", tools=TOOLS, on_call=lambda _: "x" * 4000).end["usage"]
         assert usage["estimated"]

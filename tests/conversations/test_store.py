@@ -32,8 +32,8 @@ FORMATS = Path(__file__).with_name("formats")
 
 
 @pytest.fixture
-def database(tmp_path):
-    return tmp_path / "state" / "conversations.db"
+def database(home):
+    return home / "state" / "conversations.db"
 
 
 def execute(path, statement):
@@ -47,9 +47,9 @@ def open_run(host):
     return run
 
 
-def test_a_second_run_is_busy_unless_it_preempts(backend, spawn):
+def test_a_second_run_is_busy_unless_it_preempts(backend, reuse):
     fake = backend(WAITING)
-    host, other = spawn(fake), spawn(fake)
+    host, other = reuse(fake), reuse(fake)
     for rival in (host, other):
         first = open_run(host)
         busy = rival.run("hi", conversation="c").end
@@ -75,9 +75,9 @@ def test_runs_sent_together_take_the_conversation_in_their_order(backend, reuse)
         assert outcomes == ["cancelled", "busy", "cancelled", "completed"]
 
 
-def test_processes_that_start_together_share_one_new_store(backend, spawn):
+def test_processes_that_start_together_share_one_new_store(backend, reuse):
     fake = backend(MEMORY)
-    hosts = [spawn(fake) for _ in range(3)]
+    hosts = [reuse(fake) for _ in range(3)]
     runs = [
         (host, host.start(prompt="hi", conversation=f"{number} of {id(host)}"))
         for number in range(5)
@@ -87,7 +87,7 @@ def test_processes_that_start_together_share_one_new_store(backend, spawn):
     assert len(names(hosts[0])) == 15
 
 
-def test_a_shutdown_saves_the_open_turn_and_a_kill_frees_the_conversation(backend, spawn):
+def test_a_shutdown_saves_the_open_turn_and_a_kill_frees_the_conversation(backend, spawn, reuse):
     fake = backend(WAITING)
     host = spawn(fake)
     run = open_run(host)
@@ -98,7 +98,7 @@ def test_a_shutdown_saves_the_open_turn_and_a_kill_frees_the_conversation(backen
     open_run(killed)
     killed.process.kill()
     killed.wait()
-    turn(spawn(fake), "next")
+    turn(reuse(fake), "next")
     # On an overloaded machine the time for saving can run out, and then the end says so.
     assert "Half" in heard(fake) or end["saved"] is False
 
@@ -116,8 +116,8 @@ def test_a_shutdown_does_not_wait_for_a_locked_store(backend, spawn, database):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="file modes")
-def test_the_store_is_private_and_a_deleted_conversation_leaves_no_text(backend, spawn, database):
-    host = spawn(backend(MEMORY))
+def test_the_store_is_private_and_a_deleted_conversation_leaves_no_text(backend, reuse, database):
+    host = reuse(backend(MEMORY))
     turn(host, FACT)
     files = [database.parent, *database.parent.rglob("*")]
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in files} == {0}
@@ -127,7 +127,9 @@ def test_the_store_is_private_and_a_deleted_conversation_leaves_no_text(backend,
     assert not list(database.with_name("locks").iterdir())
 
 
-def test_a_newer_or_damaged_store_is_refused_by_name_and_left_alone(backend, spawn, database):
+def test_a_newer_or_damaged_store_is_refused_by_name_and_left_alone(
+    backend, spawn, reuse, database
+):
     fake = backend(MEMORY)
     first = spawn(fake)
     turn(first, FACT)
@@ -141,7 +143,7 @@ def test_a_newer_or_damaged_store_is_refused_by_name_and_left_alone(backend, spa
         execute(copy, statement)
         return copy.read_bytes()
 
-    host = spawn(fake)
+    host = reuse(fake)
     for content, words in [
         (changed("PRAGMA user_version = 99"), "format 99, from a newer"),
         (b"Not a database. " * 100, "is damaged"),
@@ -201,11 +203,11 @@ def test_kills_at_random_moments_lose_no_saved_turn(tmp_path):
 
 
 @pytest.mark.parametrize("fixture", sorted(FORMATS.iterdir()), ids=lambda path: path.name)
-def test_every_released_format_still_opens_and_resumes(backend, spawn, database, fixture):
+def test_every_released_format_still_opens_and_resumes(backend, reuse, database, fixture):
     database.parent.mkdir()
     shutil.copy(fixture / "conversations.db", database)
     fake = backend("recall")
-    host = spawn(fake)
+    host = reuse(fake)
     assert names(host) == ["tools ✓", "colour"]
     roles = [message["role"] for message in stored(host, "tools ✓")]
     assert roles == ["user", "assistant", "tool", "assistant"]
