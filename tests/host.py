@@ -73,7 +73,9 @@ class Transcript(list):
         return [event["code"] for event in self.of_type("notice")]
 
 
-class Host:
+class Piped:
+    """A process of the command, whose lines a thread collects."""
+
     def __init__(self, arguments, environment, command=(COMMAND,), **popen_options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.process = subprocess.Popen(
@@ -83,20 +85,50 @@ class Host:
         self.reading = threading.Event()
         self.reading.set()
         self._lines = queue.SimpleQueue()
-        self._skipped = []
-        self._next_id = 0
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
-        self.ready = self.next_event()
 
     def _read(self):
         while self.reading.wait() and (line := self.process.stdout.readline()):
             self._lines.put(line)
         self._lines.put(b"")
 
+    def next_line(self):
+        if line := self._lines.get(timeout=PATIENCE):
+            return line
+        self._lines.put(b"")
+        raise EOFError(f"the bridge exited: {self.process.stderr and self.process.stderr.read()}")
+
     def write(self, data):
         self.process.stdin.write(data)
         self.process.stdin.flush()
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def close(self):
+        """End its input, wait for its exit, and give what it wrote on stderr."""
+        self.reading.set()
+        with suppress(OSError):
+            self.process.stdin.close()
+        try:
+            self.wait()
+        finally:
+            self.process.kill()
+        self._reader.join(PATIENCE)
+        self.process.stdout.close()
+        if self.process.stderr is None or self.process.stderr.closed:
+            return b""
+        with self.process.stderr as stderr:
+            return stderr.read()
+
+
+class Host(Piped):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._skipped = []
+        self._next_id = 0
+        self.ready = self.next_event()
 
     def send(self, kind, request_id=None, **fields):
         named = {} if request_id is None else {"id": request_id}
@@ -107,13 +139,9 @@ class Host:
         for index, event in enumerate(self._skipped):
             if wanted(event):
                 return self._skipped.pop(index)
-        while line := self._lines.get(timeout=PATIENCE):
-            event = parse_line(line)
-            if wanted(event):
-                return event
+        while not wanted(event := parse_line(self.next_line())):
             self._skipped.append(event)
-        self._lines.put(b"")
-        raise EOFError(f"the bridge exited: {self.process.stderr and self.process.stderr.read()}")
+        return event
 
     def put_back(self, event):
         self._skipped.insert(0, event)
@@ -162,23 +190,9 @@ class Host:
                 events.append(self.next_event())
         return events
 
-    def wait(self):
-        return self.process.wait(PATIENCE)
-
     def close(self):
         """Shut the bridge down, and give what it wrote on stderr."""
         self.reading.set()
         with suppress(OSError, ValueError):
             self.send("shutdown")
-        with suppress(OSError):
-            self.process.stdin.close()
-        try:
-            self.wait()
-        finally:
-            self.process.kill()
-        self._reader.join(PATIENCE)
-        self.process.stdout.close()
-        if self.process.stderr is None or self.process.stderr.closed:
-            return b""
-        with self.process.stderr as stderr:
-            return stderr.read()
+        return super().close()

@@ -1,15 +1,11 @@
 """A bare ACP client, which can also send what no SDK would. It checks every message it gets."""
 
 import json
-import queue
-import subprocess
-import threading
 import uuid
-from contextlib import suppress
 from itertools import count
 
 from tests.acp_front.published_schema import check_message
-from tests.host import COMMAND, PATIENCE
+from tests.host import Piped
 
 
 def text(words):
@@ -57,30 +53,14 @@ class Exchange(list):
         return list(calls.values())
 
 
-class Client:
+class Client(Piped):
     def __init__(self, flags, environment, fake, scripts):
-        self.fake, self._scripts = fake, scripts
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self.process = subprocess.Popen([COMMAND, "acp", *flags], env=environment, **pipes)
+        super().__init__(["acp", *flags], environment)
+        self.environment, self.fake, self._scripts = environment, fake, scripts
         # By method: what answers the agent's request. With none, or None, it stays open.
         self.handlers = {}
-        # Clear it to play a client that has stopped reading.
-        self.reading = threading.Event()
-        self.reading.set()
         self._ids = count()
         self._methods = {}
-        self._lines = queue.SimpleQueue()
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def _read(self):
-        while self.reading.wait() and (line := self.process.stdout.readline()):
-            self._lines.put(line)
-        self._lines.put(b"")
-
-    def write(self, data):
-        self.process.stdin.write(data)
-        self.process.stdin.flush()
 
     def send(self, **message):
         self.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -92,9 +72,7 @@ class Client:
         return request_id
 
     def receive(self):
-        line = self._lines.get(timeout=PATIENCE)
-        assert line, f"the agent exited: {self.process.stderr.read()}"
-        message = json.loads(line)
+        message = json.loads(self.next_line())
         check_message(message, self._methods.get(message.get("id")))
         if "id" in message and (handler := self.handlers.get(message.get("method"))):
             try:
@@ -151,16 +129,3 @@ class Client:
     @property
     def last_run(self):
         return self.fake.wait_idle()["runs"][-1]
-
-    def close(self):
-        """Gives what the agent wrote on stderr."""
-        self.reading.set()
-        with suppress(OSError):
-            self.process.stdin.close()
-        try:
-            self.process.wait(PATIENCE)
-        finally:
-            self.process.kill()
-        self._reader.join(PATIENCE)
-        with self.process.stdout, self.process.stderr as stderr:
-            return stderr.read()
