@@ -1,1 +1,1 @@
-"""Clients of MCP servers. The SDK is slow to import, so only `session` and `transports` do."""
+"""Clients of MCP servers. The SDK is slow to import, so `pool` loads `session` on first use."""

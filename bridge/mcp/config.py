@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.model.failure import Code, FailureError, failed
-from bridge.model.json_text import decode_json
+from bridge.model.json_text import decode_json, saved_text
 from bridge.model.limits import MIB
 from bridge.model.structuring import structure
 from bridge.model.workspace import McpServer
@@ -42,7 +42,10 @@ def read_config(path: Path) -> dict[str, McpServer]:
     """It blocks. It is read for each run, so that a change needs no restart."""
     try:
         with path.open("rb") as file:
-            return _servers(decode_json(file.read(MIB).decode("utf-8-sig", "replace")))
+            data = file.read(MIB + 1)
+        if len(data) > MIB:
+            raise failed(Code.INVALID_REQUEST, "the file is larger than 1 MiB.")
+        return _servers(decode_json(saved_text(data)))
     except (OSError, FailureError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
         raise failed(Code.INVALID_REQUEST, f"--mcp-config: {cause}") from None

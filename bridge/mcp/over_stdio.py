@@ -1,36 +1,31 @@
-"""What carries the SDK's messages: a child process of ours, or our own HTTP client."""
+"""Carries the SDK's messages over the pipes of a child process."""
 
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from http import HTTPStatus
-from typing import Any, cast
+from itertools import chain
+from typing import Any
 
 import anyio
-import httpx2
 import trio
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectSendStream
 from mcp import types
 from mcp.client.stdio import get_default_environment
-from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from bridge.mcp.link import TOO_LARGE, outbox, parting
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
-from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
+from bridge.model.limits import MAX_MESSAGE_BYTES
 from bridge.model.workspace import McpServer
-from bridge.transport.dial import Dialler
-from bridge.transport.process import keep_tail, started
+from bridge.transport.process import Child, keep_tail, started
 
-# For a server to exit by itself once its input ends.
-_EXIT_SECONDS = 0.2
-_TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES // MIB} MiB"
+# For the stderr of a server whose stdout has ended.
+_LAST_WORDS_SECONDS = 0.2
 
 
-def _message(line: bytearray) -> types.JSONRPCMessage:
-    # The SDK's parser refuses a lone surrogate, which JavaScript leaves where it cuts a string.
-    given = decode_json(line)
+def _message(given: object) -> types.JSONRPCMessage:
     try:
         return types.jsonrpc_message_adapter.validate_python(given, by_name=False)
     except ValueError:
@@ -43,6 +38,17 @@ def _message(line: bytearray) -> types.JSONRPCMessage:
     )
 
 
+def _decoded(line: bytearray) -> list[object]:
+    # The SDK's parser refuses a lone surrogate, which JavaScript leaves where it cuts a string.
+    try:
+        given = decode_json(line)
+    except FailureError:
+        # Many servers print other things too.
+        return []
+    # The spec of 2025-03-26 has batches.
+    return given if isinstance(given, list) else [given]
+
+
 async def _receive(pipe: trio.abc.ReceiveStream, messages: MemoryObjectSendStream[Any]) -> str:
     """Gives the reason why it stopped."""
     pending = bytearray()
@@ -50,22 +56,28 @@ async def _receive(pipe: trio.abc.ReceiveStream, messages: MemoryObjectSendStrea
         pending += data
         if b"\n" in data:
             *lines, pending = pending.split(b"\n")
-            for line in lines:
-                # Many servers print other things too.
-                with suppress(FailureError, ValueError, anyio.BrokenResourceError):
-                    await messages.send(SessionMessage(_message(line)))
+            for given in chain.from_iterable(map(_decoded, lines)):
+                with suppress(ValueError, anyio.BrokenResourceError):
+                    await messages.send(SessionMessage(_message(given)))
         if len(pending) > MAX_MESSAGE_BYTES:
-            return _TOO_LARGE
+            return TOO_LARGE
     return "it exited"
 
 
-async def _send(
-    messages: MemoryObjectReceiveStream[SessionMessage], pipe: trio.abc.SendStream
-) -> None:
-    async for each in messages:
-        line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
-        with suppress(trio.BrokenResourceError):
-            await pipe.send_all(f"{line}\n".encode())
+async def _send(pipe: trio.abc.SendStream, outgoing: SessionMessage) -> None:
+    line = outgoing.message.model_dump_json(by_alias=True, exclude_unset=True)
+    with suppress(trio.BrokenResourceError):
+        await pipe.send_all(f"{line}\n".encode())
+
+
+async def _ask_to_exit(child: Child, stdin: trio.abc.SendStream) -> None:
+    """The spec's order: the end of input, then SIGTERM. `started` kills what is left."""
+    with parting(0.5, if_cancelled=0.15):
+        await stdin.aclose()
+        await child.process.wait()
+    child.process.terminate()
+    with parting(5, if_cancelled=0.05):
+        await child.process.wait()
 
 
 @asynccontextmanager
@@ -77,7 +89,6 @@ async def over_stdio(server: McpServer, on_end: Callable[[str], None]) -> AsyncI
         # On Windows this is what finds npx.cmd.
         program = shutil.which(program, path=environment.get("PATH")) or program
     to_session, incoming = anyio.create_memory_object_stream[Any]()
-    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
     errors = bytearray()
 
     async with started([program, *server.args], server.cwd, environment, with_stdin=True) as child:
@@ -85,70 +96,20 @@ async def over_stdio(server: McpServer, on_end: Callable[[str], None]) -> AsyncI
 
         async def listen() -> None:
             reason = await _receive(child.stdout, to_session)
-            with trio.move_on_after(_EXIT_SECONDS):
+            with trio.move_on_after(_LAST_WORDS_SECONDS):
                 await child.process.wait()
             last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
             on_end(f"{reason} ({last_words})" if last_words else reason)
 
         try:
-            with to_session, incoming, outgoing, from_session:
-                async with trio.open_nursery() as tasks:
+            with to_session, incoming:
+                async with (
+                    outbox(partial(_send, child.stdin)) as outgoing,
+                    trio.open_nursery() as tasks,
+                ):
                     tasks.start_soon(keep_tail, child.stderr, errors)
-                    tasks.start_soon(_send, from_session, child.stdin)
                     tasks.start_soon(listen)
                     yield incoming, outgoing
                     tasks.cancel_scope.cancel()
         finally:
-            with trio.move_on_after(_EXIT_SECONDS, shield=True):
-                await child.stdin.aclose()
-                await child.process.wait()
-
-
-class _BoundedBody(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream, on_end: Callable[[str], None]) -> None:
-        self._body = body
-        self._on_end = on_end
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async with aclosing(cast(AsyncGenerator[bytes], aiter(self._body))) as pieces:
-            async for data in pieces:
-                if (size := size + len(data)) > MAX_MESSAGE_BYTES:
-                    self._on_end(_TOO_LARGE)
-                    return
-                yield data
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
-
-
-async def _inspect(on_end: Callable[[str], None], response: httpx2.Response) -> None:
-    request = response.request
-    status = response.status_code if request.method == "POST" else None
-    if status == HTTPStatus.UNAUTHORIZED:
-        on_end("it answered 401, so it needs a valid credential in its headers")
-    # The spec's sign that the client must start a new session.
-    if status == HTTPStatus.NOT_FOUND and MCP_SESSION_ID in request.headers:
-        on_end("it has forgotten the session, and the next call starts a new one")
-    # The SDK bounds each event of a stream, but reads any other body whole.
-    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _BoundedBody(response.stream, on_end)
-
-
-@asynccontextmanager
-async def over_http(
-    server: McpServer, dialler: Dialler, on_end: Callable[[str], None]
-) -> AsyncIterator[Any]:
-    web = dialler.web_client(
-        headers={"accept-encoding": "identity"} | server.headers,
-        # Each call has its own deadline, and the stream of notifications may be quiet for ever.
-        timeout=httpx2.Timeout(30, read=None),
-        event_hooks={"response": [partial(_inspect, on_end)]},
-    )
-    url, limit = server.url or "", MAX_MESSAGE_BYTES
-    async with (
-        web,
-        streamable_http_client(url, http_client=web, max_sse_event_size=limit) as streams,
-    ):
-        yield streams
+            await _ask_to_exit(child, child.stdin)

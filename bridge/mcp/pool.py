@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 _IDLE_SECONDS = 600
 _MAX_IDLE_SERVERS = 16
-# For telling an HTTP server that its session is over.
-_GOODBYE_SECONDS = 0.3
+# Bounds an orderly end as a whole. Its steps have shorter limits of their own.
+_GOODBYE_SECONDS = 10
 
 
 class _Life:

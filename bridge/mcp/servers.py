@@ -83,13 +83,21 @@ class Servers:
             case ReadResource(server, uri):
                 return await self._named(server).use(lambda it: it.read(uri), seconds)
         assert isinstance(operation, ListResources)
+        return await self._list_resources(operation.server, is_listed)
+
+    async def _list_resources(self, asked: str | None, is_listed: Callable[[str], bool]) -> Records:
         # The service knows all our tools under one provider's name, which the model may give.
-        wanted = operation.server if operation.server in self._servers else None
+        wanted = asked if asked in self._servers else None
+        seconds = self._settings.mcp_timeout
         records: list[JsonObject] = []
         names = [wanted] if wanted else sorted(self._servers.keys() - self.failures.keys())
         for name in (name for name in names if is_listed(ReadResource(name, "").name)):
-            with suppress(*[ToolError] * (wanted is None)):
+            try:
                 listed = await self._servers[name].use(lambda it: it.resources(), seconds)
+            except ToolError:
+                if wanted:
+                    raise
+            else:
                 records += [record | {"server": name} for record in listed]
         return Records("\n".join(record["uri"] for record in records), tuple(records))
 

@@ -11,7 +11,8 @@ from typing import Any
 from mcp import Client, MCPError, types
 
 from bridge import __version__
-from bridge.mcp.transports import over_http, over_stdio
+from bridge.mcp.over_http import over_http
+from bridge.mcp.over_stdio import over_stdio
 from bridge.model.content import ImagePart, JsonObject, JsonSchema, Part, TextPart, Tool, text_of
 from bridge.model.json_text import encode_json, whole_unicode
 from bridge.model.limits import KIB, MIB
@@ -24,6 +25,7 @@ _MAX_LISTED = 2000
 _MAX_TEXT_CHARACTERS = 512 * KIB
 _MAX_BINARY_BYTES = 8 * MIB
 _MAX_INSTRUCTIONS = 16 * KIB
+_SHOWN_BLOBS = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # For a resource that is not there: the first up to the spec of 2025-11-25, and then the second.
 _NOT_FOUND_CODES = (-32002, types.INVALID_PARAMS)
 
@@ -54,19 +56,31 @@ def _part(block: Any) -> Part:
         return TextPart(block.text)
     if isinstance(block, types.ImageContent):
         return ImagePart(block.mime_type, base64.b64decode(block.data))
+    if isinstance(block, types.BlobResourceContents) and block.mime_type in _SHOWN_BLOBS:
+        return ImagePart(block.mime_type, base64.b64decode(block.blob))
     if isinstance(block, types.ResourceLink):
         return TextPart(f"[Resource: {block.uri}]")
     return TextPart(f"[Content that cannot be shown: {getattr(block, 'mime_type', None)}]")
 
 
-async def _all(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    items, cursor = [], None
-    for _ in range(_MAX_PAGES):
-        page = await list_page(cursor=cursor)
-        items += getattr(page, field)
-        if not (cursor := page.next_cursor) or len(items) > _MAX_LISTED:
-            break
-    return items[:_MAX_LISTED]
+async def _all(list_page: Callable[..., Awaitable[Any]], field: str, key: str) -> list[Any]:
+    """Every page's `field`, with one item for each value of `key`."""
+    items: dict[str, Any] = {}
+    asked: set[str | None] = set()
+    cursor = None
+    while cursor not in asked and len(asked) < _MAX_PAGES and len(items) < _MAX_LISTED:
+        asked.add(cursor)
+        try:
+            page = await list_page(cursor=cursor)
+        except MCPError:
+            # The spec counts an empty cursor as one, but some servers mean the end by it.
+            if cursor == "":
+                break
+            raise
+        for item in getattr(page, field):
+            items.setdefault(getattr(item, key), item)
+        cursor = page.next_cursor
+    return list(items.values())[:_MAX_LISTED]
 
 
 class Session:
@@ -83,14 +97,23 @@ class Session:
                 Tool(tool.name, tool.description or "", JsonSchema(tool.input_schema)),
                 bool(tool.annotations and tool.annotations.read_only_hint),
             )
-            for tool in await _all(self._client.list_tools, "tools")
+            for tool in await _all(self._client.list_tools, "tools", "name")
+            if not self._needs_a_task(tool)
         ]
+
+    def _needs_a_task(self, tool: types.Tool) -> bool:
+        """The spec of 2025-11-25 forbids calling such a tool in the one way that we have."""
+        has_tasks = self._client.server_capabilities.tasks is not None
+        return (
+            has_tasks and tool.execution is not None and tool.execution.task_support == "required"
+        )
 
     async def call(self, name: str, arguments: JsonObject) -> Outcome:
         result = await self._client.call_tool(name, arguments)
         parts = list(map(_part, result.content))
-        if not parts and result.structured_content is not None:
-            parts = [TextPart(encode_json(result.structured_content))]
+        has_text = any(isinstance(block, types.TextContent) for block in result.content)
+        if not has_text and result.structured_content is not None:
+            parts.append(TextPart(encode_json(result.structured_content)))
         content = _bounded(parts)
         return Returned(text_of(content), content, bool(result.is_error))
 
@@ -98,15 +121,18 @@ class Session:
         if self._client.server_capabilities.resources is None:
             return []
         fields = {"uri", "name", "description", "mime_type"}
-        listed = await _all(self._client.list_resources, "resources")
+        listed = await _all(self._client.list_resources, "resources", "uri")
         return [resource.model_dump(include=fields, by_alias=False) for resource in listed]
 
     async def read(self, uri: str) -> Outcome:
+        missing = ToolError(f"There is no resource {uri}.", "missing")
+        if self._client.server_capabilities.resources is None:
+            raise missing
         try:
             contents = (await self._client.read_resource(uri)).contents
         except MCPError as error:
             if error.code in _NOT_FOUND_CODES:
-                raise ToolError(f"There is no resource {uri}.", "missing") from None
+                raise missing from None
             raise
         if contents and isinstance(blob := contents[0], types.BlobResourceContents):
             data = base64.b64decode(blob.blob)
@@ -125,6 +151,7 @@ async def open_session(
 
     def client_in(mode: str) -> Client:
         way = over_stdio(server, on_end) if server.command else over_http(server, dialler, on_end)
+        # The model reads a result as text, and the tool has run by then, so no schema is checked.
         return Client(way, mode=mode, client_info=about, validate_tool_results=False)
 
     async with AsyncExitStack() as stack:

@@ -2,8 +2,12 @@
 
 import json
 import os
+import signal
 import sys
+import time
+from pathlib import Path
 
+PROGRAM = {"command": sys.executable, "args": ["-S", __file__]}
 TOOLS = [
     {
         "name": name,
@@ -12,6 +16,25 @@ TOOLS = [
     }
     for name in ("who", "die", "hang", "flood")
 ]
+TASK = {"name": "task", "inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}}
+# By cursor. The empty one is valid, yet some servers send it after their last page.
+PAGES = {
+    None: {"tools": TOOLS[:2], "nextCursor": "more"},
+    "more": {"tools": [TOOLS[2], TASK], "nextCursor": ""},
+    "": {"tools": TOOLS[2:], "nextCursor": ""},
+}
+# Every notification and response that the client has sent.
+heard = []
+
+
+def await_file(path):
+    while not Path(path).exists():
+        time.sleep(0.01)
+
+
+def note_sigterm(*_):
+    Path(os.environ["TERMINATED"]).touch()
+    sys.exit()
 
 
 def result_of(method, params):
@@ -19,27 +42,29 @@ def result_of(method, params):
         case "initialize", _:
             return {
                 "protocolVersion": params["protocolVersion"],
-                "capabilities": {"tools": {}, "resources": {}},
+                "capabilities": {"tools": {}, "tasks": {"requests": {"tools": {"call": {}}}}}
+                | ({} if os.environ.get("NO_RESOURCES") else {"resources": {}}),
                 "serverInfo": {"name": "test", "version": "1"},
             }
         case "tools/list", _:
-            if params.get("cursor"):
-                return {"tools": TOOLS[2:]}
-            return {"tools": TOOLS[:2], "nextCursor": "more"}
+            return PAGES[params.get("cursor")]
         case "resources/list", _:
-            return {"resources": [{"uri": "note://a", "name": "A"}]}
+            if "cursor" not in params:
+                return {"resources": [{"uri": "note://a", "name": "A"}], "nextCursor": ""}
         case "resources/read", _ if params["uri"] == "note://a":
             return {"contents": [{"uri": "note://a", "text": "a note"}]}
         case "tools/call", "die":
             sys.exit(f"out of luck{os.environ.get('KEY', '')}")
         case "tools/call", "hang":
-            sys.stdin.read()
+            time.sleep(600)
         case "tools/call", "flood":
             return {"content": [{"type": "text", "text": "x" * 2_000_000}]}
         case "tools/call", _ if "answer" in params["arguments"]:
             return json.loads(params["arguments"]["answer"])
         case "tools/call", _:
-            about = {"pid": os.getpid(), "env": dict(os.environ), "got": params["arguments"]}
+            given = params["arguments"]
+            await_file(given.get("after", "."))
+            about = {"pid": os.getpid(), "env": dict(os.environ), "got": given, "heard": heard}
             return {"content": [{"type": "text", "text": json.dumps(about)}]}
     return None
 
@@ -52,9 +77,18 @@ def answer_to(request):
 
 
 if __name__ == "__main__":
+    if "TERMINATED" in os.environ:
+        signal.signal(signal.SIGTERM, note_sigterm)
     print("A banner that is not JSON.", flush=True)
     for number, request in enumerate(map(json.loads, sys.stdin)):
         if number == 0 and request["method"] != "initialize":
             sys.exit("As some older servers do, this one takes nothing before the handshake.")
-        if "id" in request:
+        if "id" not in request or "method" not in request:
+            heard.append(request)
+        elif request.get("params", {}).get("arguments", {}).get("batch"):
+            ping = json.dumps({"jsonrpc": "2.0", "id": "p", "method": "ping"})
+            print(f"[{ping},{answer_to(request)}]", flush=True)
+        else:
             print(answer_to(request), flush=True)
+    if "TERMINATED" in os.environ:
+        time.sleep(600)

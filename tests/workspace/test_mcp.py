@@ -14,8 +14,8 @@ import pytest
 from tests.host import TOKEN
 from tests.outside.namespace import loopback_only
 from tests.workspace.calls import call, texts, until, use
+from tests.workspace.mcp_server import PROGRAM as OURS
 
-OURS = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("mcp_server.py"))]}
 EVERYTHING = (
     Path(__file__).parents[1]
     / "outside/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
@@ -45,6 +45,41 @@ def test_resources_are_listed_and_read(agent):
     assert read["success"]["text"] == "a note"
     assert missing == {"not_found": {"uri": "note://b"}}
     assert "There are: a" in unknown["error"]["reason"]
+
+
+def test_a_server_that_offers_no_resources_is_not_asked_for_one(agent):
+    read = call("read_mcp_resource", server="a", uri="note://a")
+    played = agent.play(read, mcp_servers={"a": OURS | {"env": {"NO_RESOURCES": "1"}}})
+    assert played.results == [{"not_found": {"uri": "note://a"}}]
+
+
+def test_a_batch_is_taken_apart_and_a_ping_answered(agent):
+    first, second = texts(agent.play(use("a_who", batch=1), use("a_who"), mcp_servers={"a": OURS}))
+    assert json.loads(first)["got"] == {"batch": 1}
+    assert {"jsonrpc": "2.0", "id": "p", "result": {}} in json.loads(second)["heard"]
+
+
+def test_a_server_that_does_not_read_holds_no_cancel_back_and_hears_of_each(agent, tmp_path):
+    servers = {"a": OURS | {"env": {"K": str(tmp_path)}}}
+    given = {"after": str(tmp_path / "go"), "more_than_a_pipe_holds": "x" * 200_000}
+    calls = [{"name": "a_who", "arguments": given}] * 2
+    run = agent.start({"do": "tools", "calls": calls}, mcp_servers=servers)
+    for _ in calls:
+        agent.host.expect("activity", run)
+    agent.host.stats()
+    agent.host.send("cancel", run)
+    assert agent.host.finish(run).outcome == "cancelled"
+    (tmp_path / "go").touch()
+    heard = [each["method"] for each in who(agent, mcp_servers=servers)["heard"]]
+    assert heard == ["notifications/initialized", *["notifications/cancelled"] * 2]
+
+
+def test_an_embedded_image_and_a_structured_result_reach_the_model(agent):
+    image = {"uri": "note://p", "mimeType": "image/png", "blob": "iVBORw0KGgo="}
+    answer = {"content": [{"type": "resource", "resource": image}], "structuredContent": {"n": 1}}
+    played = agent.play(use("a_who", answer=json.dumps(answer)), mcp_servers={"a": OURS})
+    (result,) = played.record["tool_results"]
+    assert (result["text"], result["images"][0]["mime_type"]) == ('{"n":1}', "image/png")
 
 
 def test_the_resources_of_a_disallowed_server_are_not_listed(agent):
@@ -133,20 +168,34 @@ def test_nothing_starts_unless_the_host_names_it_and_allows_it(agent, workspace)
 def test_a_configured_server_is_prewarmed_replaced_if_it_hangs_and_gone_at_exit(
     new_agent, tmp_path
 ):
-    config = tmp_path / "mcp.json"
-    servers = {"a": OURS | {"type": "stdio", "env": {"K": "${env:MINE}"}}, "b": {"disabled": True}}
-    config.write_text(json.dumps({"mcpServers": servers}))
-    with new_agent(tmp_path, "--mcp-config", config, "--mcp-timeout", "3", MINE="mine") as agent:
+    config, terminated = tmp_path / "mcp.json", tmp_path / "terminated"
+    variables = {"K": "${env:MINE}", "TERMINATED": str(terminated)}
+    servers = {"a": OURS | {"type": "stdio", "env": variables}, "b": {"disabled": True}}
+    # As PowerShell writes it.
+    config.write_text(json.dumps({"mcpServers": servers}), encoding="utf-16")
+    with new_agent(tmp_path, "--mcp-config", config, "--mcp-timeout", "0.2", MINE="mine") as agent:
+
+        def running():
+            children = psutil.Process(agent.host.process.pid).children()
+            return [child for child in children if child.cmdline()[1:] == OURS["args"]]
+
+        def answer():
+            # On a busy machine a sound call can miss so short a timeout too.
+            (result,) = agent.play(use("a_who")).record["tool_results"]
+            return not result["is_error"] and json.loads(result["text"])
+
         assert agent.host.request("prewarm").end["result"] == {"warmed": True}
-        warm = [child.pid for child in psutil.Process(agent.host.process.pid).children()]
-        first = who(agent)
-        assert (first["pid"] in warm, first["env"]["K"]) == (True, "mine")
-        assert "did not answer within 3 s" in texts(agent.play(use("a_hang")))[0]
-        second = who(agent)
-        config.write_text("[]")
-        assert "--mcp-config: expected" in agent.host.run().end["error"]["message"]
-    assert first["pid"] != second["pid"]
-    assert not any(psutil.pid_exists(each["pid"]) for each in (first, second))
+        (warm,) = running()
+        assert agent.play().record["tools"]
+        assert running() == [warm]
+        assert "did not answer within 0.2 s" in texts(agent.play(use("a_hang")))[0]
+        second = until(answer)
+        until(terminated.exists)
+        for text, cause in [("[]", "expected"), ("{}" + " " * 2**20, "the file is larger")]:
+            config.write_text(text)
+            assert f"--mcp-config: {cause}" in agent.host.run().end["error"]["message"]
+    assert (second["pid"] != warm.pid, second["env"]["K"]) == (True, "mine")
+    assert not any(map(psutil.pid_exists, [warm.pid, second["pid"]]))
 
 
 @pytest.mark.outside

@@ -1,60 +1,24 @@
-"""MCP servers over HTTP that restart, refuse us or say too much."""
-
-import json
-import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+"""MCP servers over HTTP that restart, hang, refuse us or say too much."""
 
 import pytest
 
-from tests.workspace.calls import texts, use
-from tests.workspace.mcp_server import answer_to
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        asked = request.get("params", {}).get("arguments", {})
-        if self.headers["authorization"] != "Bearer made-up":
-            self.reply(401)
-        elif self.headers["mcp-session-id"] not in (None, str(self.server.session)):
-            self.reply(404)
-        elif "id" not in request:
-            self.reply(202)
-        elif asked.get("stream"):
-            self.reply(200, f"data: {answer_to(request)}\n\n", "text/event-stream")
-        else:
-            padding = " " * asked.get("padding", 0)
-            self.server.session += asked.get("restart", 0)
-            self.reply(200, answer_to(request) + padding)
-
-    def reply(self, status, body="", kind="application/json"):
-        self.send_response(status)
-        self.send_header("content-type", kind)
-        self.send_header("mcp-session-id", str(self.server.session))
-        self.end_headers()
-        with suppress(OSError):
-            self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
+from tests.workspace.calls import texts, until, use
+from tests.workspace.mcp_http_server import CREDENTIAL, http_server
 
 
 @pytest.fixture
-def play(agent):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.session = 0
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+def server():
+    with http_server() as started:
+        yield started
 
-        def run(*steps, key="made-up"):
-            url, headers = (
-                f"http://127.0.0.1:{server.server_port}/",
-                {"Authorization": f"Bearer {key}"},
-            )
-            return agent.play(*steps, mcp_servers={"a": {"url": url, "headers": headers}})
 
-        yield run
-        server.shutdown()
+def servers_for(server, credential=CREDENTIAL):
+    return {"a": {"url": server.url, "headers": {"Authorization": credential}}}
+
+
+@pytest.fixture
+def play(agent, server):
+    return lambda *steps, **more: agent.play(*steps, mcp_servers=servers_for(server, **more))
 
 
 def test_a_forgotten_session_costs_one_call(play):
@@ -64,11 +28,26 @@ def test_a_forgotten_session_costs_one_call(play):
 
 
 def test_a_refused_credential_is_named(play):
-    [notice] = play(key="wrong").events.of_type("notice")
+    [notice] = play(credential="Bearer wrong").events.of_type("notice")
     assert "401" in notice["message"]
 
 
-def test_a_large_answer_arrives_and_an_endless_one_is_ended(play):
+def test_a_large_answer_arrives_and_an_endless_one_ends_the_session(play, server):
     large, endless = texts(play(use("a_flood", stream=True), use("a_who", padding=40 * 2**20)))
     assert large["length"] > 500_000
     assert "more than 32 MiB" in endless
+    (farewell,) = until(lambda: server.farewells)
+    assert (farewell["mcp-session-id"], farewell["authorization"]) == ("0", CREDENTIAL)
+    assert farewell["mcp-protocol-version"] == "2025-11-25"
+
+
+def test_a_server_that_hangs_holds_no_cancel_back_and_hears_of_each(agent, server, tmp_path):
+    calls = [{"name": "a_who", "arguments": {"after": str(tmp_path / "never")}}] * 3
+    run = agent.start({"do": "tools", "calls": calls}, mcp_servers=servers_for(server))
+    until(lambda: server.heard.count("tools/call") == 3)
+    server.answering.clear()
+    agent.host.send("cancel", run)
+    assert agent.host.finish(run).outcome == "cancelled"
+    server.answering.set()
+    (tmp_path / "never").touch()
+    until(lambda: server.heard.count("notifications/cancelled") == 3)
