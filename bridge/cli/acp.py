@@ -9,7 +9,8 @@ from bridge.cli.errors import UsageError
 from bridge.cli.stdio import run_front
 from bridge.cli.terminal import tell
 from bridge.fronts.acp.front import AcpFront
-from bridge.fronts.acp.session import DEFAULT_ACCESS, MODES, Defaults
+from bridge.fronts.acp.session import MODES
+from bridge.fronts.acp.setup import DEFAULT_ACCESS, Defaults
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import AUTO_MODEL
 from bridge.model.settings import Settings

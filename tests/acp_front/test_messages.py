@@ -7,6 +7,7 @@ import pytest
 
 from bridge.model.limits import MAX_LINE_BYTES
 from tests.acp_front.client import text
+from tests.workspace.calls import call
 
 BAD_LINES = [
     (b"{nope", None, -32700),
@@ -21,6 +22,8 @@ BAD_LINES = [
     (b'{"jsonrpc":"2.0","id":"a"}', "a", -32600),
     (b'{"jsonrpc":"2.0","id":"a","method":5}', "a", -32600),
     (b'{"jsonrpc":"2.0","id":[],"method":"logout"}', None, -32600),
+    (b'{"jsonrpc":"2.0","id":1.5,"method":"logout"}', None, -32600),
+    (b'{"jsonrpc":"2.0","id":7.0,"method":"_other"}', 7, -32601),
     (b'{"jsonrpc":"2.0","id":true,"method":"logout"}', None, -32600),
     (b'{"jsonrpc":"2.0","id":"a","params":' + b"[" * 5000 + b"]" * 5000 + b"}", "a", -32600),
     (b'{"jsonrpc":"2.0","id":"a","method":"session/fork"}', "a", -32601),
@@ -53,6 +56,27 @@ def test_notifications_and_stray_responses_get_no_answer(client):
     client.send(id=10**6, result={})
     client.send(id=[], error=3)
     assert len(client.call("session/list")) == 1
+
+
+DEEP = "[" * 300 + "]" * 300
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_written"),
+    [
+        ('.0,"result":{"outcome":{"outcome":"selected","optionId":"allow_once"}}', True),
+        (f',"result":{DEEP}', False),
+        (f',"error":{DEEP}', False),
+    ],
+    ids=["id with a point", "deep result", "deep error"],
+)
+def test_an_odd_response_still_settles_its_request(client, session, folder, answer, is_written):
+    prompt = client.begin(session, call("write", path="a", file_text="new"), "turn_ended")
+    asked = client.expect("session/request_permission")
+    client.write(f'{{"jsonrpc":"2.0","id":{asked["id"]}{answer}}}\n'.encode())
+    turn = client.finish(prompt)
+    assert not [message for message in turn if "error" in message]
+    assert (folder / "a").exists() == is_written
 
 
 def server(**fields):

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +11,7 @@ from tests.acp_front.client import Exchange
 from tests.acp_front.published_schema import SCHEMA, check_message
 from tests.host import COMMAND, PATIENCE, clean_environment
 from tests.workspace.calls import call
+from tests.workspace.mcp_server import PROGRAM
 
 WORK = [
     call("pi_edit", path="a.txt", edits=[{"old_text": "old", "new_text": "new"}]),
@@ -107,21 +106,16 @@ async def whole_session(environment, folder):
         return schema.TextContentBlock(type="text", text=words)
 
     (path := folder / "a.txt").write_text("saved")
-    server = schema.McpServerStdio(
-        name="notes",
-        command=sys.executable,
-        args=[str(Path(__file__).with_name("notes_server.py"))],
-        env=[schema.EnvVariable(name="MEANING", value="a mark")],
-    )
-    setup = {"cwd": str(folder), "mcp_servers": [server]}
+    variable = schema.EnvVariable(name="MEANING", value="a mark")
+    server = schema.McpServerStdio(name="notes", env=[variable], **PROGRAM)
     tools = [
         ("edit", WORK[0]["args"], "completed"),
-        ("notes/look_up", {"word": "caret"}, "completed"),
+        ("notes/who", {"word": "caret"}, "completed"),
     ]
 
     async with connected(environment) as (agent, editor):
         editor.buffers[str(path)] = "old, unsaved"
-        session = (await agent.new_session(**setup)).session_id
+        session = (await agent.new_session(cwd=str(folder), mcp_servers=[server])).session_id
         assert (await agent.prompt(session, [text_block("Work")])).stop_reason == "end_turn"
         worked = editor.take()
         assert summary(worked.tools) == tools
@@ -137,15 +131,16 @@ async def whole_session(environment, folder):
     async with connected(environment) as (agent, editor):
         (info,) = (await agent.list_sessions(cwd=str(folder))).sessions
         assert (info.session_id, info.title) == (session, "Work")
-        await agent.load_session(session_id=session, **setup)
+        await agent.load_session(session_id=session, cwd=str(folder), mcp_servers=[])
         loaded = editor.take()
         assert (loaded.said("user_message_chunk"), loaded.said()) == ("WorkStall", "Done.Wait")
         assert summary(loaded.tools) == tools
         assert loaded.tools[0]["content"][0]["type"] == "diff"
-        assert loaded.tools[1]["content"][0]["content"]["text"] == "caret means a mark"
+        answer = json.loads(loaded.tools[1]["content"][0]["content"]["text"])
+        assert (answer["got"], answer["env"]["MEANING"]) == ({"word": "caret"}, "a mark")
 
         await agent.prompt(session, [text_block("Recall")])
-        assert "caret means a mark" in editor.take().said()
+        assert "a mark" in editor.take().said()
         await agent.close_session(session)
         await agent.delete_session(session)
         assert (await agent.list_sessions()).sessions == []

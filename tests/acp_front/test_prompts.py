@@ -85,10 +85,11 @@ def test_a_failed_run_is_an_error_and_never_text(client, session, fault, code, r
     assert client.say(session, "again").result == {"stopReason": "end_turn"}
 
 
-def test_a_prompt_can_follow_a_cancel_without_waiting(client, session):
+@pytest.mark.parametrize("method", ["session/cancel", "$/cancel_request"])
+def test_a_prompt_can_follow_a_cancel_without_waiting(client, session, method):
     first = client.begin(session, HELLO, "hang")
     client.until(is_text)
-    client.cancel(session)
+    client.send(method=method, params={"sessionId": session, "requestId": first})
     second = client.begin(session, {"do": "text", "text": "{{history}}"})
     assert client.finish(first).result == {"stopReason": "cancelled"}
     assert "assistant: Hello" in client.finish(second).said()

@@ -1,12 +1,12 @@
-"""Stored sessions, the login, and the life of the process."""
+"""Stored sessions, and the life of the process."""
 
 import json
 import signal
-import subprocess
+from datetime import datetime
 
 import pytest
 
-from tests.host import COMMAND, PATIENCE, clean_environment
+from tests.host import PATIENCE
 from tests.workspace.calls import call
 
 FLOOD = {"do": "text", "text": "x", "size": 65536, "repeat": 100000}
@@ -45,54 +45,21 @@ def test_the_list_comes_in_pages(client, folder):
     assert {info["sessionId"] for info in first["sessions"] + rest["sessions"]} == sessions
 
 
-def test_a_session_opens_while_the_listing_is_down(new_client, folder):
-    client = new_client(scenario="listing-down")
+def test_a_session_opens_while_the_listing_is_down(without_listing, folder):
+    client = without_listing
     session = client.new(folder)
     client.call("session/set_config_option", sessionId=session, configId="model", value="mine")
     assert client.say(session, "hi").result
     assert client.last_run["model"] == "mine"
 
 
-def test_a_login_is_asked_for_once_and_a_logout_ends_it(new_client, folder):
-    client = new_client(CURSOR_ACCESS_TOKEN=None)
-    assert [method["id"] for method in client.offer()["authMethods"]] == ["browser"]
-    client.offer(elicitation={"url": {}})
-    assert client.call("session/new", cwd=str(folder), mcpServers=[]).error["code"] == -32000
-
-    client.handlers["elicitation/create"] = lambda _: {"action": "accept"}
-    login = client.call("authenticate", methodId="browser")
-    (page,) = login.params("elicitation/create")
-    assert page["url"].startswith(client.fake.url)
-    assert login.params("elicitation/complete") == [{"elicitationId": page["elicitationId"]}]
-    assert len(client.call("authenticate", methodId="browser")) == 1
-    session = client.new(folder)
-    assert client.say(session, "hi").result
-
-    assert client.call("logout").result == {}
-    assert client.say(session, "hi").error["code"] == -32000
-
-
-def test_a_login_without_a_browser_prints_its_page_and_can_be_declined(new_client):
-    client = new_client(scenario={"auth": {"login": "browser"}}, CURSOR_ACCESS_TOKEN=None)
-    login = client.start("authenticate", methodId="browser")
-    assert client.fake.url.encode() in client.process.stderr.readline()
-    client.send(method="$/cancel_request", params={"requestId": login})
-    assert client.finish(login).error["code"] == -32800
-    client.offer(elicitation={"url": {}})
-    client.handlers["elicitation/create"] = lambda _: {"action": "decline"}
-    assert client.call("authenticate", methodId="browser").error["code"] == -32800
-
-
-def test_the_terminal_login_stores_a_key_that_the_running_agent_uses(new_client, folder, tmp_path):
-    client = new_client(CURSOR_ACCESS_TOKEN=None)
-    _, method = client.offer(auth={"terminal": True})["authMethods"]
-    assert client.call("session/new", cwd=str(folder), mcpServers=[]).error["code"] == -32000
-    environment = clean_environment(
-        tmp_path / "home", CARET_BRIDGE_ENDPOINT=client.fake.url, CURSOR_ACCESS_TOKEN=None
-    )
-    login = [COMMAND, "acp", *method["args"]]
-    subprocess.run(login, input=b"key_1234\n", env=environment, check=True, timeout=PATIENCE)
-    assert client.say(client.new(folder), "hi").result
+def test_a_session_is_listed_under_the_folder_that_the_client_named(client, folder):
+    (link := folder.with_name("link")).symlink_to(folder)
+    session = client.new(link)
+    client.say(session, "hi")
+    (info,) = listed(client, link)
+    assert (info["sessionId"], info["cwd"]) == (session, str(link))
+    assert datetime.fromisoformat(info["updatedAt"]).tzinfo
 
 
 def test_piped_requests_are_answered_before_the_exit(command, folder):
@@ -123,8 +90,14 @@ def test_a_client_that_does_not_read_holds_the_service_back_and_not_the_exit(new
     session = client.new(folder)
     client.reading.clear()
     client.begin(session, FLOOD)
-    client.fake.wait_for(lambda report: report["runs"][0]["sent_bytes"] > 2**19, PATIENCE)
-    client.fake.wait_for(lambda report: report["runs"][0]["heartbeats"] > 0, PATIENCE)
+    sent_by_heartbeat = {}
+
+    def has_stood_still(report):
+        beats, sent = (report["runs"][0][key] for key in ("heartbeats", "sent_bytes"))
+        sent_by_heartbeat.setdefault(beats, sent)
+        return sent > 2**19 and list(sent_by_heartbeat.values())[-3:] == [sent] * 3
+
+    client.fake.wait_for(has_stood_still, PATIENCE)
     client.process.terminate()
     assert client.process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert client.last_run["sent_bytes"] < 2**24

@@ -1,10 +1,16 @@
 """Permissions, and the client's files and terminal."""
 
+import errno
+import json
+import os
+
 import pytest
 
 from tests.acp_front.client import RefusalError, choose
-from tests.acp_front.notes_server import over_http
-from tests.workspace.calls import call
+from tests.host import PATIENCE
+from tests.workspace.calls import call, use
+from tests.workspace.mcp_http_server import CREDENTIAL, http_server
+from tests.workspace.mcp_server import PROGRAM
 
 ASK = "session/request_permission"
 DONE = {"do": "text", "text": "Done."}
@@ -103,13 +109,6 @@ def test_a_read_only_mode_refuses_without_asking(client, session, folder):
     assert not (folder / "a").exists()
 
 
-def test_flags_change_what_is_asked(new_client, folder):
-    client = new_client("--allow", "write", "--deny", "shell,fetch", "--model", "unlisted")
-    turn = client.play(client.new(folder), write("a"), call("shell", command="true"), DONE)
-    assert [tool["status"] for tool in turn.tools] == ["completed", "failed"]
-    assert (turn.params(ASK), client.last_run["model"]) == ([], "unlisted")
-
-
 def test_without_a_terminal_the_output_is_the_calls_content(client, session):
     client.handlers[ASK] = lambda _: choose("allow_once")
     (tool,) = client.play(session, call("shell_stream", command="echo hi; exit 3"), DONE).tools
@@ -172,6 +171,29 @@ def test_a_command_runs_in_the_clients_terminal(client, with_terminal, folder):
     assert list(folder.iterdir()) == []
 
 
+def test_a_terminal_is_in_its_call_before_its_release_though_updates_lag(new_client, folder):
+    client = new_client("--allow", "shell")
+    client.offer(terminal=True)
+    session = client.new(folder)
+    client.reading.clear()
+    # In separate reads, these fill the pipe and then the queue.
+    flood = [{"do": "text", "text": "x", "size": 300_000}, {"do": "delay", "seconds": 0.1}]
+    client.begin(session, *flood, *flood, call("shell_stream", command="true"), DONE)
+
+    def answer_unread(report):
+        # An answer that comes before its request is dropped.
+        for request_id in range(3):
+            client.send(id=request_id, result={"terminalId": "t", "exitCode": 0, "output": ""})
+        return report["runs"][0]["execs"][1]["results"][1]
+
+    client.fake.wait_for(answer_unread, PATIENCE)
+    client.reading.set()
+    before_release = client.until(lambda each: each.get("method") == "terminal/release")
+    assert [tool["content"] for tool in before_release.tools] == [
+        [{"type": "terminal", "terminalId": "t"}]
+    ]
+
+
 def test_a_cancel_ends_the_clients_terminal(client, with_terminal):
     del client.handlers["terminal/wait_for_exit"]
     prompt = client.begin(with_terminal, call("shell_stream", command="sleep 99"))
@@ -198,17 +220,37 @@ def test_a_server_that_cannot_start_is_reported_and_the_turn_goes_on(client, fol
 
 
 def test_the_clients_http_server_gets_its_headers(client, folder):
-    with over_http() as url:
-        headers = [{"name": "Meaning", "value": "a mark"}]
-        session = client.new(
-            folder, [{"type": "http", "name": "n", "url": url, "headers": headers}]
-        )
-        client.play(session, {"do": "tools", "calls": [{"arguments": {"word": "caret"}}]}, DONE)
-    assert client.last_run["tool_results"][0]["text"] == "caret means a mark"
+    with http_server() as server:
+        headers = [{"name": "Authorization", "value": CREDENTIAL}]
+        named = {"type": "http", "name": "n", "url": server.url, "headers": headers}
+        client.play(client.new(folder, [named]), use("n_who", word="caret"), DONE)
+    assert json.loads(client.last_run["tool_results"][0]["text"])["got"] == {"word": "caret"}
 
 
-def test_a_flag_keeps_commands_out_of_the_clients_terminal(new_client, folder):
-    client = new_client("--no-client-terminal", "--sandbox", "off", "--allow", "shell")
+@pytest.mark.parametrize("method", ["load", "resume"])
+def test_a_reopened_session_has_the_servers_that_are_named_then(client, session, folder, method):
+    server = {"name": "My notes / 2", "env": [], **PROGRAM}
+    client.call(f"session/{method}", sessionId=session, cwd=str(folder), mcpServers=[server])
+    (tool,) = client.play(session, {"do": "tools", "calls": [{}]}, DONE).tools
+    assert (tool["name"], tool["status"]) == ("My notes / 2/who", "completed")
+
+
+def test_flags_change_what_is_asked_and_denied_servers_are_left_alone(new_client, folder):
+    # Servers start once this has been read, and a FIFO shows at once whether it has a reader.
+    os.mkfifo(config := folder.with_name("mcp.json"))
+    flags = "--allow", "write", "--deny", "shell,fetch,mcp", "--model", "unlisted"
+    client = new_client(*flags, "--mcp-config", config)
+    session = client.new(folder, [{"name": "s", "command": "touch", "args": ["ran"], "env": []}])
+    turn = client.play(session, write("a"), call("shell", command="touch ran"), DONE)
+    assert [tool["status"] for tool in turn.tools] == ["completed", "failed"]
+    assert (turn.params(ASK), client.last_run["model"]) == ([], "unlisted")
+    assert not (folder / "ran").exists()
+    with pytest.raises(OSError, match=os.strerror(errno.ENXIO)):
+        os.open(config, os.O_WRONLY | os.O_NONBLOCK)
+
+
+def test_a_flag_keeps_commands_out_of_the_clients_terminal(without_listing, folder):
+    client = without_listing
     client.offer(terminal=True)
     turn = client.play(client.new(folder), call("shell_stream", command="touch ran"), DONE)
     assert terminal_methods(turn) == []

@@ -15,12 +15,13 @@ from bridge.fronts.acp.capabilities import (
 )
 from bridge.fronts.acp.content import read_prompt
 from bridge.fronts.acp.dispatch import Call, Method
-from bridge.fronts.acp.jobs import follow
+from bridge.fronts.acp.jobs import NO_LISTING, follow, list_models
 from bridge.fronts.acp.listing import page_of
 from bridge.fronts.acp.login import Logins, auth_methods
 from bridge.fronts.acp.peer import Peer
 from bridge.fronts.acp.replay import replay
-from bridge.fronts.acp.session import Defaults, Session, Setup
+from bridge.fronts.acp.session import Session
+from bridge.fronts.acp.setup import Defaults, Setup
 from bridge.fronts.acp.turn import Turn
 from bridge.fronts.shared.fields import Field
 from bridge.model import requests
@@ -30,8 +31,6 @@ from bridge.model.structuring import structure
 from bridge.runtime.runtime import Runtime
 
 MAX_OPEN_SESSIONS = 1024
-# A run never depends on the model listing, so a session does not wait long for it.
-_LISTING_SECONDS = 10
 _CANCELLED = {"stopReason": "cancelled"}
 
 
@@ -94,22 +93,17 @@ class Agent:
     async def _authenticate(self, call: Call) -> JsonObject:
         return await self._logins.authenticate(call, self._offers)
 
-    async def _list_models(self, *, needs_login: bool) -> JsonObject:
-        try:
-            with trio.move_on_after(_LISTING_SECONDS):
-                return await self._request(requests.ListModels())
-        except FailureError as error:
-            if needs_login and error.failure.code is Code.UNAUTHENTICATED:
-                self._logins.is_refused = True
-                raise
-        return {"models": [], "stale": True}
-
     async def _open(self, name: str, params: Field, *, is_new: bool) -> Session:
         setup, defaults = Setup.read(params), self._defaults
         if not await trio.to_thread.run_sync(os.path.isdir, setup.cwd, abandon_on_cancel=True):
             raise params["cwd"].error("there is no such folder.")
-        # What is stored can be read without a login.
-        listing = await self._list_models(needs_login=is_new)
+        try:
+            listing = await list_models(self._runtime)
+        except FailureError:
+            if is_new:
+                raise
+            # What is stored can be read without a login.
+            listing = NO_LISTING
         if name not in self._sessions and len(self._sessions) >= MAX_OPEN_SESSIONS:
             raise failed(Code.LIMIT_EXCEEDED, f"{MAX_OPEN_SESSIONS} sessions are open. Close one.")
         return Session(
@@ -127,8 +121,10 @@ class Agent:
     async def _admit(self, session: Session) -> JsonObject:
         await self._stop_turn(session.id)
         self._sessions[session.id] = session
-        with _ignoring(Code.LIMIT_EXCEEDED):
-            self._runtime.start(requests.Prewarm(session.setup.cwd, session.setup.servers))
+        # Warming up starts the servers of --mcp-config too, and `deny` must start none.
+        if self._defaults.access["mcp"] != "deny":
+            with _ignoring(Code.LIMIT_EXCEEDED):
+                self._runtime.start(requests.Prewarm(session.setup.cwd, session.setup.servers))
         return session.options()
 
     async def _stop_turn(self, name: str) -> None:
@@ -199,13 +195,12 @@ class Agent:
         session = self._session(call.params)
         if session.turn and not session.turn.is_cancelled:
             raise failed(Code.BUSY, "That session has a prompt open. Wait for it, or cancel it.")
-        turn = Turn(session)
+        turn = Turn(session, call.scope)
         try:
             await turn.play(self._runtime, session.run_for(prompt))
         except Exception as error:
             self._logins.is_refused |= failure_from(error).code is Code.UNAUTHENTICATED
-            if not turn.is_cancelled:
-                raise
+            raise
         if turn.is_cancelled:
             return _CANCELLED
         if turn.saved and not session.is_stored:

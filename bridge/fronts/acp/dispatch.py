@@ -20,6 +20,8 @@ from bridge.model.structuring import nearest
 class Call:
     id: str | int | None
     params: Field
+    # Cancelling it has the request answered with its method's `if_cancelled`.
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
 
 
 @frozen
@@ -30,10 +32,15 @@ class Method:
     if_cancelled: JsonObject = field(factory=lambda: {"error": error_object(cancelled())})
 
 
+def _rpc_id(value: object) -> str | int | None:
+    """JSON has one kind of number, and some encoders write 7 as 7.0."""
+    return usable_id(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _problem_with(message: JsonObject) -> str | None:
     if message.get("jsonrpc") != "2.0":
         return 'jsonrpc: must be "2.0".'
-    if message.get("id") is not None and usable_id(message["id"]) is None:
+    if message.get("id") is not None and _rpc_id(message["id"]) is None:
         return ID_RULE
     if not isinstance(message.get("method"), str):
         return "method: missing, or not a string."
@@ -62,7 +69,7 @@ class Dispatcher:
         if not isinstance(message, dict):
             problem = "A message is one JSON object. ACP has no batches."
             return await self._refuse(None, RpcError(RpcCode.INVALID_REQUEST, problem))
-        request_id = usable_id(message.get("id"))
+        request_id = _rpc_id(message.get("id"))
         params = Field(message.get("params"), "params")
         # JSON-RPC never answers a response or a notification, even a bad one.
         if "method" not in message and ("result" in message or "error" in message):
@@ -85,7 +92,7 @@ class Dispatcher:
     async def _undecodable(self, line: Line, error: FailureError) -> None:
         if error.failure.code is not Code.LIMIT_EXCEEDED:
             await self._refuse(None, RpcError(RpcCode.PARSE_ERROR, str(error)))
-        elif b'"method"' not in line.data and b'"result"' in line.data:
+        elif b'"method"' not in line.data and (b'"result"' in line.data or b'"error"' in line.data):
             self._peer.take_response(line.leading_id(), {"error": {"message": str(error)}})
         else:
             await self._refuse(line.leading_id(), RpcError(RpcCode.INVALID_REQUEST, str(error)))
@@ -113,16 +120,17 @@ class Dispatcher:
         response = method.if_cancelled
         task_status.started()
         try:
-            with trio.CancelScope() as scope:
-                self._open[call.id] = method, scope
+            with call.scope:
+                self._open[call.id] = method, call.scope
                 response = {"result": await method.answer(call)}
         except Exception as error:
-            # A bug, too, costs only this request.
-            response = {"error": error_object(error)}
+            # A bug, too, costs only this request. The spec lets no error hide a cancellation.
+            if not call.scope.cancel_called:
+                response = {"error": error_object(error)}
         finally:
             del self._open[call.id]
             self._peer.send(id=call.id, **response)
 
     def _cancel(self, params: Field) -> None:
-        if found := self._open.get(usable_id(params["requestId"].value)):
+        if found := self._open.get(_rpc_id(params["requestId"].value)):
             found[1].cancel()

@@ -7,7 +7,7 @@ import trio
 from bridge.fronts.acp.agent import Agent
 from bridge.fronts.acp.dispatch import Dispatcher
 from bridge.fronts.acp.peer import Peer
-from bridge.fronts.acp.session import Defaults
+from bridge.fronts.acp.setup import Defaults
 from bridge.fronts.shared.lines import Read, read_lines
 from bridge.fronts.shared.piped import HostOutput, PipedFront
 from bridge.fronts.shared.writer import LineWriter

@@ -1,4 +1,4 @@
-"""Follows a request of the runtime to its End."""
+"""Follows requests of the runtime to their End."""
 
 from collections.abc import Awaitable, Callable
 
@@ -7,9 +7,14 @@ import trio
 from bridge.fronts.acp.errors import cancelled
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event, Status
-from bridge.model.failure import FailureError
-from bridge.model.requests import Cancel
+from bridge.model.failure import Code, FailureError
+from bridge.model.requests import Cancel, ListModels
 from bridge.runtime.job import Job
+from bridge.runtime.runtime import Runtime
+
+# A run never depends on the model listing, so nothing waits long for it.
+_LISTING_SECONDS = 10
+NO_LISTING: JsonObject = {"models": [], "stale": True}
 
 
 async def follow(
@@ -36,3 +41,14 @@ async def follow(
     if end.status is not Status.COMPLETED:
         raise cancelled()
     return end.result or {}
+
+
+async def list_models(runtime: Runtime, *, refresh: bool = False) -> JsonObject:
+    """Raises FailureError only if a login is needed."""
+    try:
+        with trio.move_on_after(_LISTING_SECONDS):
+            return await follow(runtime.start(ListModels(refresh=refresh)))
+    except FailureError as error:
+        if error.failure.code is Code.UNAUTHENTICATED:
+            raise
+    return NO_LISTING

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bridge.fronts.acp.peer import present
-from bridge.fronts.acp.session import Session, read_folder
+from bridge.fronts.acp.session import Session
+from bridge.fronts.acp.setup import read_folder
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 from bridge.model.failure import FailureError

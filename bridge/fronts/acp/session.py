@@ -1,90 +1,26 @@
-"""One open session: what the client set up, its options, and what the user has allowed."""
+"""One open session: its options, and what the user has allowed."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from bridge.fronts.acp.capabilities import ClientOffers
-from bridge.fronts.acp.content import read_system_prompt
 from bridge.fronts.acp.peer import Peer
+from bridge.fronts.acp.setup import Defaults, Setup
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import Content, JsonObject
-from bridge.model.failure import FailureError
 from bridge.model.requests import AUTO_MODEL, Run
-from bridge.model.workspace import Access, McpServer, Mode
+from bridge.model.workspace import Access, Mode
 
 if TYPE_CHECKING:
     from bridge.fronts.acp.turn import Turn
 
-DEFAULT_ACCESS: Mapping[str, Access] = {
-    "read": "allow",
-    "mcp": "allow",
-    "write": "ask",
-    "shell": "ask",
-    "fetch": "ask",
-    "web": "ask",
-}
 MODES: Mapping[Mode, str] = {
     "agent": "Reads, edits and runs commands",
     "plan": "Reads, and proposes a plan",
     "ask": "Reads, and answers questions",
 }
-
-
-@frozen(kw_only=True)
-class Defaults:
-    """What the command line says about every session."""
-
-    access: Mapping[str, Access] = DEFAULT_ACCESS
-    model: str = AUTO_MODEL
-    mode: Mode = "agent"
-    sandbox: Literal["workspace", "off"] = "workspace"
-    client_terminal: bool = True
-
-
-def _pairs(listed: Field) -> dict[str, str]:
-    return {pair["name"].name(): pair["value"].read(str) for pair in listed.items()}
-
-
-def _server(server: Field, cwd: str) -> McpServer:
-    given: JsonObject
-    if server["type"].one_of(("stdio", "http"), "stdio") == "http":
-        given = {"url": server["url"].name(), "headers": _pairs(server["headers"])}
-    else:
-        args = tuple(argument.read(str) for argument in server["args"].items())
-        env = _pairs(server["env"])
-        given = {"command": server["command"].name(), "args": args, "env": env, "cwd": cwd}
-    try:
-        return McpServer(**given)
-    except FailureError as error:
-        raise server.error(f"{error}.") from None
-
-
-def read_folder(cwd: Field) -> str:
-    if not Path(folder := cwd.name()).is_absolute() or "\0" in folder:
-        raise cwd.error("must be an absolute path.")
-    return folder
-
-
-@frozen
-class Setup:
-    cwd: str
-    servers: dict[str, McpServer]
-    system: str
-
-    @classmethod
-    def read(cls, params: Field) -> "Setup":
-        if params["additionalDirectories"].items():
-            raise params["additionalDirectories"].error("a session has only its cwd.")
-        cwd = read_folder(params["cwd"])
-        servers: dict[str, McpServer] = {}
-        for server in params["mcpServers"].items():
-            if (name := server["name"].name()) in servers:
-                raise server["name"].error(f"{name[:80]!r} is used more than once.")
-            servers[name] = _server(server, cwd)
-        return cls(cwd, servers, read_system_prompt(params["systemPrompt"]))
 
 
 def _select(name: str, current: str, options: list[JsonObject]) -> JsonObject:

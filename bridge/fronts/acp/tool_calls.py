@@ -120,7 +120,7 @@ class ToolCalls:
         self._send(call, _STATUSES.get(activity.status, activity.status), is_new=is_new)
 
     def attach_terminal(self, call: str, terminal: str) -> None:
-        """This can come before the call's first event, which waits in the backlog."""
+        """This can come before the first event of a subagent's call."""
         self._terminals[call] = {"type": "terminal", "terminalId": terminal}
         if call in self._open:
             self._send(call, "in_progress")

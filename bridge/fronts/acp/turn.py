@@ -27,9 +27,10 @@ _ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt")
 class Turn:
     _job: Job
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, scope: trio.CancelScope) -> None:
+        """`scope` is that of the prompt's request, so that either way to cancel it is the same."""
         self._session = session
-        self._scope = trio.CancelScope()
+        self._scope = scope
         self._over = trio.Event()
         self._tools = ToolCalls(session)
         self._asking: dict[str, trio.CancelScope] = {}
@@ -48,7 +49,7 @@ class Turn:
         await self._over.wait()
 
     async def play(self, runtime: Runtime, run: Run) -> None:
-        """Raises FailureError, unless the turn was cancelled."""
+        """Raises FailureError."""
         session = self._session
         previous, session.turn = session.turn, self
         try:
@@ -56,21 +57,27 @@ class Turn:
                 # It is cancelled, and its own cleanup has the deadlines.
                 with trio.CancelScope(shield=True):
                     await previous.stop()
-            with self._scope:
-                await trio.lowlevel.checkpoint_if_cancelled()
-                editor = ClientEditor(session, self._tools.attach_terminal).offered()
-                self._job = runtime.start(run, editor)
-                await self._follow()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await self._follow(runtime, run)
         finally:
             self._tools.fail_the_rest()
             if session.turn is self:
                 session.turn = None
             self._over.set()
 
-    async def _follow(self) -> None:
+    async def _follow(self, runtime: Runtime, run: Run) -> None:
         async with trio.open_nursery() as askers:
+            show = partial(self._show, askers)
+
+            def embed_terminal(call: str, terminal: str) -> None:
+                # The spec wants it in its call before its release, however far updates lag.
+                show(self._job.backlog.take())
+                self._tools.attach_terminal(call, terminal)
+
             try:
-                await follow(self._job, partial(self._show, askers), self._session.peer.keep_pace)
+                editor = ClientEditor(self._session, embed_terminal).offered()
+                self._job = runtime.start(run, editor)
+                await follow(self._job, show, self._session.peer.keep_pace)
             finally:
                 askers.cancel_scope.cancel()
 

@@ -1,0 +1,77 @@
+"""What a session starts from: the command line's defaults, and the client's parameters."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from attrs import frozen
+
+from bridge.fronts.acp.content import read_system_prompt
+from bridge.fronts.shared.fields import Field
+from bridge.model.content import JsonObject
+from bridge.model.failure import FailureError
+from bridge.model.requests import AUTO_MODEL
+from bridge.model.workspace import Access, McpServer, Mode
+
+DEFAULT_ACCESS: Mapping[str, Access] = {
+    "read": "allow",
+    "mcp": "allow",
+    "write": "ask",
+    "shell": "ask",
+    "fetch": "ask",
+    "web": "ask",
+}
+
+
+@frozen(kw_only=True)
+class Defaults:
+    """What the command line says about every session."""
+
+    access: Mapping[str, Access] = DEFAULT_ACCESS
+    model: str = AUTO_MODEL
+    mode: Mode = "agent"
+    sandbox: Literal["workspace", "off"] = "workspace"
+    client_terminal: bool = True
+
+
+def _pairs(listed: Field) -> dict[str, str]:
+    return {pair["name"].name(): pair["value"].read(str) for pair in listed.items()}
+
+
+def _server(server: Field, cwd: str) -> McpServer:
+    given: JsonObject
+    if server["type"].one_of(("stdio", "http"), "stdio") == "http":
+        given = {"url": server["url"].name(), "headers": _pairs(server["headers"])}
+    else:
+        args = tuple(argument.read(str) for argument in server["args"].items())
+        env = _pairs(server["env"])
+        given = {"command": server["command"].name(), "args": args, "env": env, "cwd": cwd}
+    try:
+        return McpServer(**given)
+    except FailureError as error:
+        raise server.error(f"{error}.") from None
+
+
+def read_folder(cwd: Field) -> str:
+    if not Path(folder := cwd.name()).is_absolute() or "\0" in folder:
+        raise cwd.error("must be an absolute path.")
+    return folder
+
+
+@frozen
+class Setup:
+    cwd: str
+    servers: dict[str, McpServer]
+    system: str
+
+    @classmethod
+    def read(cls, params: Field) -> "Setup":
+        if params["additionalDirectories"].items():
+            raise params["additionalDirectories"].error("a session has only its cwd.")
+        cwd = read_folder(params["cwd"])
+        servers: dict[str, McpServer] = {}
+        for server in params["mcpServers"].items():
+            if (name := server["name"].name()) in servers:
+                raise server["name"].error(f"{name[:80]!r} is used more than once.")
+            servers[name] = _server(server, cwd)
+        return cls(cwd, servers, read_system_prompt(params["systemPrompt"]))
