@@ -10,8 +10,9 @@ from bridge.connect.errors import ServiceError
 from bridge.model.failure import Code, Failure
 
 
-def _pattern(*alternatives: str) -> re.Pattern[str]:
-    return re.compile("|".join(alternatives), re.IGNORECASE)
+def _pattern(*alternatives: str) -> str:
+    # Compiled on first use, as most processes never meet an error.
+    return "(?i)" + "|".join(alternatives)
 
 
 _OUTDATED = _pattern(r"update required", r"outdated", r"version.{0,40}no longer supported")
@@ -27,7 +28,7 @@ _ABOUT_MODEL = _pattern(
     r"can only use auto",
 )
 # What resource_exhausted can mean, most specific first. None keeps the code as it is.
-_EXHAUSTION: tuple[tuple[re.Pattern[str], Code | None], ...] = (
+_EXHAUSTION: tuple[tuple[str, Code | None], ...] = (
     (_OUTDATED, None),
     (_ABOUT_TOOLS, None),
     (_pattern(r"per (second|minute)"), Code.RATE_LIMITED),
@@ -82,7 +83,7 @@ def _exhaustion(error: ServiceError, said: Explanation) -> Code:
     # The words come first: the enum says "rate limited" for plan gates and old clients too.
     for text in (said.text, said.kind):
         for pattern, code in _EXHAUSTION:
-            if pattern.search(text):
+            if re.search(pattern, text):
                 return code or Code.RESOURCE_EXHAUSTED
     return Code.RATE_LIMITED if error.http_status == 429 else Code.RESOURCE_EXHAUSTED
 
@@ -100,23 +101,23 @@ def _code(error: ServiceError, said: Explanation) -> Code:
         # Reported: a bare not_found means that the model's id is unknown in that form.
         case "not_found" if not said.text or "model" in said.text.lower():
             return Code.MODEL_UNAVAILABLE
-    about_model = _ABOUT_MODEL.search(f"{said.text}\n{said.kind}")
+    about_model = re.search(_ABOUT_MODEL, f"{said.text}\n{said.kind}")
     return Code.MODEL_UNAVAILABLE if about_model else Code.UPSTREAM_ERROR
 
 
 def _advice(error: ServiceError, code: Code, said: str, tools: ToolSet) -> str | None:
     if error.http_status == 464:
         return "The call reached it over HTTP/1.1. Behind such a proxy, use --transport http1."
-    if _OUTDATED.search(said):
+    if re.search(_OUTDATED, said):
         return "Set --client-version to that of a current Cursor CLI."
-    if _ABOUT_REGION.search(said):
+    if re.search(_ABOUT_REGION, said):
         return "If the account has a regional agent host, name it with --agent-endpoint."
     if code is Code.RESOURCE_EXHAUSTED or error.code == "invalid_argument":
         if oversize := tools.oversize():
             return oversize
-        if _ABOUT_TOOLS.search(said):
+        if re.search(_ABOUT_TOOLS, said):
             return f"The run offers {len(tools.names)} tools. Offer fewer."
-        if not said.strip() or _ABOUT_SCHEMA.search(said):
+        if not said.strip() or re.search(_ABOUT_SCHEMA, said):
             return tools.refusable_schemas()
     return None
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import frozen
 from google.protobuf.message import DecodeError
 
 from bridge.connect.errors import Detail, ServiceError
+from bridge.model.frozen import frozen
 from bridge.model.json_text import whole_unicode
 from bridge.pb import errors_pb2
 

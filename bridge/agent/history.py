@@ -4,8 +4,6 @@ import hashlib
 import uuid
 from collections.abc import Callable, Sequence
 
-from attrs import frozen
-
 from bridge.agent.fitting import Fitting, cut
 from bridge.agent.roots import Step, encode, folded, roots_of, steps_of, user_root
 from bridge.model.content import (
@@ -18,6 +16,7 @@ from bridge.model.content import (
     text_of,
 )
 from bridge.model.events import Notice
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 from bridge.pb import conversation_pb2 as pb
 

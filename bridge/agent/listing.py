@@ -1,11 +1,11 @@
 """Reads the account's model listing."""
 
-from attrs import frozen
 from google.protobuf.message import DecodeError
 
 from bridge.agent.selection import WIRE_AUTO
 from bridge.connect.envelope import EnvelopeDecoder, protocol_error
 from bridge.model.content import JsonObject
+from bridge.model.frozen import frozen
 from bridge.model.requests import AUTO_MODEL
 from bridge.pb import models_pb2
 

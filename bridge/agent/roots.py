@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import assert_never
 
-from attrs import frozen
-
 from bridge.model.content import (
     AssistantMessage,
     Content,
@@ -22,6 +20,7 @@ from bridge.model.content import (
     images_of,
     text_of,
 )
+from bridge.model.frozen import frozen
 
 _NO_RESULT: Content = (TextPart("The call was interrupted, and its result is unknown."),)
 

@@ -2,8 +2,9 @@
 
 import re
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
+from bridge.model.frozen import frozen
 from bridge.model.requests import AUTO_MODEL, ModelChoice, ParamValue
 from bridge.pb import run_pb2
 

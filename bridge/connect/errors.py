@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from bridge.connect.envelope import inflate, protocol_error
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 
 # In the order of gRPC's numbers, from 1.
 CODES = (

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import field
 
 from bridge.model.failure import Code, failed
+from bridge.model.frozen import frozen
 
 # Ids go into a URL's path, so they may hold nothing that a path would interpret.
 AGENT_ID = re.compile(r"bc-[A-Za-z0-9_-]{1,100}")
@@ -76,32 +77,26 @@ class _AboutAgent:
         _check_agent(self.agent)
 
 
-@frozen
 class CloudGet(_AboutAgent):
     pass
 
 
-@frozen
 class CloudCancel(_AboutAgent):
     pass
 
 
-@frozen
 class CloudArchive(_AboutAgent):
     pass
 
 
-@frozen
 class CloudUnarchive(_AboutAgent):
     pass
 
 
-@frozen
 class CloudDelete(_AboutAgent):
     pass
 
 
-@frozen
 class CloudArtifacts(_AboutAgent):
     pass
 

@@ -2,7 +2,9 @@
 
 from typing import Any, NewType
 
-from attrs import field, frozen
+from attrs import field
+
+from bridge.model.frozen import frozen
 
 JsonObject = dict[str, Any]
 JsonSchema = NewType("JsonSchema", dict[str, Any])

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from bridge.model.frozen import frozen
 
 
 def is_loopback(host: str) -> bool:

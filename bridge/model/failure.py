@@ -2,7 +2,9 @@
 
 from enum import StrEnum
 
-from attrs import Factory, field, frozen
+from attrs import Factory, field
+
+from bridge.model.frozen import frozen
 
 
 class Code(StrEnum):

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Literal, TypedDict, Unpack
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from bridge.model.events import End
+from bridge.model.frozen import frozen
 
 Level = Literal["error", "warning", "info", "debug"]
 _RANKS = {"off": 0, "error": 1, "warning": 2, "info": 3, "debug": 4}

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import field
 
 from bridge.model.content import Content, JsonObject, TextPart
+from bridge.model.frozen import frozen
 
 
 def line_count(text: str) -> int:

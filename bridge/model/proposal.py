@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from attrs import frozen
-
 from bridge.model.events import FileChange
+from bridge.model.frozen import frozen
 from bridge.model.outcomes import Outcome
 
 # Takes a piece of a command's output, and whether it is from stderr.

@@ -4,12 +4,13 @@ from collections import Counter
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, Literal
 
-from attrs import asdict, field, frozen
+from attrs import asdict, field
 
 from bridge.model.cloud import CloudOptions, CloudRequest
 from bridge.model.content import Content, Message, Tool, ToolMessage, is_empty
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
+from bridge.model.frozen import frozen
 from bridge.model.workspace import GROUPS, Access, McpServer, Mode, Subagent
 
 AUTO_MODEL = "auto"
@@ -119,12 +120,16 @@ class PlacedRun(Run):
 
 
 @frozen
+class _Bare:
+    """Its type says it all."""
+
+
+@frozen
 class ListModels:
     refresh: bool = False
 
 
-@frozen
-class Stats:
+class Stats(_Bare):
     pass
 
 
@@ -137,23 +142,19 @@ class Prewarm:
         _require_absolute(self.workspace)
 
 
-@frozen
-class Login:
+class Login(_Bare):
     pass
 
 
-@frozen
-class Logout:
+class Logout(_Bare):
     pass
 
 
-@frozen
-class Account:
+class Account(_Bare):
     pass
 
 
-@frozen
-class ConversationList:
+class ConversationList(_Bare):
     pass
 
 
@@ -206,8 +207,7 @@ class Steer:
         _require(self.text, "text: empty. A steer needs something to say.")
 
 
-@frozen
-class Cancel:
+class Cancel(_Bare):
     pass
 
 

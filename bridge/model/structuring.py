@@ -4,7 +4,6 @@ The leniency is that of Lua and Emacs encoders: null is absent, and [] and {} ar
 """
 
 import base64
-import difflib
 import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -48,6 +47,8 @@ class _ProblemError(Exception):
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a wrong name to a right one."""
+    import difflib
+
     options = sorted(known)
     if not options:
         return "There are none."

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
-from attrs import frozen
 
 from bridge.agent import effects
 from bridge.agent.coalescing import coalesced
@@ -15,6 +14,7 @@ from bridge.connect.errors import ServiceError
 from bridge.connect.response import Head, ResponsePart, StreamDecoder
 from bridge.model.events import Notice, Text, Thinking
 from bridge.model.failure import Failure, FailureError
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB, MIB
 from bridge.model.quirks import Quirk
 from bridge.runtime.open_execs import OpenExecs

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from attrs import evolve, frozen
+from attrs import evolve
 from google.protobuf.message import DecodeError
 
 from bridge.agent.fingerprint import fingerprint, prefixes
@@ -21,6 +21,7 @@ from bridge.model.content import (
 )
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure, FailureError, failed
+from bridge.model.frozen import frozen
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run
 from bridge.pb.conversation_pb2 import ConversationState

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from attrs import frozen
-
+from bridge.model.frozen import frozen
 from bridge.model.log import Log
 from bridge.model.settings import Settings
 from bridge.runtime.backlog import Backlog

@@ -5,11 +5,10 @@ Runs are not idempotent, so the caller asks only while nothing has been output o
 
 from collections.abc import Sequence
 
-from attrs import frozen
-
 from bridge.agent.selection import Selection
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure
+from bridge.model.frozen import frozen
 
 MAX_ATTEMPTS_PER_MODEL = 3
 # A longer Retry-After is left to the host, which can tell its user.

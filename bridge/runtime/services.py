@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from attrs import frozen
-
 from bridge.auth.credentials import Credentials
+from bridge.model.frozen import frozen
 from bridge.model.log import Log
 from bridge.model.requests import Environment, Run
 from bridge.model.settings import Settings

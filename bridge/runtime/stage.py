@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, assert_never
 
-from attrs import frozen
-
 from bridge.agent import rpc
 from bridge.agent.policy import Policy
 from bridge.agent.run_request import request_context, run_request
@@ -17,6 +15,7 @@ from bridge.agent.tools import ToolSet
 from bridge.agent.turn import Turn
 from bridge.model.content import Content
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.log import Log
 from bridge.model.requests import Answer, Reply, Run, Steer, ToolResult
 from bridge.pb.conversation_pb2 import ConversationState

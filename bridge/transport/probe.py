@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import trio
-from attrs import frozen
 
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.settings import Settings
 from bridge.transport.connection import Connection
 from bridge.transport.dial import Dialler

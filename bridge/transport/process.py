@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from attrs import frozen
 
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 
 # Its stdin ends when the bridge does, even by SIGKILL. Linux's own parent-death signal will not

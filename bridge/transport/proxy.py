@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import trio
-from attrs import field, frozen
+from attrs import field
 
 from bridge.agent.rpc import USER_AGENT
 from bridge.model.endpoint import Endpoint, is_loopback
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 
 _MAX_ANSWER_BYTES = 32 * KIB

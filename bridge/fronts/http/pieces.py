@@ -1,11 +1,10 @@
 """What one response is made of: reasoning and text, then calls, then a Finish or a Failure."""
 
-from attrs import frozen
-
 from bridge.fronts.http.inquiry import ClientTool
 from bridge.model.content import JsonObject
 from bridge.model.events import Text, Thinking
 from bridge.model.failure import Failure
+from bridge.model.frozen import frozen
 from bridge.model.json_text import encode_json
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from bridge.agent.fingerprint import fingerprint, holds_moved_images
 from bridge.fronts.http.builtins.relay import Relay
@@ -28,6 +28,7 @@ from bridge.model.content import (
 )
 from bridge.model.events import CallCancelled, End, Event, Status, ToolCall
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.requests import Cancel, Run, Steer, ToolResult
 from bridge.runtime.runtime import Runtime
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
 import trio
-from attrs import frozen
 
 from bridge.model.failure import Code, FailureError, failed
+from bridge.model.frozen import frozen
 from bridge.model.json_text import decode_json
 from bridge.model.limits import KIB, MAX_LINE_BYTES, MIB
 
@@ -19,7 +19,7 @@ ID_RULE = f"id: must be an integer, or a string of at most {MAX_ID_LENGTH} chara
 _HEAD_BYTES = 4 * KIB
 # So many lines, and then the runs get a turn.
 _LINES_PER_TURN = 256
-_LEADING_ID = re.compile(
+_LEADING_ID = (
     rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"(?:type|jsonrpc|method)"\s*:\s*"[\w./]*"\s*,\s*){0,2}'
     rb'"id"\s*:\s*("(?:[^"\\]|\\.){0,1024}"|-?\d{1,100})\s*[,}]'
 )
@@ -47,7 +47,7 @@ class Line:
     def leading_id(self) -> str | int | None:
         """The id of a line that is too big to parse, if it stands at the start."""
         with suppress(FailureError):
-            if found := _LEADING_ID.match(self.data):
+            if found := re.match(_LEADING_ID, self.data):
                 return usable_id(decode_json(found[1]))
         return None
 
