@@ -146,7 +146,8 @@ class Connection:
                 self._session.receive(data)
                 if self._session.has_output:
                     self._wake_writer()
-                self._changed.unpark_all()
+                if self._changed:
+                    self._changed.unpark_all()
         except NotHttp2Error:
             self.spoke_otherwise = True
         except FailureError as error:

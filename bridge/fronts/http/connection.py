@@ -1,6 +1,5 @@
 """One client's connection. hypercorn's accept loop lets one error end all, and closes none."""
 
-import socket
 from contextlib import suppress
 from typing import Any, cast
 
@@ -15,6 +14,7 @@ from starlette.types import ASGIApp
 
 from bridge.model.failure import failure_from
 from bridge.model.log import Log
+from bridge.transport.direct import DirectSocket
 
 
 def server_config() -> Config:
@@ -33,16 +33,14 @@ class _Connection(TCPServer):
         super().__init__(wrapped, config, WorkerContext(None), state, cast(Any, stream))
         self._socket = stream.socket
         self._patience = patience
-        # The same descriptor, which stays Trio's to close.
-        self._direct = socket.socket(self._socket.family, fileno=self._socket.fileno())
-        self._direct.setblocking(False)
+        self._direct = DirectSocket(stream.socket)
 
     async def protocol_send(self, event: Event) -> None:
         """Most writes fit at once, and so need neither hypercorn's lock nor the scheduler."""
         if not isinstance(event, RawData):
             return await super().protocol_send(event)
         sent = 0
-        if not self.send_lock.locked() and self._socket.fileno() != -1:
+        if not self.send_lock.locked():
             # A lasting error comes again below, where hypercorn handles it.
             with suppress(OSError):
                 sent = self._direct.send(event.data)
@@ -72,7 +70,6 @@ class _Connection(TCPServer):
         try:
             await trio.sleep_forever()
         finally:
-            self._direct.detach()
             self._socket.close()
 
 
