@@ -27,6 +27,7 @@ from bridge.agent.tools import ToolSet
 from bridge.agent.usage import UsageMeter
 from bridge.connect.envelope import protocol_error
 from bridge.model.content import Content
+from bridge.model.events import DELTA_BYTES
 from bridge.model.quirks import Quirk
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, run_pb2, updates_pb2
 
@@ -172,7 +173,10 @@ class Turn:
         self._step(Step.OUTPUT)
         self.has_output = True
         self._text_came_last = not thinking
-        return self._sorter.feed(self._utf8[thinking].decode(raw), thinking=thinking)
+        decode, events = self._utf8[thinking].decode, []
+        for start in range(0, len(raw), DELTA_BYTES):
+            events += self._sorter.feed(decode(raw[start : start + DELTA_BYTES]), thinking=thinking)
+        return events
 
     def _exec(self, request: exec_pb2.ExecServerMessage) -> Sequence[Effect]:
         effects = self._execs.receive(request, turn_over=self.phase is Phase.DRAINING)

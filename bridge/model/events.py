@@ -3,10 +3,15 @@
 from enum import StrEnum
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import field
 
 from bridge.model.content import JsonObject
 from bridge.model.failure import Failure
+from bridge.model.frozen import frozen
+from bridge.model.limits import KIB
+
+# A longer text goes on in pieces. Copies of a huge string miss every cache and fault in new pages.
+DELTA_BYTES = 64 * KIB
 
 
 @frozen

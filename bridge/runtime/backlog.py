@@ -5,12 +5,19 @@ from itertools import groupby
 
 import trio
 
-from bridge.model.events import End, Event, Text, Thinking
+from bridge.model.events import DELTA_BYTES, End, Event, Text, Thinking
 from bridge.model.limits import MIB
 
 # Past this the run stops reading from the service. One message can overshoot it.
 MAX_BACKLOG_BYTES = MIB
 _EVENT_BYTES = 128
+
+
+def _mergeable_kind(event: Event) -> type[Text | Thinking] | None:
+    # A character takes up to four bytes, so no piece of a long text passes for a short one.
+    if isinstance(event, Text | Thinking) and len(event.text) < DELTA_BYTES // 8:
+        return type(event)
+    return None
 
 
 class Backlog:
@@ -41,17 +48,18 @@ class Backlog:
                 self.on_news()
 
     def take(self) -> list[Event]:
-        """All that waits, with neighbouring deltas merged."""
+        """All that waits, with neighbouring short deltas merged."""
         events, self._events = self._events, []
+        if self.full:
+            self._changed.unpark_all()
         self._bytes, self.full = 0, False
-        self._changed.unpark_all()
         if len(events) < 2:
             return events
         merged: list[Event] = []
-        for kind, group in groupby(events, type):
-            if kind is Text or kind is Thinking:
+        for kind, group in groupby(events, _mergeable_kind):
+            if kind:
                 texts = [event.text for event in group if isinstance(event, Text | Thinking)]
-                merged.append((Text if kind is Text else Thinking)("".join(texts)))
+                merged.append(kind("".join(texts)))
             else:
                 merged += group
         return merged

@@ -2,7 +2,6 @@
 
 import time
 import uuid
-from collections.abc import Sequence
 
 import trio
 from attrs import evolve
@@ -13,7 +12,7 @@ from bridge.agent.selection import Selection
 from bridge.agent.usage import estimate_tokens
 from bridge.auth.credentials import Credential
 from bridge.connect.errors import ServiceError
-from bridge.model.content import Message, text_of
+from bridge.model.content import text_of
 from bridge.model.events import CANCELLED, COMPLETED, End, Notice, Started, Status, Usage
 from bridge.model.failure import Code, Failure, failed
 from bridge.model.requests import Cancel, FollowUp, Run
@@ -69,10 +68,10 @@ class LocalRun(Job):
     def _outdate_checkpoint(self) -> None:
         self._outdated = self._stage.turn.checkpoint if self._stage.turn else None
 
-    def stands_for(self, messages: Sequence[Message]) -> None:
-        """After a transient run's End: how its host will spell the transcript, answer included."""
+    def stands_for(self, fingerprint: str) -> None:
+        """After a transient run's End: that of its host's transcript, answer included."""
         if isinstance(self._hold, TransientHold):
-            self._hold.stands_for(messages)
+            self._hold.stands_for(fingerprint)
 
     def follow_up(self, message: FollowUp) -> None:
         if isinstance(message, Cancel):

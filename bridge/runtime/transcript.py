@@ -43,6 +43,7 @@ class Transcript:
         on_growth: Callable[[], None] = lambda: None,
     ) -> None:
         self._enabled = enabled
+        self._transient = transient
         self._limit = MAX_TRANSIENT_TURN_SIZE if transient else MAX_TURN_SIZE
         self._on_growth = on_growth
         self._messages: list[Message] = []
@@ -77,6 +78,8 @@ class Transcript:
         self._add(UserMessage((TextPart(text),)))
 
     def messages(self) -> list[Message]:
+        if self.is_cut and self._transient:
+            return [_CUT]
         self._close_step()
         return [*self._messages, _CUT] if self.is_cut else self._messages
 

@@ -1,11 +1,8 @@
 """Checkpoints for hosts that keep their own transcript. To lose one costs only a rebuild."""
 
-from collections.abc import Sequence
-
 import trio
 from attrs import define, evolve
 
-from bridge.agent.fingerprint import fingerprint
 from bridge.model.content import Message
 from bridge.model.limits import MIB
 from bridge.runtime.hold import Hold, Queues
@@ -52,10 +49,9 @@ class Transients:
         ):
             self._drop(next(iter(self._parked)))
 
-    def restate(self, saved: Record, messages: Sequence[Message]) -> None:
+    def restate(self, saved: Record, mark: str) -> None:
         parked = self._parked.get(saved.name)
         if parked and parked.record is saved and (upstream := saved.upstream):
-            mark = fingerprint(messages)
             if upstream.covers == saved.fingerprint:
                 upstream = evolve(upstream, covers=mark)
             parked.record = evolve(saved, fingerprint=mark, upstream=upstream)
@@ -111,8 +107,8 @@ class TransientHold(Hold):
             self._known.close()
             self._known = self._blobs
 
-    def stands_for(self, messages: Sequence[Message]) -> None:
-        self._transients.restate(self.record, messages)
+    def stands_for(self, fingerprint: str) -> None:
+        self._transients.restate(self.record, fingerprint)
 
     def release(self) -> None:
         if self.record.upstream:

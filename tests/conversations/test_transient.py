@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from bridge.agent.fingerprint import fingerprint
 from bridge.model.content import AssistantMessage, TextPart, UserMessage
 from bridge.model.endpoint import Endpoint
 from bridge.model.events import End, Status
@@ -47,7 +48,8 @@ async def test_a_longer_history_resumes_another_rebuilds_and_nothing_is_stored(b
     async with running(fake, tmp_path, blob_entries=3) as runtime:
         await complete(runtime, "one")
         job = await complete(runtime, "two", exchange("one"))
-        job.stands_for(spelled := exchange("one") + exchange("two", "As the client has it."))
+        spelled = exchange("one") + exchange("two", "As the client has it.")
+        job.stands_for(fingerprint(spelled))
         await complete(runtime, "three", spelled)
         assert last(fake)["turns"] == ["one", "two"]
         await complete(runtime, "two", exchange("other"))

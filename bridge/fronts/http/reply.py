@@ -16,6 +16,7 @@ from bridge.fronts.http.pieces import Finish
 from bridge.fronts.http.step import Step
 from bridge.fronts.http.switchboard import Switchboard
 from bridge.model.content import JsonObject
+from bridge.model.events import DELTA_BYTES
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.json_text import encode_json
 from bridge.model.settings import Settings
@@ -151,6 +152,10 @@ class Reply(Response):
                 chunk += writer.add(piece)
                 if isinstance(piece, Finish):
                     return chunk
+                if len(chunk) >= DELTA_BYTES:
+                    await self._send(send, chunk)
+                    await trio.lowlevel.checkpoint()
+                    chunk = ""
             seen += len(pieces)
             if chunk:
                 await self._send(send, chunk)

@@ -37,7 +37,7 @@ class Keeper(Protocol):
     """Told how a step leaves its run."""
 
     def pause(self, loop: ToolLoop) -> None: ...
-    def complete(self, loop: ToolLoop, answer: str) -> None: ...
+    def complete(self, loop: ToolLoop, answer: list[str]) -> None: ...
     def release(self, loop: ToolLoop) -> None: ...
     def rebuild(self, loop: ToolLoop) -> ToolLoop: ...
 
@@ -148,7 +148,7 @@ class Step:
             case End() if is_over:
                 self._say(Text(self._stops.flush()))
                 self._finish(loop, event.usage)
-                answer = "".join(piece.text for piece in self.pieces if isinstance(piece, Text))
+                answer = [piece.text for piece in self.pieces if isinstance(piece, Text)]
                 self._keeper.complete(loop, answer)
             case End():
                 self._fail(loop, event.error or SHUTTING_DOWN)

@@ -93,13 +93,13 @@ class Switchboard:
         if len(self._paused) > self._settings.max_pauses:
             self.release(next(iter(self._paused)))
 
-    def complete(self, loop: ToolLoop, answer: str) -> None:
-        if loop.conversation and len(answer) <= _MAX_KNOWN_ANSWER:
-            said = (*loop.inquiry.messages, AssistantMessage((TextPart(answer),)))
-            known = _scope(loop.inquiry, loop.caller) + fingerprint(said)
-            self._conversations.put(known, loop.conversation)
+    def complete(self, loop: ToolLoop, answer: list[str]) -> None:
+        if loop.conversation and sum(map(len, answer)) <= _MAX_KNOWN_ANSWER:
+            said = AssistantMessage((TextPart("".join(answer)),))
+            mark = fingerprint((*loop.inquiry.messages, said))
+            self._conversations.put(_scope(loop.inquiry, loop.caller) + mark, loop.conversation)
             if loop.in_step:
-                loop.run.stands_for(said)
+                loop.run.stands_for(mark)
         self.release(loop)
 
     def release(self, loop: ToolLoop) -> None:
