@@ -42,28 +42,33 @@ class Catalog:
         self._cache = _Cache()
         self._loaded = False
 
-    def is_fresh(self, owner: str) -> bool:
-        age = time.time() - self._cache.listed_at
-        return self._cache.owner == owner and 0 <= age < _FRESH_SECONDS
+    def _owner(self, account: str) -> str:
+        return f"{account} at {'fake' if self._settings.fake else self._settings.endpoint}"
 
-    def rows(self, owner: str | None) -> list[JsonObject]:
-        """Auto comes first, whether or not anything was ever listed for this owner."""
+    def _listed(self, account: str | None) -> list[ListedModel]:
+        return self._cache.models if account and self._cache.owner == self._owner(account) else []
+
+    def is_fresh(self, account: str) -> bool:
+        age = time.time() - self._cache.listed_at
+        return self._cache.owner == self._owner(account) and 0 <= age < _FRESH_SECONDS
+
+    def rows(self, account: str | None) -> list[JsonObject]:
+        """Auto comes first, whether or not anything was ever listed for this account."""
         models = {AUTO_MODEL: ListedModel(AUTO_MODEL, "Auto")}
-        if self._cache.owner == owner:
-            models |= {model.id: model for model in self._cache.models}
+        models |= {model.id: model for model in self._listed(account)}
         return [self._row(model) for model in models.values()]
 
     def known_limit(self, model: str) -> int | None:
         return self._override(model) or self._cache.limits.get(model)
 
-    async def select(self, choice: ModelChoice) -> Selection:
-        """Max mode is copied from the model's row if there is one. No listing is fetched."""
+    async def select(self, choice: ModelChoice, account: str) -> Selection:
+        """Max mode is copied from the account's row for the model if any. No listing is fetched."""
         await self.load()
-        listed = any(row.id == choice.model and row.max_mode for row in self._cache.models)
+        listed = any(row.id == choice.model and row.max_mode for row in self._listed(account))
         return Selection.of(choice, listed_max_mode=listed)
 
-    async def keep_listing(self, owner: str, models: list[ListedModel]) -> None:
-        self._cache.owner, self._cache.listed_at, self._cache.models = owner, time.time(), models
+    async def keep_listing(self, account: str, models: list[ListedModel]) -> None:
+        self._cache = _Cache(self._owner(account), time.time(), models, self._cache.limits)
         await self._save()
 
     async def learn(self, model: str, limit: int | None) -> None:

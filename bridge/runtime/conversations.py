@@ -8,7 +8,6 @@ import trio
 
 from bridge.model.content import JsonObject
 from bridge.model.failure import FailureError
-from bridge.model.log import Log
 from bridge.model.requests import ConversationRequest
 from bridge.model.settings import Settings
 from bridge.runtime.hold import Queues
@@ -82,10 +81,8 @@ class Conversations:
 
 
 @asynccontextmanager
-async def open_conversations(
-    settings: Settings, background: trio.Nursery, log: Log
-) -> AsyncIterator[Conversations]:
-    """Left after every job has ended, and before `background` is cancelled."""
+async def open_conversations(settings: Settings) -> AsyncIterator[Conversations]:
+    """Left after every job has ended."""
     # Its own nursery, so that upkeep does not show as tasks that runs have left behind.
     async with trio.open_nursery() as tasks:
         conversations = Conversations(settings, tasks)

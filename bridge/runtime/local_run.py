@@ -127,11 +127,11 @@ class LocalRun(Job):
 
     async def _try_until_decided(self, continuity: Continuity) -> End:
         services, run = self._services, self._run
-        selections = [await services.catalog.select(choice) for choice in run.choices]
+        credential = await services.credentials.current()
+        selections = [await services.catalog.select(one, credential.account) for one in run.choices]
         retries = Retries(selections, services.settings.retry_delay)
+        self._selection = retries.selection
         while True:
-            self._selection = retries.selection
-            credential = await services.credentials.current()
             start = await continuity.start_for(credential.account)
             outcome = await self._attempt(credential, start)
             if isinstance(outcome, Completed):
@@ -154,6 +154,8 @@ class LocalRun(Job):
             self.backlog.put(retry.notice)
             await trio.sleep(retry.delay)
             self._request_id = str(uuid.uuid4())
+            self._selection = retries.selection
+            credential = await services.credentials.current()
 
     def _rebuild(
         self,

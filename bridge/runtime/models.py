@@ -36,16 +36,15 @@ async def fetch_listing(services: Services, credential: Credential) -> list[List
 
 
 async def list_models(services: Services, backlog: Backlog, *, refresh: bool) -> End:
-    catalog, owner = services.catalog, None
+    catalog, account = services.catalog, None
     await catalog.load()
     try:
         credential = await services.credentials.current()
-        where = "fake" if services.settings.fake else services.settings.endpoint
-        owner = f"{credential.account} at {where}"
-        if refresh or not catalog.is_fresh(owner):
-            await catalog.keep_listing(owner, await fetch_listing(services, credential))
+        account = credential.account
+        if refresh or not catalog.is_fresh(account):
+            await catalog.keep_listing(account, await fetch_listing(services, credential))
     except FailureError as error:
-        failure, result = error.failure, {"models": catalog.rows(owner), "stale": True}
+        failure, result = error.failure, {"models": catalog.rows(account), "stale": True}
         # No run would work either, so this must not pass for a success.
         if failure.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
             return End(Status.FAILED, failure, result)
@@ -53,4 +52,4 @@ async def list_models(services: Services, backlog: Backlog, *, refresh: bool) ->
             Notice("stale_models", f"The listing failed ({failure.code}). {failure.message}")
         )
         return End(Status.COMPLETED, result=result)
-    return End(Status.COMPLETED, result={"models": catalog.rows(owner)})
+    return End(Status.COMPLETED, result={"models": catalog.rows(account)})

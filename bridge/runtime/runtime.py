@@ -175,7 +175,7 @@ async def open_runtime(
     log, dialler = log or Log(), Dialler(settings, environ, connect)
     async with trio.open_nursery() as links:
         async with (
-            open_conversations(settings, links, log) as conversations,
+            open_conversations(settings) as conversations,
             trio.open_nursery() as jobs,
         ):
             services = Services(
