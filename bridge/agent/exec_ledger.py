@@ -155,6 +155,9 @@ class ExecLedger:
             shown = [ShowRefusal(operation, cause)] if is_shown else []
             self._loops.refused(operation.name, operation.arguments)
             return [*call.turn_down(reason), *shown]
+        if flaw := operation.unsupported:
+            self._loops.refused(operation.name, operation.arguments)
+            return [*call.turn_down(flaw, for_good=False), ShowRefusal(operation, flaw)]
         self._open[exec_id] = call
         if access == "host":
             return [CallTool(exec_id, operation.name, operation.arguments, builtin=True)]

@@ -1,5 +1,6 @@
 """The shell tool: the commands of one run, in the foreground and the background."""
 
+import math
 import os
 import sys
 from contextlib import suppress
@@ -89,7 +90,7 @@ class Shells:
         return Proposal(title, given.text, act, must_ask=self._exposes_git)
 
     def _time_for(self, shell: Shell) -> float:
-        return shell.timeout or self._settings.shell_timeout
+        return min(shell.timeout or self._settings.shell_timeout, shell.hard_timeout or math.inf)
 
     async def _run_in_editor(
         self, run: RunCommand, shell: Shell, cwd: Path, acting: Acting
@@ -140,14 +141,14 @@ class Shells:
         if shell.background and not self._has_room():
             raise ToolError("Too many commands have been started in the background.")
         async with self._foreground:
-            terminal, stays = Terminal(acting.on_output), False
+            terminal, stays = Terminal(acting.on_output, shell.hard_timeout or math.inf), False
             try:
                 await self._tasks.start(self._own, terminal, shell, cwd, sandbox)
                 if not shell.background:
                     with trio.move_on_after(self._time_for(shell)):
                         await terminal.over.wait()
                 stays = (shell.background or shell.outlives_timeout) and self._has_room()
-                if stays and not terminal.over.is_set():
+                if stays and not (terminal.over.is_set() or terminal.scope.cancel_called):
                     return self._leave_running(terminal)
             finally:
                 if not stays:

@@ -57,7 +57,7 @@ def _signal_name(number: int) -> str:
 
 
 class Terminal:
-    def __init__(self, on_output: OnOutput) -> None:
+    def __init__(self, on_output: OnOutput, most_seconds: float) -> None:
         self._on_output: OnOutput | None = on_output
         self._streams = {False: Clipped(), True: Clipped()}
         self._all = Clipped()
@@ -67,7 +67,7 @@ class Terminal:
         self._began = trio.current_time()
         self._code: int | None = None
         self.logged_bytes = 0
-        self.scope = trio.CancelScope()
+        self.scope = trio.move_on_at(self._began + most_seconds)
         self.over = trio.Event()
 
     @property

@@ -43,6 +43,11 @@ class Operation:
     def mutates(self) -> bool:
         return self.group in ("write", "shell", "computer")
 
+    @property
+    def unsupported(self) -> str | None:
+        """Why neither the bridge nor a host can do it as asked."""
+        return None
+
 
 @frozen
 class Read(Operation):
@@ -129,6 +134,8 @@ class Shell(Operation):
     # Seconds.
     timeout: float | None = None
     background: bool = False
+    # Seconds after which it is ended, in the background too.
+    hard_timeout: float | None = None
     outlives_timeout: bool = field(default=False, metadata=_INTERNAL)
 
 
@@ -196,10 +203,17 @@ class ReadResource(Operation):
     group = "mcp"
     server: str
     uri: str
+    download_path: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.server}/read_resource"
+
+    @property
+    def unsupported(self) -> str | None:
+        if self.download_path:
+            return "A resource cannot be saved to a file here. Read it without a download path."
+        return None
 
 
 @frozen

@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ShellArgs(_message.Message):
-    __slots__ = ("command", "working_directory", "timeout", "is_background", "skip_approval", "timeout_behavior")
+    __slots__ = ("command", "working_directory", "timeout", "is_background", "skip_approval", "timeout_behavior", "hard_timeout")
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     WORKING_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     IS_BACKGROUND_FIELD_NUMBER: _ClassVar[int]
     SKIP_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    HARD_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     command: str
     working_directory: str
     timeout: int
     is_background: bool
     skip_approval: bool
     timeout_behavior: int
-    def __init__(self, command: _Optional[str] = ..., working_directory: _Optional[str] = ..., timeout: _Optional[int] = ..., is_background: _Optional[bool] = ..., skip_approval: _Optional[bool] = ..., timeout_behavior: _Optional[int] = ...) -> None: ...
+    hard_timeout: int
+    def __init__(self, command: _Optional[str] = ..., working_directory: _Optional[str] = ..., timeout: _Optional[int] = ..., is_background: _Optional[bool] = ..., skip_approval: _Optional[bool] = ..., timeout_behavior: _Optional[int] = ..., hard_timeout: _Optional[int] = ...) -> None: ...
 
 class BackgroundShellArgs(_message.Message):
     __slots__ = ("command", "working_directory", "enable_write_shell_stdin_tool")

@@ -161,12 +161,14 @@ class ListMcpResourcesResult(_message.Message):
     def __init__(self, success: _Optional[_Union[ListMcpResourcesResult.Success, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ..., rejected: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ...) -> None: ...
 
 class ReadMcpResourceArgs(_message.Message):
-    __slots__ = ("server", "uri")
+    __slots__ = ("server", "uri", "download_path")
     SERVER_FIELD_NUMBER: _ClassVar[int]
     URI_FIELD_NUMBER: _ClassVar[int]
+    DOWNLOAD_PATH_FIELD_NUMBER: _ClassVar[int]
     server: str
     uri: str
-    def __init__(self, server: _Optional[str] = ..., uri: _Optional[str] = ...) -> None: ...
+    download_path: str
+    def __init__(self, server: _Optional[str] = ..., uri: _Optional[str] = ..., download_path: _Optional[str] = ...) -> None: ...
 
 class ReadMcpResourceResult(_message.Message):
     __slots__ = ("success", "error", "rejected", "not_found")

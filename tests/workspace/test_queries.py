@@ -77,6 +77,15 @@ def test_a_permission_that_the_service_withdraws_is_cancelled(agent):
     assert events.outcome == "completed"
 
 
+@pytest.mark.parametrize("access", ["allow", "host"])
+def test_a_resource_is_not_read_as_if_it_had_been_saved_to_a_file(agent, access):
+    step = call("read_mcp_resource", server="a", uri="note://a", download_path="a.txt")
+    server = {"a": {"command": sys.executable, "args": ["-c", ""]}}
+    played = agent.play(step, builtin_tools={"mcp": access}, mcp_servers=server)
+    assert "without a download path" in played.results[0]["error"]["reason"]
+    assert played.activities("failed")[0]["arguments"]["download_path"] == "a.txt"
+
+
 def test_a_tool_that_the_service_runs_is_shown(agent):
     updates = [
         {"tool_call_started": {"call_id": "1", "tool_call": {"web_search": {}}}},

@@ -65,6 +65,39 @@ def test_a_timeout_ends_the_command(agent, fields):
     assert not alive()
 
 
+@pytest.mark.parametrize(
+    "more", [{}, {"timeout": 900_000}, {"timeout": 200, "timeout_behavior": 2}], ids=str
+)
+def test_the_hard_timeout_ends_a_command_whatever_its_timeout(agent, fields, more):
+    sleep, alive = sleeper()
+    [result] = agent.play(call("shell", command=sleep, hard_timeout=200, **more), **fields).results
+    assert result["failure"]["aborted"]
+    assert not alive()
+
+
+def test_the_hard_timeout_ends_a_command_in_the_background(agent, fields):
+    # Long enough for a busy machine to get the command into the background first.
+    step = call("shell", command=sleeper()[0], is_background=True, hard_timeout=1000)
+    run = agent.start(step, "tools", tools=[{"name": "pause"}], **fields)
+    agent.host.expect("tool_call", run)
+    started = agent.fake.report()["runs"][-1]["execs"][1]["results"][0]["shell_result"]
+    if "failure" not in started:
+        log = Path(started["terminals_folder"], "1.txt")
+        until(lambda: "[Stopped.]" in log.read_text())
+    agent.host.send("cancel", run)
+    assert agent.host.finish(run).outcome == "cancelled"
+
+
+def test_a_host_is_told_the_hard_timeout(agent):
+    played = agent.play(
+        call("shell", command="make", timeout=9000, hard_timeout=5000),
+        builtin_tools={"shell": "host"},
+        reply=lambda _: {"content": ""},
+    )
+    [asked] = played.events.of_type("tool_call")
+    assert asked["arguments"] == {"command": "make", "timeout": 5, "hard_timeout": 5}
+
+
 def test_the_services_flag_does_not_skip_the_permission(agent, fields, workspace):
     played = agent.play(
         call("shell_stream", command="touch ran", skip_approval=True),

@@ -60,11 +60,14 @@ def _pi_grep(args: files_pb2.PiGrepArgs) -> ops.Grep:
 
 
 def _shell(args: shell_pb2.ShellArgs) -> ops.Shell:
+    timeout, hard_timeout = _positive(args.timeout / 1000), _positive(args.hard_timeout / 1000)
     return ops.Shell(
         args.command,
         args.working_directory or None,
-        _positive(args.timeout / 1000),
+        # A host may know only this one.
+        min(timeout, hard_timeout) if timeout and hard_timeout else timeout,
         args.is_background,
+        hard_timeout,
         outlives_timeout=args.timeout_behavior == _TO_BACKGROUND,
     )
 
@@ -122,7 +125,7 @@ _EXECS: dict[str, Callable[[Any], ops.Operation]] = {
         _RECORDING_ACTIONS.get(a.mode, "start"), a.save_as_filename or None
     ),
     "list_mcp_resources_exec_args": lambda a: ops.ListResources(a.server or None),
-    "read_mcp_resource_exec_args": lambda a: ops.ReadResource(a.server, a.uri),
+    "read_mcp_resource_exec_args": lambda a: ops.ReadResource(a.server, a.uri, a.download_path),
     "subagent_args": lambda a: ops.Delegate(a.subagent_type, a.prompt),
 }
 
