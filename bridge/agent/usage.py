@@ -1,5 +1,10 @@
 """Keeps the run's billed totals apart from the context's size, and marks guesses."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import evolve
+
 from bridge.model.events import Usage
 from bridge.pb import conversation_pb2, updates_pb2
 
@@ -14,6 +19,20 @@ _TOTALS = (
 
 def estimate_tokens(characters: int) -> int:
     return -(-characters // 4)
+
+
+def with_subagents(own: Usage | None, theirs: Sequence[Usage]) -> Usage | None:
+    """The totals of all. The context is the parent's alone."""
+    if not theirs:
+        return own
+    total, runs = own or Usage(), [own or Usage(), *theirs]
+    for name in _TOTALS:
+        if known := [count for run in runs if (count := getattr(run, name)) is not None]:
+            sums: dict[str, Any] = {name: sum(known)}
+            total = evolve(total, **sums)
+    # A run that was cut off has told no input, so the sum is too low.
+    is_guess = any(run.estimated or run.input_tokens is None for run in runs)
+    return evolve(total, estimated=True if is_guess else None)
 
 
 class UsageMeter:

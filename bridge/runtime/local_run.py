@@ -9,7 +9,7 @@ from attrs import evolve
 from bridge.agent.errors import classify
 from bridge.agent.explanation import explain
 from bridge.agent.selection import Selection
-from bridge.agent.usage import estimate_tokens
+from bridge.agent.usage import estimate_tokens, with_subagents
 from bridge.auth.credentials import Credential
 from bridge.connect.errors import ServiceError
 from bridge.model.content import text_of
@@ -98,7 +98,8 @@ class LocalRun(Job):
         if not turn:
             return None
         carried = start.tokens if start else None
-        return turn.meter.usage(carried and carried + estimate_tokens(self._transcript.size))
+        own = turn.meter.usage(carried and carried + estimate_tokens(self._transcript.size))
+        return with_subagents(own, self._stage.subagent_usages)
 
     def host_left(self) -> None:
         self._host_has_left = True

@@ -14,6 +14,7 @@ from bridge.agent.selection import Selection
 from bridge.agent.tools import ToolSet
 from bridge.agent.turn import Turn
 from bridge.model.content import Content
+from bridge.model.events import Usage
 from bridge.model.failure import FailureError
 from bridge.model.frozen import frozen
 from bridge.model.log import Log
@@ -83,6 +84,10 @@ class Stage:
     def has_acted(self) -> bool:
         """Whether another attempt would repeat output or a side effect."""
         return bool(self.turn and self.turn.has_output) or self.steering.any_delivered
+
+    @property
+    def subagent_usages(self) -> list[Usage]:
+        return self._toolbox.subagents.usages if self._toolbox else []
 
     def reply(self, message: Reply) -> None:
         match message:

@@ -34,6 +34,7 @@ class _Relay:
         self._answer = ""
         self._call_count = 0
         self._answer_is_stale = False
+        self._end: events.End | None = None
 
     async def until_end(self) -> Outcome:
         try:
@@ -41,6 +42,7 @@ class _Relay:
                 await self._backlog.wait_for_room()
                 for event in await self._child.backlog.next_batch():
                     if isinstance(event, events.End):
+                        self._end = event
                         return self._outcome(event)
                     self._pass_on(event)
         finally:
@@ -48,6 +50,11 @@ class _Relay:
                 self._calls.withdraw(call)
             for call, name in self._running.items():
                 self._backlog.put(events.Activity(call, name, "failed", text="Cancelled."))
+
+    def usage(self) -> events.Usage | None:
+        """Once the child is over. One that was cancelled ends after `until_end` has."""
+        ends = [self._end, *self._child.backlog.take()]
+        return next((end.usage for end in ends if isinstance(end, events.End)), None)
 
     def _outcome(self, end: events.End) -> Outcome:
         if end.status is events.Status.COMPLETED:
@@ -99,6 +106,8 @@ class Subagents:
         self._calls = calls
         self._new_run = new_run
         self._room = trio.Semaphore(_MAX_AT_ONCE)
+        # Of each child that has ended.
+        self.usages: list[events.Usage] = []
 
     def propose(self, task: Delegate) -> Proposal:
         declared = {agent.name: agent for agent in self._run.subagents}
@@ -124,7 +133,13 @@ class Subagents:
         return Proposal(f"Delegate to {agent.name}", task.prompt, partial(self._delegate, child))
 
     async def _delegate(self, run: Run, acting: Acting) -> Outcome:
-        async with self._room, trio.open_nursery() as tasks:
+        async with self._room:
             child = self._new_run(run)
-            tasks.start_soon(child.supervise, lambda: None)
-            return await _Relay(child, self._backlog, self._calls, acting).until_end()
+            relay = _Relay(child, self._backlog, self._calls, acting)
+            try:
+                async with trio.open_nursery() as tasks:
+                    tasks.start_soon(child.supervise, lambda: None)
+                    return await relay.until_end()
+            finally:
+                if usage := relay.usage():
+                    self.usages.append(usage)

@@ -42,9 +42,7 @@ class Toolbox:
         self._hands_off = isinstance(run, PlacedRun) and run.hands_off
         self._workbench: Workbench | None = None
         self._servers: Servers | None = None
-        self._subagents = Subagents(
-            run, policy, backlog, calls, partial(services.new_run, services)
-        )
+        self.subagents = Subagents(run, policy, backlog, calls, partial(services.new_run, services))
         self.perform = Consent(policy, backlog, calls, self._propose, bool(self._editor)).perform
         # What these tools add to the request context.
         self.context = RequestContext()
@@ -99,7 +97,7 @@ class Toolbox:
             return self._servers.propose(operation, self._policy.lists)
         match operation:
             case ops.Delegate():
-                return self._subagents.propose(operation)
+                return self.subagents.propose(operation)
             case ops.Fetch(url):
                 module = await import_in_thread("bridge.execs.fetch")
                 fetcher = module.Fetcher(self._services.client.dialler, settings.fetch_allow)

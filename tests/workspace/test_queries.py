@@ -138,17 +138,35 @@ def test_a_subagent_works_under_its_parents_policy_and_host(agent, workspace):
     assert (child["model"], child["rules"]) == ("fake-fast", ["Be brief."])
 
 
+def test_a_runs_usage_counts_its_subagents_tokens_but_not_their_context(agent):
+    def ending(scale, **more):
+        totals = {"input_tokens": 10 * scale, "output_tokens": scale, **more}
+        return {"do": "checkpoint", "used_tokens": 7 * scale}, {"do": "turn_ended", **totals}
+
+    tasks = [agent.script(*ending(10)), agent.script(*ending(100, cache_read_tokens=5))]
+    steps = [call("subagent", subagent_type="helper", prompt=task) for task in tasks]
+    usage = agent.play(*steps, *ending(1), subagents=HELPER).events.end["usage"]
+    usage.pop("context_limit")
+    assert usage == {
+        "input_tokens": 1110,
+        "output_tokens": 111,
+        "cache_read_tokens": 5,
+        "context_tokens": 7,
+    }
+
+
 def test_a_subagent_is_cancelled_with_its_parent(agent, workspace):
     sleep, alive = sleeper()
-    task = call(
-        "subagent", subagent_type="helper", prompt=agent.script(call("shell", command=sleep))
-    )
+    prompt = agent.script({"do": "tokens", "count": 42}, call("shell", command=sleep))
+    task = call("subagent", subagent_type="helper", prompt=prompt)
     tools = {"shell": "allow"}
     run = agent.start(
         task, subagents=HELPER, workspace=str(workspace), builtin_tools=tools, sandbox="off"
     )
     until(alive)
     agent.host.send("cancel", run)
-    assert agent.host.finish(run).outcome == "cancelled"
+    end = agent.host.finish(run).end
+    assert (end["status"], end["usage"]["estimated"]) == ("cancelled", True)
+    assert end["usage"]["output_tokens"] == 42
     assert not alive()
     assert [each["ended"] for each in agent.fake.wait_idle()["runs"][-2:]] == ["cancelled"] * 2
