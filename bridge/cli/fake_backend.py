@@ -9,7 +9,7 @@ import ssl
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from bridge.cli.errors import UsageError
 
@@ -105,18 +105,20 @@ def _serve(arguments: argparse.Namespace, settings: "Settings") -> None:
         scenario = attrs.evolve(scenario, connections=connections)
     backend = FakeBackend(scenario, seed=arguments.seed, scenario_dir=arguments.scenarios)
     with contextlib.ExitStack() as stack:
-        report_file = stack.enter_context(_open(arguments.report)) if arguments.report else None
         tls, ready = _tls(arguments, stack, "h2" if scenario.connections.http2 else "http/1.1")
-        report = trio.run(_listen, backend, arguments.port, tls, ready, settings.watch_stdin)
-        line = json.dumps({"type": "report", **report})
-        if report_file:
-            print(line, file=report_file)
-    _print(line)
-
-
-def _open(path: Path) -> TextIO:
+        report = trio.run(_listen, backend, arguments, tls, ready, settings.watch_stdin)
+    line = json.dumps({"type": "report", **report})
     try:
-        return path.open("w", encoding="ascii")
+        # First, as whoever has read the line may look for the file.
+        _write_report(arguments.report, f"{line}\n")
+    finally:
+        _print(line)
+
+
+def _write_report(path: Path | None, text: str) -> None:
+    try:
+        if path:
+            path.write_text(text, encoding="ascii")
     except OSError as error:
         raise UsageError(f"--report: cannot write {path}: {error.strerror}") from None
 
@@ -137,7 +139,7 @@ def _tls(
 
 async def _listen(
     backend: "FakeBackend",
-    port: int,
+    arguments: argparse.Namespace,
     tls: ssl.SSLContext | None,
     ready: dict[str, str],
     watch_stdin: bool,
@@ -148,6 +150,7 @@ async def _listen(
         await trio.to_thread.run_sync(_read_stdin_to_its_end, abandon_on_cancel=True)
         nursery.cancel_scope.cancel()
 
+    port = arguments.port
     numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
     with trio.open_signal_receiver(*numbers) as signals:
         async with contextlib.AsyncExitStack() as stack:
@@ -155,6 +158,8 @@ async def _listen(
                 url = await stack.enter_async_context(backend.listen(port, tls))
             except OSError as error:
                 raise UsageError(f"cannot listen on port {port}: {error.strerror}") from None
+            # Only now, so that a start that fails leaves the last report alone.
+            _write_report(arguments.report, "")
             _print(json.dumps({"type": "ready", "url": url, **ready}, separators=(",", ":")))
             async with trio.open_nursery() as nursery:
                 if watch_stdin:

@@ -31,12 +31,20 @@ class Director:
             # A resume has no prompt, and belongs to the turn that had one.
             markers = [self._marked_conversations[conversation]]
         try:
-            scenario = named_scenario(markers[-1], self._folder) if markers else self.scenario
+            scenario = self._marked(markers[-1]) if markers else self.scenario
             if scenario.chaos:
                 self._next_seed += 1
                 return named_scenario(f"chaos:{self._next_seed - 1}")
         except ScenarioError as error:
             raise RefusalError("invalid_argument", f"fake backend: {error}") from None
+        return scenario
+
+    def _marked(self, name: str) -> Scenario:
+        scenario = named_scenario(name, self._folder)
+        if not scenario.works_by_marker and scenario.backend_parts != self.scenario.backend_parts:
+            # Played without its fault, it would let a test pass for nothing.
+            advice = f"start with --scenario {name}"
+            raise ScenarioError(f'"{name}" sets connections, listing or auth: {advice}')
         return scenario
 
     def begin(self, call: Call) -> None:

@@ -41,9 +41,13 @@ class Scenario:
     cloud: Cloud = attrs.Factory(Cloud)
 
     @property
-    def works_by_marker(self) -> bool:
+    def backend_parts(self) -> tuple[Connections, Listing, Auth]:
         """A marker comes with a prompt: too late for what concerns the whole backend."""
-        return (self.connections, self.listing, self.auth) == (Connections(), Listing(), Auth())
+        return self.connections, self.listing, self.auth
+
+    @property
+    def works_by_marker(self) -> bool:
+        return self.backend_parts == Scenario().backend_parts
 
 
 def parse_scenario(obj: Any, source: str = "scenario", name: str = "custom") -> Scenario:

@@ -51,11 +51,16 @@ def test_it_takes_the_users_certificate_and_reports_at_a_signal(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "c")
-    with serving("--cert", str(tmp_path / "c")) as fake:
+    file = tmp_path / "report.json"
+    with serving("--cert", str(tmp_path / "c"), "--report", str(file)) as fake:
         fake.ca_file = str(tmp_path / "ca.pem")
         assert Http2Turn(fake).play(run_request()).end == {}
+        # A report that cannot be written is an error, and is still printed.
+        file.unlink()
+        file.mkdir()
         fake.process.send_signal(signal.SIGTERM)
         assert json.loads(fake.process.stdout.readline())["total"]["runs"] == 1
+        assert fake.process.wait(60) == 2
 
 
 def test_it_lists_and_shows_scenarios():
@@ -78,9 +83,10 @@ def test_a_mistake_is_a_usage_error(arguments, message):
     assert message in done.stderr
 
 
-def test_a_port_that_is_taken_is_a_usage_error(backend):
-    done = output("--port", str(backend().port))
-    assert done.returncode == 2
+def test_a_port_that_is_taken_is_a_usage_error_and_costs_no_report(backend, tmp_path):
+    (file := tmp_path / "report.json").write_text("earlier")
+    done = output("--port", str(backend().port), "--report", str(file))
+    assert (done.returncode, file.read_text()) == (2, "earlier")
     assert "cannot listen" in done.stderr
 
 

@@ -122,5 +122,6 @@ def test_a_marker_picks_a_name_and_never_a_path(backend, tmp_path):
     assert play("mine").text == "Sn\u00f8"
     assert play("unavailable").error["code"] == "unavailable"
     assert 'did you mean "stall"?' in play("stal").error["message"]
+    assert "start with --scenario connect-closed" in play("connect-closed").error["message"]
     for path in ("../outside", "../outside.json", tmp_path / "outside.json"):
         assert "there is no scenario" in play(path).error["message"]
