@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from bridge.cli.ask import stream
-from bridge.cli.cloud_flags import branch_lines
+from bridge.cli.cloud_flags import agent_id, branch_lines
 from bridge.cli.errors import UsageError
 from bridge.cli.terminal import run_request, say, tell, tell_trouble
 from bridge.model.cloud import CLOUD_REQUESTS, Attach, CloudRequest
@@ -30,11 +30,6 @@ _ACTIONS = {
 }
 
 
-def _agent(text: str) -> str:
-    """An id, or the agent's URL."""
-    return text.rstrip("/").rpartition("/")[2]
-
-
 def _folder(text: str) -> str:
     return str(Path(text).absolute())
 
@@ -52,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     for name in actions.keys() - {"list"}:
         count = "?" if name == "attach" else None
-        actions[name].add_argument("agent", nargs=count, type=_agent, help="Its id or URL")
+        actions[name].add_argument("agent", nargs=count, type=agent_id, help="Its id or URL")
     add = actions["list"].add_argument
     add("--limit", type=int, metavar="COUNT", help="At most this many")
     add("--no-archived", dest="include_archived", action="store_false", help="Leave those out")

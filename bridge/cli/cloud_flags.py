@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterable
 
 from attrs import evolve
@@ -15,11 +16,16 @@ from bridge.model.json_text import whole_unicode
 from bridge.model.requests import Run
 
 
+def agent_id(text: str) -> str:
+    """From an id, or from the agent's URL as a browser shows it."""
+    return re.split("[?#]", text)[0].rstrip("/").rpartition("/")[2] or text
+
+
 def add_cloud_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("in the cloud").add_argument
     add("--cloud", action="store_true", help="Run on one of Cursor's hosted agents")
     add("--repo", action="append", default=[], metavar="URL[#REF]", help="A repository to work in")
-    add("--agent", metavar="ID", help="Follow up on this agent")
+    add("--agent", type=agent_id, metavar="ID_OR_URL", help="Follow up on this agent")
     add("--pr", action="store_true", help="Open a pull request with the changes")
     add("--env", action="append", default=[], metavar="NAME", help="Pass this variable on")
 

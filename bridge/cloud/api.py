@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from bridge.cloud.errors import http_failure, is_transient
+from bridge.cloud.errors import http_failure, is_transient, leaves_doubt
 from bridge.cloud.objects import Agent, RunRef, RunState, items_of, malformed, text_at
 from bridge.cloud.shared import Shared
 from bridge.model.content import JsonObject
@@ -138,14 +138,15 @@ class Api:
 
     async def call(self, method: str, path: str, /, **query: str) -> JsonObject:
         """For requests that are safe to repeat."""
-        attempt = 1
+        attempt, doubt = 1, False
         while True:
             try:
                 return await self.once(method, path, None, **query)
             except FailureError as error:
-                if attempt > 1 and method == "DELETE" and error.failure.code is Code.NOT_FOUND:
+                if doubt and method == "DELETE" and error.failure.code is Code.NOT_FOUND:
                     # The attempt whose answer was lost has done it.
                     return {}
+                doubt = doubt or leaves_doubt(error.failure)
                 await self.pause_before_retry(error.failure, attempt)
             attempt += 1
 

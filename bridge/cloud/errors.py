@@ -44,6 +44,7 @@ _BY_STATUS = {
 }
 _ADVICE = {
     "agent_archived": "Unarchive it with `caret-bridge cloud unarchive`, or use another agent.",
+    "artifact_not_found": "Give its path as `caret-bridge cloud artifacts` lists it.",
     Code.UNAUTHENTICATED: "Make a key at https://cursor.com/dashboard/api.",
     Code.PERMISSION_DENIED: "Check the account's plan, team and repository access.",
     Code.RATE_LIMITED: "Wait, then try again.",

@@ -58,7 +58,9 @@ class Follower:
         while True:
             before = self._seen.progress
             was_quiet = self._has_stream and await self._listen()
-            self._fruitless = 0 if self._seen.progress > before else self._fruitless + 1
+            # While the run works, a quiet stream has kept nothing back.
+            served = self._seen.progress > before or (was_quiet and not self._is_winding_down)
+            self._fruitless = 0 if served else self._fruitless + 1
             ending = self._seen.result
             if not ending and (not was_quiet or self._must_ask or self._api.shared.may_poll()):
                 ending = await self._ask() and self._verdict(was_quiet)
@@ -76,7 +78,9 @@ class Follower:
 
     @property
     def _is_winding_down(self) -> bool:
-        return bool(self._seen.said_ended) or self.state.ended
+        # Any other status is background work, which can outlast the turn by hours.
+        is_in_turn = self.state.status in ("CREATING", "RUNNING")
+        return self.state.ended or (is_in_turn and bool(self._seen.said_ended))
 
     @property
     def _must_ask(self) -> bool:
@@ -90,7 +94,7 @@ class Follower:
     async def _listen(self) -> bool:
         """One connection. True if it was healthy, and left only for want of news."""
         seen, reader, alive = self._seen, FrameReader(), False
-        last_id = seen.connect(from_start=self._from_start)
+        last_id, known_work = seen.connect(from_start=self._from_start), seen.unshown_work
         headers = {"accept": "text/event-stream", **({"last-event-id": last_id} if last_id else {})}
         try:
             with trio.move_on_after(self._patience) as patience:
@@ -118,10 +122,13 @@ class Follower:
             self._from_start |= failure.upstream_code == "invalid_last_event_id"
             if failure.http_status == 410 or failure.code is Code.LIMIT_EXCEEDED:
                 self._has_stream = False
-        if alive and patience.cancelled_caught:
+        was_quiet = alive and patience.cancelled_caught
+        # A resume replays the updates, so only a new last one is news.
+        if seen.unshown_work not in (None, known_work):
+            self._idle = 0
+        elif was_quiet:
             self._idle += self._patience
-            return True
-        return False
+        return was_quiet
 
     async def _ask(self) -> RunState | None:
         """None during an outage that may still pass."""

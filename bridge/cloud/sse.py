@@ -1,9 +1,11 @@
 """Server-sent events, from bytes to frames.
 
 httpx2's own reader gives a frame without an id the id before it, as browsers do. Here that would
-make a new event look like a repeat.
+make a new event look like a repeat. Otherwise this follows the WHATWG HTML standard (9.2.6), but
+gives no frame without an event name, and leaves the pace of reconnecting to its caller.
 """
 
+import codecs
 from collections.abc import Iterator
 
 from attrs import frozen
@@ -25,6 +27,7 @@ class FrameReader:
     def __init__(self) -> None:
         self._line = bytearray()
         self._after_cr = False
+        self._is_first_line = True
         self._fields: dict[bytes, bytes] = {}
         self._data = bytearray()
 
@@ -44,15 +47,17 @@ class FrameReader:
                     yield frame
 
     def _take(self, line: bytes) -> Frame | None:
-        name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+        if self._is_first_line:
+            line, self._is_first_line = line.removeprefix(codecs.BOM_UTF8), False
+        name, _, value = line.partition(b":")
         if name == b"data":
             self._data += value.removeprefix(b" ") + b"\n"
-        elif name in (b"event", b"id"):
+        elif name == b"event" or (name == b"id" and b"\0" not in value):
             self._fields[name] = value.removeprefix(b" ")
         if line:
             return None
         event, frame_id = (
             self._fields.pop(key, b"").decode("latin-1") for key in (b"event", b"id")
         )
-        data, self._data = bytes(self._data[:-1]), bytearray()
-        return Frame(event, data, frame_id or None) if event else None
+        data, self._data = self._data, bytearray()
+        return Frame(event, bytes(data[:-1]), frame_id or None) if event and data else None

@@ -12,7 +12,7 @@ from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 from bridge.model.limits import KIB, MIB
 
-# `interaction_update` repeats these in another form, so it is never read.
+# `interaction_update` repeats these in another form, so only its id is read.
 _CONTENT = ("assistant", "thinking", "tool_call")
 _REMEMBERED_EVENTS = 4096
 _REMEMBERED_CALLS = 1024
@@ -112,6 +112,12 @@ class Translation:
         self._open_calls: set[str] = set()
         self._opening = True
         self._said_active = False
+        self._last_update: str | None = None
+
+    @property
+    def unshown_work(self) -> str | None:
+        """The latest update's id, unless an event is its twin. Silent thinking sends only these."""
+        return None if self._last_update == self._repeats.last_id else self._last_update
 
     @property
     def tools_at_work(self) -> bool:
@@ -127,6 +133,8 @@ class Translation:
     def take(self, frame: Frame) -> list[Event]:
         """Raises FailureError for a frame that cannot be read, which then counts as not seen."""
         opening, self._opening = self._opening, False
+        if frame.event == "interaction_update" and frame.id:
+            self._last_update = frame.id
         if frame.event not in (*_CONTENT, "status", "result"):
             return []
         try:

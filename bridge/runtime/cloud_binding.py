@@ -30,6 +30,7 @@ class Binding:
     def __init__(self, hold: StoredHold | None) -> None:
         self._hold = hold
         self._stored: JsonObject = {}
+        self._is_creating = False
         self._all_saved = True
 
     async def take(self) -> None:
@@ -73,13 +74,14 @@ class Binding:
 
     async def expect(self, identity: Identity, options: dict[str, JsonObject]) -> None:
         """Before the create, so that an agent can be found though its answer is never read."""
+        self._is_creating = True
         self._stored = present(
             agent=identity.agent, tag=identity.tag, unconfirmed=True, options=_digests(options)
         )
         await self._save()
 
     async def started(self, run: RunRef, prompt: Content, model: str) -> None:
-        is_ours = self._stored.get("unconfirmed") or self._stored.get("agent") == run.agent
+        is_ours = self._is_creating or self._stored.get("agent") == run.agent
         options = self._stored.get("options") if is_ours else None
         self._stored = present(agent=run.agent, options=options, messages=self._message_count + 1)
         await self._save([UserMessage(prompt)], model)

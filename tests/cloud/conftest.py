@@ -1,11 +1,13 @@
 import json
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cloud.kit")
+pytest.register_assert_rewrite("tests.cloud.kit", "tests.faults.simulation")
 
-from tests.cloud.kit import ANSWER, ENVIRONMENT  # noqa: E402 - see above
+from tests.cloud.kit import ANSWER, ENVIRONMENT, KEY  # noqa: E402 - see above
+from tests.cloud.world import World  # noqa: E402
 from tests.fixtures_server.threaded import ThreadedBackend  # noqa: E402
 from tests.host import Host, clean_environment  # noqa: E402
 
@@ -15,9 +17,9 @@ def scenario_dir(tmp_path_factory):
     return tmp_path_factory.mktemp("scenarios")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def shared(scenario_dir, tmp_path_factory):
-    """One fake and one bridge serve a module, but for the tests that start their own."""
+    """One fake and one bridge serve all the tests that do not start their own."""
     with ThreadedBackend(scenario_dir=scenario_dir) as fake:
         home = tmp_path_factory.mktemp("home")
         environment = clean_environment(home, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **ENVIRONMENT)
@@ -47,6 +49,26 @@ def bridge(spawn, fake):
 
 
 @pytest.fixture
+def simulate_cloud(scenario_dir):
+    """`simulate_cloud(scenario)` gives a World. It must leave nothing open."""
+    with ExitStack() as stack:
+
+        def start(scenario="default", credential="CURSOR_API_KEY"):
+            world = stack.enter_context(
+                World(scenario, scenario_dir=scenario_dir, environ={credential: KEY})
+            )
+            stack.callback(world.assert_nothing_left)
+            return world
+
+        yield start
+
+
+@pytest.fixture
+def world(simulate_cloud):
+    return simulate_cloud()
+
+
+@pytest.fixture
 def made(fake):
     """`made()` counts the agents and the runs that the test has created."""
     before = fake.report()["cloud"]["total"]
@@ -55,7 +77,7 @@ def made(fake):
 
 @pytest.fixture
 def scripted(scenario_dir):
-    """`scripted(**cloud)` gives a prompt that makes `fake` play that."""
+    """`scripted(**cloud)` gives a prompt that makes `fake`, or a world's, play that."""
 
     def prompt(**cloud):
         name, scenario = uuid.uuid4().hex, {"cloud": {"script": ANSWER, **cloud}}

@@ -1,16 +1,21 @@
 """Agents and artifacts, over stdio and at a terminal."""
 
+import gc
 import json
+import os
+import sys
 import urllib.error
 import urllib.request
 
 import pytest
 
+from bridge.cli.main import main
 from tests.cloud.kit import ENVIRONMENT, EXAMPLE, REPO, refusal, run, runs_of, start
+from tests.host import clean_environment
 
 
-def test_the_list_follows_its_pages(backend, bridge):
-    host = bridge(to=backend({"cloud": {"agents": 25, "page_size": 10}}))
+def test_the_list_follows_its_pages(simulate_cloud):
+    host = simulate_cloud({"cloud": {"agents": 25, "page_size": 10}})
 
     def listed(**fields):
         result = host.request("cloud_list", **fields).end["result"]
@@ -45,6 +50,13 @@ def test_an_agent_is_read_cancelled_archived_and_deleted(host, scripted):
     assert ask("delete", "../me")["error"]["code"] == "invalid_request"
 
 
+def test_a_delete_that_was_only_put_off_does_not_take_credit_for_a_missing_agent(world, scripted):
+    replies = (refusal(429, "rate_limit_exceeded", times=1), refusal(404, "agent_not_found"))
+    faults = [{"route": "delete", "times": n, "reply": r} for n, r in enumerate(replies, 1)]
+    agent = run(world, scripted(faults=faults))[0]["agent"]
+    assert world.request("cloud_delete", agent=agent).outcome == "not_found"
+
+
 def files_in(folder):
     files = (file for file in folder.rglob("*") if file.is_file())
     return {file.relative_to(folder).as_posix(): file.read_text("utf-8") for file in files}
@@ -66,7 +78,8 @@ def test_artifacts_are_downloaded_without_the_key_or_extra_headers(
     assert files_in(folder) == {"a b&c#.txt": "one", "deep/sn\u00f8": "two"}
     assert "exists" in download().end["error"]["message"]
     assert download(path=listed[0]["path"], overwrite=True).outcome == "completed"
-    assert download(path="artifacts/none").outcome == "not_found"
+    error = download(path="artifacts/none").end["error"]
+    assert (error["code"], "cloud artifacts" in error["message"]) == ("not_found", True)
     assert download(folder="relative").outcome == "invalid_request"
     assert download(folder=str(folder / "a b&c#.txt")).outcome == "storage_error"
     # A key would be a violation, which fails the test by itself.
@@ -92,15 +105,25 @@ def test_a_download_writes_only_whole_files_and_only_in_its_folder(host, scripte
     assert files_in(root) == {}
 
 
-def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path):
-    fake = backend()
+def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path, monkeypatch, capfd):
+    fake, variables = backend(), ENVIRONMENT | {"NPM_TOKEN": "abc"}
+    environment = clean_environment(tmp_path, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **variables)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
 
-    def call(*arguments, status=0):
-        done = command(fake, *arguments, env=ENVIRONMENT | {"NPM_TOKEN": "abc"}, cwd=tmp_path)
+    def streamed(*arguments, status=0):
+        """These take over the standard streams, so they need a process."""
+        done = command(fake, *arguments, env=variables)
         assert done.returncode == status, done.stderr
         return done.stdout.decode(), done.stderr.decode()
 
-    answer, told = call(
+    def call(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["caret-bridge", *arguments])
+        assert main() == status
+        return capfd.readouterr()
+
+    answer, told = streamed(
         "ask", "--cloud", "--repo", f"{REPO}#dev", "--pr", "--env", "NPM_TOKEN", "hi"
     )
     agent = json.loads(call("cloud", "list", "--json")[0])["agents"][0]
@@ -109,14 +132,16 @@ def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path):
     assert f"{REPO}/pull/1" in told
     body = runs_of(fake, agent["agent"])[0]["body"]
     assert (body["repos"][0]["startingRef"], list(body["envVars"])) == ("dev", ["NPM_TOKEN"])
-    assert call("cloud", "attach", agent["url"])[0] == answer
+    assert streamed("cloud", "attach", agent["url"])[0] == answer
     assert [line[:3] for line in call("cloud")[0].splitlines()] == ["bc-", "bc-"]
     assert "finished" in call("cloud", "get", EXAMPLE)[0]
     assert call("cloud", "download", EXAMPLE, "--to", "out")[0] == f"{tmp_path}/out/notes.txt\n"
     assert "not_found" in call("cloud", "delete", "bc-unknown", status=1)[1]
-    refused = call("ask", "--cloud", "--system", "x", "hi", status=1)[1]
+    # The URL is all that `ask` has shown, so it must do for an id.
+    follow_up = ("ask", "--cloud", "--agent", f"{agent['url']}?tab=diff")
+    refused = streamed(*follow_up, "--system", "x", "hi", status=1)[1]
     assert refused.startswith("caret-bridge: invalid_request: system:")
-    assert "needs --cloud" in call("ask", "--repo", REPO, "hi", status=2)[1]
+    assert "needs --cloud" in streamed("ask", "--repo", REPO, "hi", status=2)[1]
 
 
 @pytest.mark.parametrize(

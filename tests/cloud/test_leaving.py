@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.cloud.kit import REPO, WHOLE, refusal, run, runs_of, start
+from tests.cloud.kit import EXAMPLE, REPO, WHOLE, refusal, run, runs_of, start
 
 HELD = "[[scenario:cloud-held]]"
 
@@ -78,21 +78,21 @@ def test_a_cancel_just_before_the_exit_is_reported_as_it_went(fake, bridge):
     assert outcome == "detached" or runs_of(fake, agent)[0]["status"] == outcome.upper()
 
 
-def test_a_cancel_or_a_timeout_stops_the_remote_run(fake, host):
-    first, agent = in_mid_run(host)
-    late = run(host, HELD, timeout=4)
+def test_a_cancel_or_a_timeout_stops_the_remote_run(world):
+    first, agent = in_mid_run(world)
+    late = run(world, HELD, timeout=4)
     assert late.outcome == "deadline_exceeded"
-    assert runs_of(fake, late)[0]["status"] == "CANCELLED"
-    second = host.start("attach", agent=agent)
-    host.send("cancel", second)
-    assert [host.finish(one).outcome for one in (second, first)] == ["cancelled", "cancelled"]
-    assert fake.wait_for(lambda report: not report["open"]["sockets"])
+    assert runs_of(world.fake, late)[0]["status"] == "CANCELLED"
+    second = world.start("attach", agent=agent)
+    world.send("cancel", second)
+    assert [world.finish(one).outcome for one in (second, first)] == ["cancelled", "cancelled"]
+    world.settle()
+    assert not world.fake.report()["open"]["sockets"]
 
 
-def test_a_timeout_does_not_wait_for_ever_on_a_create(host, scripted):
-    run(host)
-    end = run(host, scripted(faults=[{"route": "create", "delay": 600}]), timeout=3).end
-    assert end["error"]["code"] == "deadline_exceeded"
+def test_a_timeout_does_not_wait_for_ever_on_a_create(world, scripted):
+    end = run(world, scripted(faults=[{"route": "create", "delay": 600}]), timeout=3).end
+    assert (end["error"]["code"], world.now) == ("deadline_exceeded", 13)
     assert "may still start" in end["error"]["message"]
 
 
@@ -128,6 +128,13 @@ def test_a_conversation_may_repeat_its_options_but_not_change_them(made, host):
     other = run(host, conversation="c", cloud={"repos": [{"url": f"{REPO}2"}]})
     assert other.end["error"]["message"].startswith("cloud.repos: set only when")
     assert (made(), len(transcript(host))) == ((1, 3), 6)
+
+
+def test_a_named_agent_does_not_inherit_the_options_of_a_create_that_failed(host):
+    options = {"repos": [{"url": f"{REPO}2"}]}
+    assert run(host, conversation="c", cloud=options, model="nope").outcome == "model_unavailable"
+    assert run(host, conversation="c", cloud={"agent": EXAMPLE}).outcome == "completed"
+    assert run(host, conversation="c", cloud=options).outcome == "invalid_request"
 
 
 def test_a_conversation_whose_agent_is_gone_does_not_start_afresh_in_silence(made, host):

@@ -153,14 +153,16 @@ def test_errors_have_our_code_and_the_services_words(host, scripted):
     assert run(host, scripted(faults=[page])).outcome == "protocol_error"
 
 
-def test_a_retry_after_is_honoured_by_every_request_of_the_process(made, bridge, scripted):
-    host = bridge()
-    play(host, "cloud-rate-limited")
+def test_a_retry_after_is_honoured_by_every_request_of_the_process(world, scripted):
+    play(world, "cloud-rate-limited")
+    assert world.now == 1
     long = refusal(429, "rate_limit_exceeded", headers={"retry-after": "3600"})
-    error = run(host, scripted(faults=[{"route": "create", "reply": long}])).end["error"]
+    error = run(world, scripted(faults=[{"route": "create", "reply": long}])).end["error"]
     assert (error["code"], error["retry_after"]) == ("rate_limited", 3600)
-    assert run(host).outcome == "rate_limited"
-    assert made() == (1, 1)
+    assert run(world).outcome == "rate_limited"
+    assert world.made == (1, 1)
+    world.advance(3600)
+    assert run(world).outcome == "completed"
 
 
 def test_a_request_is_sent_again_only_where_that_cannot_double_it(made, host, scripted):
@@ -183,9 +185,9 @@ def test_a_follow_up_is_not_sent_again_when_its_fate_cannot_be_learned(made, hos
     assert made() == (1, 2)
 
 
-def test_a_run_does_not_depend_on_the_model_listing(backend, bridge):
-    down = backend({"cloud": {"faults": [{"route": "models", "reply": {"status": 500}}]}})
-    assert run(bridge(to=down), model="fake-fast").outcome == "completed"
+def test_a_run_does_not_depend_on_the_model_listing(simulate_cloud):
+    down = simulate_cloud({"cloud": {"faults": [{"route": "models", "reply": {"status": 500}}]}})
+    assert run(down, model="fake-fast").outcome == "completed"
 
 
 def test_a_steer_is_undelivered_and_there_is_no_call_to_answer(fake, host):
@@ -214,18 +216,18 @@ def test_secrets_reach_no_file_and_no_error(bridge, scripted, tmp_path):
     assert KEY.encode() not in stored
 
 
-def test_it_takes_an_api_key_a_private_authority_and_nothing_else(backend, spawn, fake):
-    error = run(spawn(fake)).end["error"]
+def test_it_takes_an_api_key_a_private_authority_and_nothing_else(backend, spawn, simulate_cloud):
+    error = run(simulate_cloud(credential="CURSOR_ACCESS_TOKEN")).end["error"]
     assert (error["code"], "API key" in error["message"]) == ("unauthenticated", True)
     assert run(spawn(None, env=ENVIRONMENT)).outcome == "connect_failed"
     secure = backend({"auth": {"api_keys": [KEY]}}, tls=True, alpn="http/1.1")
     assert run(spawn(secure, env=ENVIRONMENT)).outcome == "completed"
 
 
-def test_a_conversation_moves_between_runtimes_and_says_what_the_agent_lacks(bridge):
-    host = bridge()
+def test_a_conversation_moves_between_runtimes_and_says_what_the_agent_lacks(simulate_cloud):
+    host = simulate_cloud()
     assert run(host, conversation="c").notices == []
     history = host.request("conversation_get", conversation="c").end["result"]["messages"]
-    local = host.run("hi", conversation="c", history=history)
+    local = run(host, runtime="local", conversation="c", history=history)
     assert "differs" not in local.of_type("notice")[0]["message"]
     assert [run(host, conversation="c").notices for _ in range(2)] == [["history_not_sent"], []]

@@ -15,6 +15,7 @@ from bridge.cloud.translation import Translation
 from bridge.model.failure import FailureError
 from tests.cloud.kit import ANSWER, WHOLE, play, refusal, run, runs_of, start
 
+TOOL = {"event": "tool_call", "data": {"callId": "a", "name": "shell", "status": "running"}}
 HELD = [ANSWER[0], {"hold": True}, *ANSWER[1:]]
 EXPIRED = refusal(410, "stream_expired")
 
@@ -35,43 +36,70 @@ def test_a_long_run_that_replays_from_its_start_repeats_nothing(host, scripted):
     assert events.text == "".join(f"{n} " for n in range(6000))
 
 
-def test_without_a_stream_the_run_is_polled(fake, host, scripted):
-    assert runs_of(fake, play(host, "cloud-stream-expired"))[0]["requests"]["stream"] == 2
+def test_without_a_stream_the_run_is_polled(world, scripted):
+    assert runs_of(world.fake, play(world, "cloud-stream-expired"))[0]["requests"]["stream"] == 2
     for reply in (EXPIRED, refusal(409, "stream_unavailable"), {"status": 200, "body": "<html>"}):
-        request = start(host, scripted(script=HELD, faults=[{"route": "stream", "reply": reply}]))
-        assert host.expect("notice", request)["code"] == "polling"
-        fake.release()
-        events = host.finish(request)
+        request = start(world, scripted(script=HELD, faults=[{"route": "stream", "reply": reply}]))
+        assert world.expect("notice", request)["code"] == "polling"
+        world.release()
+        events = world.finish(request)
         assert (events.outcome, events.text) == ("completed", WHOLE)
 
 
-def test_a_silent_stream_is_opened_again(bridge, scripted):
-    events = run(bridge("--cloud-timeout", 2), scripted(cuts=[{"after": 2, "by": "silence"}]))
+def test_a_silent_stream_is_opened_again(world, scripted):
+    events = run(world, scripted(cuts=[{"after": 2, "by": "silence"}]))
     assert (events.outcome, events.text) == ("completed", WHOLE)
 
 
-def test_a_quiet_run_stalls_unless_it_is_at_work(fake, bridge, scripted):
-    host = bridge("--progress-timeout", 1)
-    tool = {"event": "tool_call", "data": {"callId": "a", "name": "shell", "status": "running"}}
-    working = start(host, scripted(script=[tool, {"hold": True}], heartbeat=0.1))
-    agent = host.expect("started", working)["agent"]
-    idle = run(host, scripted(script=HELD, heartbeat=0.1))
-    assert (idle.outcome, idle.text) == ("stalled", "One, ")
+def test_a_quiet_run_stalls_unless_it_is_at_work(world, scripted):
+    working = start(world, scripted(script=[TOOL, {"hold": True}]))
+    agent = world.expect("started", working)["agent"]
+    idle = run(world, scripted(script=HELD))
+    assert (idle.outcome, idle.text, world.now) == ("stalled", "One, ", 180)
     assert "attach" in idle.end["error"]["message"]
-    fake.wait_for(lambda _: runs_of(fake, agent)[0]["requests"]["stream"] > 4, timeout=60)
-    fake.release()
-    assert host.finish(working).outcome == "completed"
+    world.advance(180)
+    assert runs_of(world.fake, agent)[0]["requests"]["stream"] > 4
+    world.release()
+    assert world.finish(working).outcome == "completed"
 
 
-def test_a_short_outage_passes_and_a_long_one_fails_with_its_cause(backend, bridge, host, scripted):
+@pytest.mark.parametrize("resume", ["exact", "restart"])
+def test_new_updates_are_progress_and_replayed_ones_are_not(world, scripted, resume):
+    """A model that thinks in silence, or writes a long call, sends nothing but these."""
+    tokens = {"event": "interaction_update", "data": {"type": "token-delta", "tokens": 9}}
+    script = [ANSWER[0], tokens | {"delay": 50, "repeat": 8}, {"hold": True}]
+    assert run(world, scripted(script=script, resume=resume)).outcome == "stalled"
+    assert 400 + 180 <= world.now <= 400 + 180 + 60
+
+
+def test_the_quiet_of_a_long_command_is_not_held_against_the_stream(world, scripted):
+    done = {"event": "tool_call", "data": TOOL["data"] | {"status": "completed"}, "delay": 330}
+    cuts = [{"after": 99}] * 5 + [{"after": 1}]
+    events = run(world, scripted(script=[TOOL, done, *ANSWER], cuts=cuts))
+    assert [event["status"] for event in events.of_type("activity")] == ["started", "completed"]
+    assert (events.text, "polling" in events.notices) == (WHOLE, False)
+
+
+def test_background_work_after_a_finished_status_is_awaited_at_the_usual_pace(world, scripted):
+    waiting = {"status": 200, "body": {"status": "WAITING_FOR_BACKGROUND_WORK"}}
+    request = start(
+        world, scripted(withhold_result=True, faults=[{"route": "run", "reply": waiting}])
+    )
+    agent = world.expect("started", request)["agent"]
+    world.advance(600)
+    assert not world.transcript(request).of_type("end")
+    assert runs_of(world.fake, agent)[0]["requests"]["run"] <= 12
+    world.send("cancel", request)
+    world.finish(request)
+
+
+def test_a_short_outage_passes_and_a_long_one_fails_with_its_cause(world, scripted):
     faults = [{"route": route, "times": 2, "reply": {"status": 503}} for route in ("run", "stream")]
-    assert run(host, scripted(faults=faults)).text == WHOLE
-    fake = backend("cloud-held")
-    host = bridge("--progress-timeout", 3, to=fake)
-    request = start(host)
-    host.expect("text", request)
-    fake.stop()
-    end = host.finish(request).end
+    assert run(world, scripted(faults=faults)).text == WHOLE
+    request = start(world, scripted(script=HELD, cuts=[{"after": 2}]))
+    world.expect("text", request)
+    world.network = "refusing"
+    end = world.finish(request, within=100).end
     assert end["error"]["code"] == "connect_failed"
     assert end["result"]["agent"].startswith("bc-")
 
@@ -105,6 +133,19 @@ def test_frames_do_not_depend_on_how_the_bytes_are_cut(newline, cuts):
     pieces = [data[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(data)])]
     frames = [frame for piece in pieces for frame in reader.feed(piece)]
     assert frames == [Frame("a", "sn\u00f8".encode(), "1"), Frame("b", b"x\ny", None)]
+
+
+@pytest.mark.parametrize(
+    ("stream", "frames"),
+    [
+        (b"event: a\nid: 1\n\nevent: b\ndata\n\n", [Frame("b", b"", None)]),
+        (b"id: 1\nid: 2\0\nevent: a\ndata:  x\n\n", [Frame("a", b" x", "1")]),
+        (b"event: a\ndata: x\n\xef\xbb\xbfdata: y\n\n", [Frame("a", b"x", None)]),
+    ],
+    ids=["no data is no event", "an id with NUL is ignored", "only a leading BOM is dropped"],
+)
+def test_the_corners_of_the_event_stream_format(stream, frames):
+    assert list(FrameReader().feed(stream)) == frames
 
 
 def test_an_endless_event_is_refused():

@@ -41,11 +41,10 @@ def test_a_terminal_status_frame_is_not_the_outcome(host):
     assert (replay.outcome, replay.text) == ("cancelled", WHOLE)
 
 
-def test_a_run_whose_result_never_comes_ends_after_a_grace(fake, bridge):
-    host = bridge("--end-grace", 0.1)
-    events = play(host, "cloud-no-result")
-    assert runs_of(fake, events)[0]["status"] == "RUNNING"
-    replay = host.request("attach", agent=events.end["result"]["agent"])
+def test_a_run_whose_result_never_comes_ends_after_a_grace(world):
+    events = play(world, "cloud-no-result")
+    assert (runs_of(world.fake, events)[0]["status"], world.now) == ("RUNNING", 5)
+    replay = world.request("attach", agent=events.end["result"]["agent"])
     assert (replay.outcome, replay.text) == ("completed", WHOLE)
 
 
@@ -60,43 +59,44 @@ def test_an_error_has_its_cause_in_any_shape_or_says_that_there_is_none(host, sc
     assert "expired" in run(host, scripted(status="EXPIRED")).end["error"]["message"]
 
 
-def test_a_cancel_ends_only_once_the_agent_can_take_a_follow_up(fake, host, scripted):
-    play(host, "cloud-slow-cancel")
-    request = start(host, scripted(script=[{"hold": True}], cancel_delay=0.5), conversation="c")
-    agent = host.expect("started", request)["agent"]
-    host.send("cancel", request)
-    assert host.finish(request).outcome == "cancelled"
-    assert runs_of(fake, agent)[0]["status"] == "CANCELLED"
-    assert run(host, conversation="c").outcome == "completed"
+def test_a_cancel_ends_only_once_the_agent_can_take_a_follow_up(world, scripted):
+    play(world, "cloud-slow-cancel")
+    request = start(world, scripted(script=[{"hold": True}], cancel_delay=0.5), conversation="c")
+    agent = world.expect("started", request)["agent"]
+    world.send("cancel", request)
+    assert world.finish(request).outcome == "cancelled"
+    assert runs_of(world.fake, agent)[0]["status"] == "CANCELLED"
+    assert run(world, conversation="c").outcome == "completed"
 
 
-def test_a_cancel_during_the_create_is_held_until_the_run_is_known(made, fake, host, scripted):
+def test_a_cancel_during_the_create_is_held_until_the_run_is_known(world, scripted):
     slow = {"route": "create", "performed": True, "delay": 1}
-    request = start(host, scripted(script=[{"hold": True}], faults=[slow]))
-    fake.wait_for(lambda _: made()[1])
-    host.send("cancel", request)
-    events = host.finish(request)
+    request = start(world, scripted(script=[{"hold": True}], faults=[slow]))
+    world.advance(0.5)
+    assert world.made == (1, 1)
+    world.send("cancel", request)
+    events = world.finish(request)
     assert events.outcome == "cancelled"
-    assert runs_of(fake, events)[0]["status"] == "CANCELLED"
+    assert runs_of(world.fake, events)[0]["status"] == "CANCELLED"
 
 
-def test_a_cancel_that_comes_too_late_gives_the_true_outcome(host, scripted):
-    request = start(host, scripted(faults=[{"route": "stream", "delay": 1}]))
-    host.expect("started", request)
-    host.send("cancel", request)
-    events = host.finish(request)
+def test_a_cancel_that_comes_too_late_gives_the_true_outcome(world, scripted):
+    request = start(world, scripted(faults=[{"route": "stream", "delay": 1}]))
+    world.expect("started", request)
+    world.send("cancel", request)
+    events = world.finish(request)
     assert (events.outcome, events.text) == ("completed", WHOLE)
 
 
-def test_a_slow_create_is_waited_for_and_one_that_times_out_is_looked_for(made, bridge, scripted):
-    play(bridge(), "cloud-slow-create")
+def test_a_slow_create_is_waited_for_and_one_that_times_out_is_looked_for(world, scripted):
+    play(world, "cloud-slow-create")
     endless = {"route": "create", "performed": True, "delay": 600}
-    assert run(bridge("--cloud-timeout", 2), scripted(faults=[endless])).text == WHOLE
-    assert made() == (2, 2)
+    assert run(world, scripted(faults=[endless])).text == WHOLE
+    assert (world.made, world.now) == ((2, 2), 2 + 90)
 
 
-def test_late_usage_is_waited_for_and_zeros_are_unknown(host, scripted):
-    assert play(host, "cloud-late-usage").end["usage"] == {
+def test_late_usage_is_waited_for_and_zeros_are_unknown(world, scripted):
+    assert play(world, "cloud-late-usage").end["usage"] == {
         "input_tokens": 112,
         "output_tokens": 5,
         "cache_read_tokens": 100,
@@ -104,7 +104,7 @@ def test_late_usage_is_waited_for_and_zeros_are_unknown(host, scripted):
     }
     denied = {"route": "usage", "reply": refusal(403, "feature_unavailable")}
     for prompt in (scripted(usage_lag=99), scripted(faults=[denied])):
-        end = run(host, prompt).end
+        end = run(world, prompt).end
         assert (end["status"], "usage" in end) == ("completed", False)
 
 

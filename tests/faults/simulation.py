@@ -39,8 +39,10 @@ async def _without_a_thread(function, *arguments, **_):
 class Simulation:
     """A context manager. Leaving shuts the bridge down, and checks that it left nothing open."""
 
-    def __init__(self, scenario="default", transport="h2", **settings):
-        self.fake = FakeBackend(as_scenario(scenario))
+    def __init__(
+        self, scenario="default", transport="h2", scenario_dir=None, environ=None, **settings
+    ):
+        self.fake = FakeBackend(as_scenario(scenario), scenario_dir=scenario_dir)
         self.events = []
         self.now = 0.0
         self.lines_written = 0
@@ -49,7 +51,9 @@ class Simulation:
         self.network = "up"
         # Set it to block the bridge's writes, as a peer with full socket buffers does.
         self.congested = False
-        self._settings = {"endpoint": Endpoint.parse(NOWHERE), "transport": transport, **settings}
+        self._settings = dict.fromkeys(("endpoint", "cloud_endpoint"), Endpoint.parse(NOWHERE))
+        self._settings |= {"transport": transport, **settings}
+        self._environ = environ or {"CURSOR_ACCESS_TOKEN": TOKEN}
         self._clock = trio.testing.MockClock()
         self._orders = queue.SimpleQueue()
         self._result = Future()
@@ -224,8 +228,7 @@ class Simulation:
     async def _serve(self):
         output = SimpleNamespace(write=self._host_reads, wait_until_gone=trio.sleep_forever)
         self._front = StdioFront(self._stdin.receive_some, output, watch_stdin=False)
-        environ = {"CURSOR_ACCESS_TOKEN": TOKEN}
-        await self._front.serve(open_runtime(self.settings, environ, connect=self._connect))
+        await self._front.serve(open_runtime(self.settings, self._environ, connect=self._connect))
         self.exited = True
         self._news.unpark_all()
 
