@@ -20,7 +20,7 @@ from bridge.transport.pool import NoHttp2Error, Pool
 
 if TYPE_CHECKING:
     from bridge.transport.http1_lane import Lane
-    from bridge.transport.http1_link import Links
+    from bridge.transport.http1_link import Http1Pool
 
 _UNARY_SECONDS = 30
 # Then HTTP/2 is tried again: a laptop changes networks.
@@ -35,7 +35,7 @@ class Client:
         self._nursery = nursery
         self._settings = settings
         self._pool = Pool(nursery, settings, dialler)
-        self._links: Links | None = None
+        self._links: Http1Pool | None = None
         self._http1_until: dict[Endpoint, float] = {}
         self.stream_count = 0
 
@@ -58,7 +58,7 @@ class Client:
         call: Call
         reopen = None
         if connection := await self._lease_http2(endpoint):
-            call = Http2Call(self._pool, connection, endpoint, path, {**headers, **STREAM_HEADERS})
+            call = Http2Call(self._pool, connection, path, {**headers, **STREAM_HEADERS})
             if self._settings.transport == "auto":
                 reopen = partial(self._reopen_on_http1, endpoint, headers, refresh)
         else:
@@ -71,7 +71,7 @@ class Client:
     ) -> bytes:
         """Raises ServiceError or FailureError."""
         if connection := await self._lease_http2(endpoint):
-            call = Http2Call(self._pool, connection, endpoint, path, {**headers, **UNARY_HEADERS})
+            call = Http2Call(self._pool, connection, path, {**headers, **UNARY_HEADERS})
             try:
                 with self._awaiting_answer():
                     return await call.unary(message)
@@ -128,9 +128,9 @@ class Client:
     def _lane(self, endpoint: Endpoint) -> "Lane":
         # Imported here, since most networks never need h11.
         from bridge.transport.http1_lane import Lane
-        from bridge.transport.http1_link import Links
+        from bridge.transport.http1_link import Http1Pool
 
-        self._links = self._links or Links(self._nursery, self.dialler)
+        self._links = self._links or Http1Pool(self._nursery, self.dialler)
         return Lane(self._links, endpoint)
 
     async def _connect(self, lane: "Lane", endpoint: Endpoint) -> None:

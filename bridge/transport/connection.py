@@ -6,26 +6,22 @@ from collections.abc import Sequence
 import trio
 
 from bridge.connect.response import ResponsePart
-from bridge.model.failure import Code, Failure, FailureError, failure_from
-from bridge.model.limits import KIB
+from bridge.model.endpoint import Endpoint
+from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.settings import Settings
 from bridge.transport.awake import sleep_tick, tick_for
-from bridge.transport.h2_session import Http2Session, NotHttp2Error, Stream, lost
+from bridge.transport.h2_session import Http2Session, NotHttp2Error, Stream
+from bridge.transport.link import DROPPED, READ_BYTES, Link
 from bridge.transport.wire import SOCKET_ERRORS
 
-READ_BYTES = 256 * KIB
 _IDLE_SECONDS = 300
-DROPPED = lost("The connection to the service was dropped")
 
 
-class Connection:
-    """Owns `wire` from the moment that `serve` starts, and closes it on the way out."""
-
-    def __init__(self, wire: trio.abc.Stream, settings: Settings) -> None:
-        self._wire = wire
+class Connection(Link):
+    def __init__(self, wire: trio.abc.Stream, endpoint: Endpoint, settings: Settings) -> None:
+        super().__init__(wire, endpoint)
         self._settings = settings
         self._session = Http2Session()
-        self._scope = trio.CancelScope()
         self._writer = trio.lowlevel.ParkingLot()
         self._changed = trio.lowlevel.ParkingLot()
         self._leases = trio.lowlevel.ParkingLot()
@@ -33,9 +29,7 @@ class Connection:
         self._reads = 0
         # The second is the wall clock, which also runs while a laptop sleeps.
         self._last_read = (trio.current_time(), time.time())
-        self.failure: Failure | None = None
         self.spoke_otherwise = False
-        self.closed = trio.Event()
 
     @property
     def reusable(self) -> bool:
@@ -45,28 +39,15 @@ class Connection:
     def quiet_seconds(self) -> float:
         return max(trio.current_time() - self._last_read[0], time.time() - self._last_read[1])
 
-    async def serve(self) -> None:
-        try:
-            with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write)
-                    nursery.start_soon(self._read)
-                    nursery.start_soon(self._watch)
-        except* Exception as errors:
-            self.close(failure_from(errors))
-        finally:
-            self.close()
-            try:
-                await trio.aclose_forcefully(self._wire)
-            finally:
-                self.closed.set()
+    async def _run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write)
+            nursery.start_soon(self._read)
+            nursery.start_soon(self._watch)
 
-    def close(self, failure: Failure = DROPPED) -> None:
-        """Idempotent: the first reason is the one that the open stream gets."""
-        self.failure = self.failure or failure
+    def _fail_request(self, failure: Failure) -> None:
         if self._session.stream:
-            self._session.stream.inbox.fail(self.failure)
-        self._scope.cancel()
+            self._session.stream.inbox.fail(failure)
         self._changed.unpark_all()
 
     async def greeting(self) -> bool:

@@ -7,7 +7,6 @@ import trio
 from bridge.connect.envelope import enveloped
 from bridge.connect.errors import ServiceError
 from bridge.connect.response import ResponsePart, UnaryDecoder
-from bridge.model.endpoint import Endpoint
 from bridge.transport.call import CLOSE_SECONDS
 from bridge.transport.connection import Connection
 from bridge.transport.pool import Pool
@@ -20,12 +19,12 @@ class Http2Call:
         self,
         pool: Pool,
         connection: Connection,
-        endpoint: Endpoint,
         path: str,
         headers: Mapping[str, str],
     ) -> None:
         self._pool = pool
         self._connection = connection
+        endpoint = connection.endpoint
         head = {
             ":method": "POST",
             ":scheme": endpoint.scheme,
@@ -75,6 +74,4 @@ class Http2Call:
                 flushed = True
         finally:
             self._pool.release(self._connection, healthy=healthy and flushed)
-        if self._connection.failure:
-            with trio.move_on_after(CLOSE_SECONDS, shield=True):
-                await self._connection.closed.wait()
+        await self._connection.wait_if_closing()

@@ -18,7 +18,7 @@ from bridge.pb.http1_pb2 import BidiAppendRequest, BidiRequestId
 from bridge.transport.awake import sleep_tick, tick_for
 from bridge.transport.call import CLOSE_SECONDS, STREAM_HEADERS, Refresh
 from bridge.transport.http1_lane import Lane
-from bridge.transport.http1_link import Link
+from bridge.transport.http1_link import Http1Link
 
 # The service must know the run before its first message, but a proxy may hold the headers back.
 _HEAD_SECONDS = 1
@@ -62,7 +62,7 @@ class Http1Call:
         self._changed = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._served = trio.Event()
-        self._response: Link | None = None
+        self._response: Http1Link | None = None
         self._started = self._acknowledged = 0
         self._has_data = False
         self._held_end: list[ResponsePart] = []

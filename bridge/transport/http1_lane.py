@@ -2,35 +2,33 @@
 
 from collections.abc import Mapping
 
-import trio
-
 from bridge.connect.response import UnaryDecoder
 from bridge.model.endpoint import Endpoint
-from bridge.transport.call import CLOSE_SECONDS, UNARY_HEADERS
-from bridge.transport.http1_link import Link, Links
+from bridge.transport.call import UNARY_HEADERS
+from bridge.transport.http1_link import Http1Link, Http1Pool
 
 
 class Lane:
     """Its owner must `close` it."""
 
-    def __init__(self, links: Links, endpoint: Endpoint) -> None:
+    def __init__(self, links: Http1Pool, endpoint: Endpoint) -> None:
         self._links = links
         self._endpoint = endpoint
-        self.link: Link | None = None
+        self.link: Http1Link | None = None
 
     @property
     def activity(self) -> int:
         """Changes whenever bytes move."""
         return self.link.activity if self.link else 0
 
-    async def connect(self) -> Link:
+    async def connect(self) -> Http1Link:
         if self.link and not self.link.reusable:
             self.link.close()
             self.link = None
         self.link = self.link or await self._links.lease(self._endpoint)
         return self.link
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> Link:
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> Http1Link:
         """Returns when the response starts, or the link fails. Raises if none can be had."""
         link = await self.connect()
         while True:
@@ -53,6 +51,4 @@ class Lane:
         link, self.link = self.link, None
         if link:
             self._links.release(link, healthy=healthy)
-            if link.failure:
-                with trio.move_on_after(CLOSE_SECONDS, shield=True):
-                    await link.closed.wait()
+            await link.wait_if_closing()

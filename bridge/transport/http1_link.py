@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import h11
 import trio
@@ -10,13 +11,12 @@ import trio
 from bridge.connect.envelope import protocol_error
 from bridge.connect.response import EndOfBody, Head, ResponsePart, Trailers
 from bridge.model.endpoint import Endpoint
-from bridge.model.failure import Failure, failure_from
+from bridge.model.failure import Failure
 from bridge.model.limits import KIB
-from bridge.transport.connection import DROPPED, READ_BYTES
 from bridge.transport.dial import Dialler, unreachable
 from bridge.transport.h2_session import MAX_HEADER_BYTES, STREAM_WINDOW, header_map
 from bridge.transport.inbox import Inbox
-from bridge.transport.pool import MAX_IDLE_CONNECTIONS
+from bridge.transport.link import DROPPED, READ_BYTES, Link, LinkPool
 from bridge.transport.wire import SOCKET_ERRORS
 
 # Short, since there is no PING with which to probe a quiet connection.
@@ -27,15 +27,11 @@ _LAST_WRITE_SECONDS = 0.05
 _NOT_HTTP = "it does not speak HTTP. Check the endpoint and any proxy in between."
 
 
-class Link:
-    """Owns `wire` from the moment that `serve` starts, and closes it on the way out."""
-
+class Http1Link(Link):
     def __init__(self, wire: trio.abc.Stream, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-        self._wire = wire
+        super().__init__(wire, endpoint)
         self._state = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEADER_BYTES)
         self._inbox = Inbox()
-        self._scope = trio.CancelScope()
         self._sending = trio.CancelScope()
         self._taken = trio.lowlevel.ParkingLot()
         self._held = 0
@@ -47,8 +43,6 @@ class Link:
         self.activity = 0
         self.status: int | None = None
         self.answered = trio.Event()
-        self.failure: Failure | None = None
-        self.closed = trio.Event()
 
     @property
     def reusable(self) -> bool:
@@ -70,26 +64,14 @@ class Link:
         """The socket is not being read, because the response is not being taken."""
         return self._held >= STREAM_WINDOW
 
-    async def serve(self) -> None:
-        try:
-            with self._scope:
-                await self._read()
-        except Exception as error:
-            self.close(DROPPED if isinstance(error, SOCKET_ERRORS) else failure_from(error))
-        finally:
-            self.close()
-            try:
-                await trio.aclose_forcefully(self._wire)
-            finally:
-                self.closed.set()
+    async def _run(self) -> None:
+        with suppress(*SOCKET_ERRORS):
+            await self._read()
 
-    def close(self, failure: Failure = DROPPED) -> None:
-        """Idempotent: the first reason is the one that the open response gets."""
-        self.failure = self.failure or failure
-        self._inbox.fail(self.failure)
+    def _fail_request(self, failure: Failure) -> None:
+        self._inbox.fail(failure)
         self.answered.set()
         self._sending.cancel()
-        self._scope.cancel()
 
     def close_if_left_idle(self) -> None:
         self._kept = True
@@ -179,44 +161,21 @@ class Link:
         self._sending.deadline = trio.current_time() + _LAST_WRITE_SECONDS
 
 
-class Links:
-    """Its connections live in `nursery`, and close when that is cancelled."""
-
+class Http1Pool(LinkPool[Http1Link]):
     def __init__(self, nursery: trio.Nursery, dialler: Dialler) -> None:
-        self._nursery = nursery
+        super().__init__(nursery)
         self._dialler = dialler
-        self._idle: list[Link] = []
-        self.open_count = 0
 
-    async def lease(self, endpoint: Endpoint) -> Link:
+    async def lease(self, endpoint: Endpoint) -> Http1Link:
         """The caller must `release` it. Cancelling leaves nothing open."""
-        for link in reversed(self._idle):
-            if link.endpoint == endpoint and link.reusable:
-                self._idle.remove(link)
-                return link
-        return await self.dial(endpoint)
+        return self._take_idle(endpoint) or await self.dial(endpoint)
 
-    async def dial(self, endpoint: Endpoint) -> Link:
+    async def dial(self, endpoint: Endpoint) -> Http1Link:
         with self._dialler.deadline(endpoint):
             wire, _ = await self._dialler.dial(endpoint, ["http/1.1"])
-        link = Link(wire, endpoint)
-        self.open_count += 1
-        self._nursery.start_soon(self._serve, link)
-        return link
+        return self._start(Http1Link(wire, endpoint))
 
-    def release(self, link: Link, *, healthy: bool) -> None:
-        if not (healthy and link.reusable):
-            link.close()
-            return
-        link.close_if_left_idle()
-        self._idle.append(link)
-        if len(self._idle) > MAX_IDLE_CONNECTIONS:
-            self._idle.pop(0).close()
-
-    async def _serve(self, link: Link) -> None:
-        try:
-            await link.serve()
-        finally:
-            self.open_count -= 1
-            if link in self._idle:
-                self._idle.remove(link)
+    def release(self, link: Http1Link, *, healthy: bool) -> None:
+        super().release(link, healthy=healthy)
+        if not link.failure:
+            link.close_if_left_idle()
