@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, assert_never
 
 import trio
-from attrs import field, frozen
+from attrs import field
 
 from bridge.agent import effects
 from bridge.agent.effects import CallEffect, Send
@@ -15,6 +15,7 @@ from bridge.agent.exec_ledger import MAX_OPEN_EXECS, is_query
 from bridge.agent.turn import Turn
 from bridge.model.content import ImageFile, PastCall
 from bridge.model.events import Activity, ToolCall
+from bridge.model.frozen import frozen
 from bridge.model.requests import ToolResult
 from bridge.runtime.calls import new_call_id
 from bridge.runtime.images import load_result_images
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _EXEC_HEARTBEAT_SECONDS = 3
 
 
-@frozen(eq=False)
+@frozen
 class _Work:
     exec_id: int
     call: str = field(factory=new_call_id)

@@ -12,7 +12,7 @@ from bridge.connect.response import ResponsePart
 from bridge.model.failure import FailureError
 from bridge.model.requests import Run
 from bridge.transport.call import Call
-from bridge.transport.files import write_private
+from bridge.transport.files import on_disk, write_private
 
 # Past this, the oldest files are written over.
 MAX_RECORDINGS = 100
@@ -69,9 +69,8 @@ class Recorder:
         path = first if number == 1 else first.with_name(f"{first.stem}.{number}{first.suffix}")
 
         def write() -> None:
-            # A recording is not worth a run.
-            with suppress(OSError):
-                write_private(path, json.dumps(recording.scenario(), indent=1).encode())
+            write_private(path, json.dumps(recording.scenario(), indent=1).encode())
 
-        with trio.CancelScope(shield=True), trio.move_on_after(_WRITE_SECONDS):
-            await trio.to_thread.run_sync(write, abandon_on_cancel=True)
+        # A recording is not worth a run.
+        with trio.CancelScope(shield=True), suppress(OSError):
+            await on_disk(write, _WRITE_SECONDS)

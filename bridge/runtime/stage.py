@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, assert_never
 
+from attrs import field
+
 from bridge.agent import rpc
 from bridge.agent.policy import Policy
 from bridge.agent.run_request import request_context, run_request
@@ -45,7 +47,7 @@ class Opening:
     conversation_id: str
     blobs: Blobs
     selection: Selection
-    token: str
+    token: str = field(repr=False)
     request_id: str
     first_request_id: str
 
