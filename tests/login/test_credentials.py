@@ -61,22 +61,22 @@ async def outcomes(runtime, runs):
     return {await outcome(job) for job in jobs}
 
 
-@pytest.mark.parametrize("transport", ["h2", "http1"])
 def test_two_expiries_under_20_runs_cause_two_renewals_and_no_failure(
-    backend, spawn, command, tmp_path, transport
+    backend, spawn, command, tmp_path
 ):
     fake = backend({"auth": {"check_tokens": True, "api_keys": [KEY], "delay": 0.1}})
     assert command(fake, "login", "--api-key", stdin=KEY.encode()).returncode == 0
-    host = spawn(fake, "--transport", transport, env={"CURSOR_ACCESS_TOKEN": None})
-    account = host.request("account").end["result"]["account"]
-    before = count(fake, "exchanges")
-    for expiry in (1, 2):
-        fake.expire_tokens()
-        runs = [host.start(prompt=f"run {number} after {expiry}") for number in range(20)]
-        assert {host.finish(run).outcome for run in runs} == {"completed"}
-        assert count(fake, "exchanges") == before + expiry
-    assert host.request("account").end["result"]["account"] == account
-    assert json.loads((tmp_path / "state" / "login.json").read_text())["api_key"] == KEY
+    for transport in ("h2", "http1"):
+        host = spawn(fake, "--transport", transport, env={"CURSOR_ACCESS_TOKEN": None})
+        account = host.request("account").end["result"]["account"]
+        before = count(fake, "exchanges")
+        for expiry in (1, 2):
+            fake.expire_tokens()
+            runs = [host.start(prompt=f"{transport} {expiry} {number}") for number in range(20)]
+            assert {host.finish(run).outcome for run in runs} == {"completed"}
+            assert count(fake, "exchanges") == before + expiry
+        assert host.request("account").end["result"]["account"] == account
+        assert json.loads((tmp_path / "state" / "login.json").read_text())["api_key"] == KEY
 
 
 async def test_a_week_passes_and_no_stale_token_is_sent(service, skip_ahead):

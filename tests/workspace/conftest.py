@@ -1,3 +1,4 @@
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -28,6 +29,15 @@ def new_agent():
 @pytest.fixture(scope="session")
 def agent(tmp_path_factory):
     with _started(tmp_path_factory.mktemp("home"), "--heartbeat-interval", "0.2") as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def equipped(tmp_path_factory):
+    """With a screen, whose command echoes its input, and leave to fetch from loopback."""
+    program = "import json; print(json.dumps({'text': input(), 'screenshot': 'AAAA'}))"
+    flags = "--computer-command", f'{sys.executable} -c "{program}"', "--fetch-allow", "127.0.0.1"
+    with _started(tmp_path_factory.mktemp("home"), *flags) as shared:
         yield shared
 
 

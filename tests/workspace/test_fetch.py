@@ -140,8 +140,7 @@ async def test_a_silent_server_costs_a_bounded_time(network, autojump_clock):
         await network.fetch("http://public.test/")
 
 
-def test_a_run_fetches_from_loopback_only_with_the_flag(agent, new_agent, tmp_path, port):
+def test_a_run_fetches_from_loopback_only_with_the_flag(agent, equipped, port):
     step, tools = call("fetch", url=f"http://127.0.0.1:{port}/"), {"fetch": "allow"}
     assert "--fetch-allow" in agent.play(step, builtin_tools=tools).results[0]["error"]["reason"]
-    with new_agent(tmp_path, "--fetch-allow", "127.0.0.1") as allowed:
-        assert allowed.play(step, builtin_tools=tools).results[0]["success"]["content"] == "caf\xe9"
+    assert equipped.play(step, builtin_tools=tools).results[0]["success"]["content"] == "caf\xe9"

@@ -302,21 +302,20 @@ def test_a_refusal_is_shown_without_the_advice_to_the_model(play):
     ]
 
 
-def test_a_huge_file_takes_little_memory_and_gives_no_false_ending(new_agent, workspace, tmp_path):
+def test_a_huge_file_takes_little_memory_and_gives_no_false_ending(equipped, workspace):
     (workspace / "a").write_bytes(b"a\n" * 20_000_000)
     (workspace / "wide").write_text("x" * 70_000)
-    with new_agent(tmp_path) as agent:
-        middle, ending, wide, deleted = agent.play(
-            call("pi_read", path="a", offset=9_000_000, limit=1),
-            call("pi_read", path="a", offset=-1),
-            call("pi_read", path="wide"),
-            call("delete", path="a"),
-            workspace=str(workspace),
-            builtin_tools={"read": "allow", "write": "allow"},
-        ).results
-        status = Path(f"/proc/{agent.host.process.pid}/status")
-        if status.exists():
-            assert int(status.read_text().partition("VmHWM:")[2].split()[0]) < 600_000
+    middle, ending, wide, deleted = equipped.play(
+        call("pi_read", path="a", offset=9_000_000, limit=1),
+        call("pi_read", path="a", offset=-1),
+        call("pi_read", path="wide"),
+        call("delete", path="a"),
+        workspace=str(workspace),
+        builtin_tools={"read": "allow", "write": "allow"},
+    ).results
+    status = Path(f"/proc/{equipped.host.process.pid}/status")
+    if status.exists():
+        assert int(status.read_text().partition("VmHWM:")[2].split()[0]) < 600_000
     assert middle["success"]["output"].startswith("a\n\n[Cut: lines 9000000-9000000 of 16777216 or")
     assert "too large to read past line" in ending["error"]["reason"]
     assert wide["success"]["output"]["length"] == 2**16 + len("\n[Cut: a part of line 1 of 1.]")

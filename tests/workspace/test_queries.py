@@ -4,6 +4,10 @@ import sys
 
 import pytest
 
+from bridge.execs.computer import propose_computer
+from bridge.model.operations import Computer
+from bridge.model.outcomes import ToolError
+from bridge.model.settings import Settings
 from tests.workspace.calls import call, query, sleeper, until
 
 OPTIONS = [{"id": "r", "label": "Red"}, {"id": "g", "label": "Green"}]
@@ -98,20 +102,25 @@ def test_a_tool_that_the_service_runs_is_shown(agent):
     assert shown == [("web_search", "started"), ("web_search", "completed")]
 
 
-def test_the_screen_is_the_users_command_or_a_typed_refusal(agent, new_agent, tmp_path):
+def test_the_screen_is_the_users_command_or_a_typed_refusal(agent, equipped):
     steps = call("computer_use", actions=[{"screenshot": {}}]), call("record_screen", mode=2)
     tools = {"computer": "allow", "diagnostics": "allow"}
     refused = agent.play(*steps, call("diagnostics"), builtin_tools=tools).results
     assert [next(iter(result)) for result in refused] == ["error", "failure", "rejected"]
-    program = "import json; print(json.dumps({'text': input(), 'screenshot': 'AAAA'}))"
-    with new_agent(tmp_path, "--computer-command", f'{sys.executable} -c "{program}"') as given:
-        used, saved = given.play(*steps, builtin_tools=tools).results
+    used, saved = equipped.play(*steps, builtin_tools=tools).results
     assert used["success"] == {
         "action_count": 1,
         "screenshot": "AAAA",
         "log": '{"name":"computer","arguments":{"actions":[{"screenshot":{}}]}}',
     }
     assert '"action":"save"' in saved["save_success"]["path"]
+
+
+async def test_a_screenshot_that_is_not_base64_is_the_commands_fault():
+    settings = Settings(computer_command="""echo '{"screenshot": "\xe9"}'""")
+    proposal = propose_computer(settings, Computer(()))
+    with pytest.raises(ToolError, match="did not print the JSON object"):
+        await proposal.act(None)
 
 
 def test_a_subagent_works_under_its_parents_policy_and_host(agent, workspace):
