@@ -30,8 +30,10 @@
 (defun caret-bridge-client-send (&rest line)
   "Send the plist LINE to the bridge, if that is running."
   (when (process-live-p caret-bridge-client--process)
-    (let ((json-encoding-pretty-print nil))
-      (process-send-string caret-bridge-client--process (concat (json-encode line) "\n")))))
+    (let* ((json-encoding-pretty-print nil)
+           (text (concat (json-encode line) "\n")))
+      ;; If the pipe is broken, the sentinel says why.
+      (ignore-errors (process-send-string caret-bridge-client--process text)))))
 
 (defun caret-bridge-client--dispatch (event)
   "Give EVENT to the handler of its request."
@@ -66,27 +68,43 @@
      ((not (equal (plist-get (plist-get event :error) :code) "not_found"))
       (caret-bridge-client--fail (plist-get event :request) (plist-get event :error))))))
 
+(defun caret-bridge-client--take-line (buffer)
+  "Remove the first whole line from BUFFER, and return it, or nil."
+  (when (buffer-live-p buffer)
+    (with-current-buffer buffer
+      ;; Point marks how far has been searched.
+      (when (search-forward "\n" nil 'move)
+        (delete-and-extract-region (point-min) (point))))))
+
 (defun caret-bridge-client--filter (process chunk)
   "Add CHUNK to the buffer of PROCESS, and act on each whole line there."
-  (with-current-buffer (process-buffer process)
-    (save-excursion (goto-char (point-max)) (insert chunk))
-    ;; Point marks how far has been searched.  A line is taken out before it is
-    ;; acted on, since a handler that sends can make this filter run again.
-    (while (search-forward "\n" nil 'move)
-      (caret-bridge-client--receive (delete-and-extract-region (point-min) (point))))))
+  (let ((buffer (process-buffer process))
+        line)
+    (with-current-buffer buffer
+      (save-excursion (goto-char (point-max)) (insert chunk)))
+    ;; While a handler sends, this filter can run again, and the sentinel kill the buffer.
+    (while (setq line (caret-bridge-client--take-line buffer))
+      (caret-bridge-client--receive line))))
+
+(defun caret-bridge-client--keep-tail (stderr chunk)
+  "Keep the last of what has come from STDERR, up to CHUNK."
+  (let ((said (concat (process-get stderr 'said) chunk)))
+    (process-put stderr 'said (substring said (max 0 (- (length said) 2000))))))
 
 (defun caret-bridge-client--sentinel (process change)
   "Fail what is open if PROCESS has exited, as CHANGE describes."
   (unless (process-live-p process)
     (let ((stderr (process-get process 'stderr)))
+      ;; Lines that came before the exit, such as an `end', may still wait.
+      (caret-bridge-client--filter process "")
       (while (accept-process-output stderr 0.1 nil t))
-      (let ((said (with-current-buffer (process-buffer stderr) (buffer-string))))
-        (delete-process stderr)
-        (mapc #'kill-buffer (list (process-buffer stderr) (process-buffer process)))
-        (setq caret-bridge-client--process nil)
-        (caret-bridge-client--fail
-         nil (list :code "bridge_exited"
-                   :message (string-trim (format "caret-bridge: %s. %s" (string-trim change) said))))))))
+      (delete-process stderr)
+      (mapc #'kill-buffer (list (process-buffer stderr) (process-buffer process)))
+      (setq caret-bridge-client--process nil)
+      (caret-bridge-client--fail
+       nil (list :code "bridge_exited"
+                 :message (string-trim (format "caret-bridge: %s. %s" (string-trim change)
+                                               (or (process-get stderr 'said) ""))))))))
 
 (defun caret-bridge-client--start ()
   "Start the bridge, and return its process."
@@ -95,6 +113,7 @@
                       (user-error "Cannot run %s.  Install it, or set `caret-bridge-command'"
                                   (car caret-bridge-command))))
          (stderr (make-pipe-process :name "caret-bridge-stderr" :noquery t :sentinel #'ignore
+                                    :filter #'caret-bridge-client--keep-tail
                                     :buffer (generate-new-buffer " *caret-bridge-stderr*")))
          (process (make-process
                    :name "caret-bridge" :noquery t :coding 'utf-8-unix

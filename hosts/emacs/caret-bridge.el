@@ -36,6 +36,7 @@
 (defvar caret-bridge--conversation nil)
 (defvar caret-bridge--source nil "The buffer that the user last asked from.")
 (defvar caret-bridge--turn nil "While a turn runs, a list that holds its id.")
+(defvar caret-bridge--steers nil "The messages added to the turn that have no outcome yet.")
 (defvar caret-bridge--permissions nil "The events that wait for the user, oldest first.")
 (defvar caret-bridge--confirming nil)
 
@@ -152,8 +153,15 @@
       (with-current-buffer buffer
         (unless (buffer-modified-p) (revert-buffer t t t))))))
 
+(defun caret-bridge--show-steer (text outcome)
+  "Show the OUTCOME of TEXT, which the user added to the turn."
+  (setq caret-bridge--steers (cl-remove text caret-bridge--steers :test #'equal :count 1))
+  (caret-bridge--insert (format "Your message was %s: %s" outcome text) 'shadow))
+
 (defun caret-bridge--end (event)
   "Show how the turn ended, as EVENT says."
+  ;; A steer that reaches the bridge after the end gets no `steered'.
+  (dolist (text (reverse caret-bridge--steers)) (caret-bridge--show-steer text "undelivered"))
   (setq caret-bridge--turn nil caret-bridge--permissions nil)
   (cl-destructuring-bind (&key status error saved &allow-other-keys) event
     (cond (error (caret-bridge--insert (caret-bridge--describe error) 'error)
@@ -169,7 +177,7 @@
     (pcase type
       ("text" (caret-bridge--insert text))
       ("notice" (caret-bridge--insert message 'shadow))
-      ("steered" (caret-bridge--insert (format "Your message was %s: %s" outcome text) 'shadow))
+      ("steered" (caret-bridge--show-steer text outcome))
       ("tool_call" (caret-bridge--run-tool event))
       ("activity" (caret-bridge--show-activity event))
       ("permission"
@@ -204,7 +212,7 @@
                        (if (buffer-live-p caret-bridge--source) caret-bridge--source (current-buffer))
                      (caret-bridge--workspace))))
     ;; Events can come while a long request is still being sent.
-    (setq caret-bridge--turn turn)
+    (setq caret-bridge--turn turn caret-bridge--steers nil)
     (unwind-protect
         (setcar turn (caret-bridge-client-request
                       `(:type "run" :prompt ,prompt :model ,caret-bridge-model
@@ -224,9 +232,10 @@ During a turn, add it to that turn."
   (when start (setq prompt (concat prompt "\n\n" (caret-bridge--quote start end))))
   (deactivate-mark)
   (caret-bridge--show)
-  (if caret-bridge--turn
-      (caret-bridge-client-send :type "steer" :id (car caret-bridge--turn) :text prompt)
-    (caret-bridge--start-turn prompt)))
+  (if (not caret-bridge--turn)
+      (caret-bridge--start-turn prompt)
+    (push prompt caret-bridge--steers)
+    (caret-bridge-client-send :type "steer" :id (car caret-bridge--turn) :text prompt)))
 
 (defun caret-bridge-cancel ()
   "Stop the running turn."

@@ -4,12 +4,14 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"time"
 )
 
@@ -38,9 +40,11 @@ type event struct {
 	Error                                   *Failure
 }
 
+var errExited = errors.New("caret-bridge exited before the run ended")
+
 // Ask starts a bridge, runs one turn and writes its text to out. It gives nil only if the turn
-// completed. The bridge has exited by the time it returns.
-func Ask(prompt string, tools []Tool, out io.Writer, flags ...string) error {
+// completed. The end of ctx cancels the turn. The bridge has exited by the time it returns.
+func Ask(ctx context.Context, prompt string, tools []Tool, out io.Writer, flags ...string) (err error) {
 	// With --watch-stdin the bridge goes when this process does, even if that is killed.
 	bridge := exec.Command("caret-bridge", append([]string{"--watch-stdin"}, flags...)...)
 	bridge.Stderr = os.Stderr
@@ -55,21 +59,57 @@ func Ask(prompt string, tools []Tool, out io.Writer, flags ...string) error {
 	if err := bridge.Start(); err != nil {
 		return err
 	}
-	defer bridge.Wait()
-	defer stdin.Close()
+	defer func() {
+		stdin.Close()
+		stdout.Close()
+		if status := bridge.Wait(); status != nil && err == errExited {
+			err = fmt.Errorf("%w: %v", err, status)
+		}
+	}()
 
+	if err := send(stdin, object{"type": "run", "prompt": prompt, "tools": tools}); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		<-ctx.Done()
+		send(stdin, object{"type": "cancel"})
+	}()
+	if err = follow(stdin, stdout, tools, out); err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// send fails only for what is not JSON. If the pipe is broken, the bridge's output says why.
+func send(stdin io.Writer, line object) error {
+	line["id"] = "1"
+	text, err := json.Marshal(line)
+	if err == nil {
+		stdin.Write(append(text, '\n'))
+	}
+	return err
+}
+
+// follow acts on the run's events, up to its end.
+func follow(stdin io.Writer, stdout io.Reader, tools []Tool, out io.Writer) error {
 	// A Decoder, unlike a Scanner, takes lines of any length.
-	lines, events := json.NewEncoder(stdin), json.NewDecoder(stdout)
-	for err == nil {
+	events := json.NewDecoder(stdout)
+	for {
 		var e event
-		if err = events.Decode(&e); err != nil {
-			break
+		// In an event of a later version, a field that we know may have another type.
+		var otherType *json.UnmarshalTypeError
+		if err := events.Decode(&e); err == io.EOF || err == io.ErrUnexpectedEOF {
+			return errExited
+		} else if err != nil && !errors.As(err, &otherType) {
+			return err
 		}
 		switch e.Type {
-		case "ready":
-			err = lines.Encode(object{"type": "run", "id": "1", "prompt": prompt, "tools": tools})
 		case "text":
-			_, err = io.WriteString(out, e.Text)
+			if _, err := io.WriteString(out, e.Text); err != nil {
+				return err
+			}
 		case "notice":
 			fmt.Fprintln(os.Stderr, e.Message)
 		case "tool_call":
@@ -77,7 +117,7 @@ func Ask(prompt string, tools []Tool, out io.Writer, flags ...string) error {
 			if failure != nil {
 				content = failure.Error()
 			}
-			err = lines.Encode(object{"type": "tool_result", "id": "1", "call": e.Call,
+			send(stdin, object{"type": "tool_result", "call": e.Call,
 				"content": content, "is_error": failure != nil})
 		case "refused":
 			// A result for a call that was withdrawn meanwhile does no harm.
@@ -94,10 +134,6 @@ func Ask(prompt string, tools []Tool, out io.Writer, flags ...string) error {
 			return nil
 		}
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("caret-bridge exited before the run ended")
-	}
-	return err
 }
 
 func call(tools []Tool, e event) (string, error) {
@@ -132,7 +168,9 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: go run main.go PROMPT [bridge flags]")
 		os.Exit(2)
 	}
-	err := Ask(os.Args[1], []Tool{clock}, os.Stdout, os.Args[2:]...)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := Ask(ctx, os.Args[1], []Tool{clock}, os.Stdout, os.Args[2:]...)
+	stop()
 	fmt.Println()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -36,6 +36,9 @@ class OpenRequest {
   /** @type {api.Event[]} */
   #unread = [];
   #unreadBytes = 0;
+  /** Those that have had no `steered`.
+   * @type {string[]} */
+  #steers = [];
   #wake = () => {};
   #ended = false;
   /** @type {unknown} */
@@ -61,11 +64,9 @@ class OpenRequest {
 
   /** @param {string} text */
   steer(text) {
-    const { id } = this;
     if (this.#ended) return false;
-    this.#send({ type: "steer", id, text }, () =>
-      this.receive({ type: "steered", id, text, outcome: "undelivered" }, 0),
-    );
+    this.#send({ type: "steer", id: this.id, text }, () => this.#undelivered(text));
+    this.#steers.push(text);
     return true;
   }
 
@@ -87,6 +88,10 @@ class OpenRequest {
   /** @param {api.Event} event @param {number} bytes */
   receive(event, bytes) {
     if (event.type === "end") return this.#receiveEnd(event);
+    if (event.type === "steered") {
+      // The text differs if the bridge had to mend its Unicode.
+      this.#steers.splice(Math.max(this.#steers.indexOf(event.text), 0), 1);
+    }
     if ((this.#unreadBytes += bytes) > MAX_UNREAD_BYTES) {
       const message = "Too many events are unread. Iterate over the request.";
       return this.#cancel(new BridgeError({ code: "limit_exceeded", message }));
@@ -101,6 +106,7 @@ class OpenRequest {
 
   /** @param {unknown} [error] */
   finish(error) {
+    this.#giveUpSteers();
     this.#ended = true;
     this.#error ??= error;
     this.bridge.requests.delete(this.id);
@@ -111,12 +117,23 @@ class OpenRequest {
 
   /** @param {api.EndLine} end */
   #receiveEnd(end) {
+    this.#giveUpSteers();
     if (end.error) return this.finish(new BridgeError(end.error, end));
     if (end.status === "cancelled") {
       return this.finish(new BridgeError({ code: "cancelled", message: "Cancelled." }, end));
     }
     if (this.#error === undefined) this.#unread.push(end);
     this.finish();
+  }
+
+  /** A steer that reaches the bridge after the end gets no `steered`. */
+  #giveUpSteers() {
+    for (const text of [...this.#steers]) this.#undelivered(text);
+  }
+
+  /** @param {string} text */
+  #undelivered(text) {
+    this.receive({ type: "steered", id: this.id, text, outcome: "undelivered" }, 0);
   }
 
   /** @param {unknown} reason */
@@ -269,7 +286,8 @@ class Bridge {
     try {
       line = Object(JSON.parse(text));
     } catch {
-      // Before `ready` it is the wrong program. Later it is a line that the bridge's death cut.
+      // A last line without its line feed was cut by the bridge's death, which `close` reports.
+      if (this.#child.stdout.readableEnded) return;
       return this.kill("it wrote a line that is not JSON.");
     }
     if (line.type === "ready") {

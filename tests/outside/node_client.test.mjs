@@ -77,6 +77,19 @@ test("every steer gets its outcome", async () => {
   assert.equal(run.steer("late"), false);
 });
 
+test("a steer that crosses the end is undelivered", async () => {
+  const ready = '{"type":"ready","protocol":1}';
+  const end = '{"type":"end","id":"1","status":"completed"}';
+  const script = `echo '${ready}'; read run; read steer; echo '${end}'; exec cat >/dev/null`;
+  const late = await start({ command: "sh", args: ["-c", script] });
+  const run = late.run({ prompt: "Go" });
+  assert.ok(run.steer("Left!"));
+  const seen = [];
+  for await (const event of run) seen.push(event.outcome ?? event.type);
+  await late.close();
+  assert.deepEqual(seen, ["undelivered", "end"]);
+});
+
 test("a refused line fails its own request, and no other", async () => {
   let deep = {};
   for (let level = 0; level < 300; level++) deep = { deep };

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,6 +22,15 @@ def environment_for(fake, home, **variables):
     return clean_environment(home, **(defaults | variables))
 
 
+def path_of_dying_bridge(home):
+    """A PATH on which `caret-bridge` is dying_bridge.py."""
+    (folder := home / "bin").mkdir()
+    source = Path(__file__).with_name("dying_bridge.py").read_text()
+    (folder / "caret-bridge").write_text(f"#!{sys.executable}\n{source}")
+    (folder / "caret-bridge").chmod(0o755)
+    return os.pathsep.join([str(folder), os.environ["PATH"]])
+
+
 @contextmanager
 def running(command, fake, home, **variables):
     """The host's process, in a workspace that holds notes.txt. Stderr is part of its stdout."""
@@ -35,6 +45,8 @@ def running(command, fake, home, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
+        # SIGPIPE stays ignored, as Emacs has it unless it is in batch mode.
+        restore_signals=False,
     ) as process:
         try:
             yield process
@@ -115,6 +127,7 @@ class Neovim(Editor):
         "ask": 'vim.cmd("CaretAsk " .. {})',
         "ask_about_line_2": 'vim.cmd("normal! 2GV\\27"); vim.cmd("\'<,\'>CaretAsk " .. {})',
         "type": 'vim.fn.append("$", {})',
+        "open": 'vim.cmd("hide edit " .. {})',
         "wait": 'await(function() return not require("caret_bridge").is_running() end)',
         "wait_for": "await(function() return chat():find({}, 1, true) end)",
         "wait_for_file": "await(function() return vim.fn.filereadable({}) == 1 end)",
@@ -148,6 +161,7 @@ class Emacs(Editor):
             (forward-line) (cl-letf (((symbol-function 'read-string) (lambda (_) {})))
                              (call-interactively #'caret-bridge-ask))""",
         "type": "(goto-char (point-max)) (insert {})",
+        "open": "(find-file {})",
         "wait": "(await (not caret-bridge--turn))",
         "wait_for": "(await (string-search {} (chat)))",
         "wait_for_file": "(await (file-exists-p {}))",

@@ -9,7 +9,15 @@ import pytest
 
 from tests.host import PATIENCE, clean_environment
 from tests.outside.namespace import loopback_only
-from tests.outside.reference_hosts import ENDLESS, HOSTS, Emacs, Neovim, running, survivors
+from tests.outside.reference_hosts import (
+    ENDLESS,
+    HOSTS,
+    Emacs,
+    Neovim,
+    path_of_dying_bridge,
+    running,
+    survivors,
+)
 
 pytestmark = pytest.mark.outside
 
@@ -81,6 +89,7 @@ def test_asking_during_a_turn_steers_it(editor, backend):
     steps = ["handshake", {"do": "text", "text": "Working"}, {"do": "steers", "within": PATIENCE}]
     chat = editor.play(backend(steps), ("ask", "Go"), ("wait_for", "Working"), *turn("Left!"))
     assert "Your message was delivered: Left!" in chat
+    assert "undelivered" not in chat
 
 
 @loopback_only
@@ -132,6 +141,23 @@ def test_a_bridge_that_dies_or_cannot_start_is_a_failure_and_is_started_again(ed
     assert "--no-such-flag" in bad_flag
     assert killed.startswith("Working\nFailed (bridge_exited)")
     assert last.strip().endswith("[[scenario:echo]]")
+
+
+@loopback_only
+def test_a_bridge_that_dies_while_it_is_answered_costs_no_text(editor, backend):
+    # Emacs falls back on the buffer that was last seen, once that of the process is gone.
+    actions = ("open", "notes.txt"), ("open", "long.txt"), ("type", "x" * 300_000), *turn("Go")
+    check = ("open", "notes.txt"), ("wait_for_buffer", "first line")
+    chat = editor.play(backend(), *actions, *check, PATH=path_of_dying_bridge(editor.home))
+    assert chat.startswith("## You\nGo\n\n## Cursor\nSo far\n* current_buffer\nFailed (bridge_exi")
+    assert chat.strip().endswith("Last words")
+    assert len(chat) < 3000
+
+
+@loopback_only
+def test_a_message_that_comes_too_late_for_its_turn_is_not_lost_in_silence(editor, backend):
+    actions = ("ask", "Go"), ("wait_for", "Working"), "cancel", *turn("Left!")
+    assert "Your message was undelivered: Left!" in editor.play(backend(ENDLESS), *actions)
 
 
 @pytest.mark.parametrize("ending", ["quit", "kill"])

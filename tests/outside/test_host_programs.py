@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 from tests.host import PATIENCE, clean_environment
 from tests.outside.namespace import loopback_only
-from tests.outside.reference_hosts import ENDLESS, HOSTS, running, survivors
+from tests.outside.reference_hosts import ENDLESS, HOSTS, path_of_dying_bridge, running, survivors
 
 pytestmark = pytest.mark.outside
 HERE = Path(__file__).parent
@@ -59,8 +60,8 @@ def program(request):
     return request.getfixturevalue(request.param)
 
 
-def ask(program, fake, home, *arguments):
-    with running([*program, *arguments], fake, home) as process:
+def ask(program, fake, home, *arguments, **variables):
+    with running([*program, *arguments], fake, home, **variables) as process:
         return process.communicate(timeout=2 * PATIENCE)[0], process.returncode
 
 
@@ -95,6 +96,23 @@ def test_killing_either_process_ends_the_other(program, backend, tmp_path, victi
         assert host.wait(PATIENCE) == (-9 if victim == "host" else 1)
         assert ("caret-bridge exited" in host.stdout.read()) == (victim == "bridge")
     fake.wait_idle()
+
+
+@loopback_only
+def test_an_unknown_event_is_ignored_and_a_death_in_mid_line_is_named(program, backend, tmp_path):
+    output, status = ask(program, backend(), tmp_path, "Go", PATH=path_of_dying_bridge(tmp_path))
+    assert ("So far" in output, status) == (True, 1)
+    assert re.search("caret-bridge exited.*(SIGKILL|killed)", output)
+
+
+@loopback_only
+def test_an_interrupt_cancels_the_go_hosts_turn(go, backend, tmp_path):
+    fake = backend(ENDLESS)
+    with running([*go, "Go"], fake, tmp_path) as host:
+        assert host.stdout.read(len("Working")) == "Working"
+        host.send_signal(signal.SIGINT)
+        assert (host.wait(PATIENCE), host.stdout.read()) == (1, "\ncontext canceled\n")
+    assert fake.wait_idle()["runs"][0]["ended"] == "cancelled"
 
 
 @loopback_only

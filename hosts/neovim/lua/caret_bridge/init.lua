@@ -20,7 +20,7 @@ local DIFF = { ["+"] = "DiffAdd", ["-"] = "DiffDelete" }
 
 local conversation
 local source -- The buffer that the user last asked from.
-local turn -- While one runs: its id, and the permissions that wait for the user.
+local turn -- While one runs: its id, and the permissions and steers that wait.
 
 function M.setup(options)
   config = vim.tbl_deep_extend("force", config, options or {})
@@ -54,7 +54,7 @@ local function confirm_next(asking)
   if asking ~= turn or asking.confirming or not event then
     return
   end
-  if api.nvim_get_mode().mode:find("^[iRct]") then
+  if api.nvim_get_mode().mode:find("^[iRct]") or vim.fn.getcmdwintype() ~= "" then
     -- Keys that are meant for a buffer or a command must not allow anything.
     return vim.defer_fn(function()
       confirm_next(asking)
@@ -89,6 +89,12 @@ function on.notice(event)
 end
 
 function on.steered(event)
+  for index, text in ipairs(turn.steers) do
+    if text == event.text then
+      table.remove(turn.steers, index)
+      break
+    end
+  end
   chat.note(("Your message was %s: %s"):format(event.outcome, event.text))
 end
 
@@ -130,6 +136,10 @@ function on.activity(event)
 end
 
 on["end"] = function(event)
+  -- A steer that reaches the bridge after the end gets no `steered`.
+  while turn.steers[1] do
+    on.steered({ text = turn.steers[1], outcome = "undelivered" })
+  end
   turn = nil
   if event.error then
     chat.note(describe(event.error), "ErrorMsg")
@@ -154,6 +164,7 @@ function M.ask(prompt, range)
     end
     chat.open(M.cancel)
     if turn then
+      table.insert(turn.steers, text .. selection)
       return client.send({ type = "steer", id = turn.id, text = text .. selection })
     end
     conversation = conversation or ("nvim-%s-%d"):format(os.date("%Y%m%d-%H%M%S"), vim.fn.rand())
@@ -163,13 +174,13 @@ function M.ask(prompt, range)
       workspace = vim.fn.getcwd(),
       tools = { BUFFER_TOOL },
     })
-    local this = { permissions = {} }
-    turn = this
+    local this = { permissions = {}, steers = {} }
     this.id = client.request(config.command, line, function(event)
       if turn == this and on[event.type] then
         on[event.type](event)
       end
     end)
+    turn = this -- Only now, since options that are not JSON make the request raise.
   end
   if (prompt or "") == "" then
     vim.ui.input({ prompt = "Ask: " }, send)
