@@ -177,22 +177,23 @@ def test_input_to_a_command_is_asked_about_where_commands_are(confined, fields, 
     assert asked == (["shell", "shell_input"] if kind == "landlock" else [])
 
 
-def test_a_submodule_cannot_be_pointed_at_another_config(sh, workspace, tmp_path):
+@pytest.fixture
+def submodule(workspace, tmp_path):
     git(tmp_path, "init", "library")
     git(tmp_path / "library", "commit", "--allow-empty", "-m", "Start")
     git(workspace, "init")
     adding = "submodule", "add", tmp_path / "library", "deep/down"
     git(workspace, "-c", "protocol.file.allow=always", *adding)
+
+
+@pytest.mark.usefixtures("submodule")
+def test_a_submodule_cannot_be_pointed_at_another_config(sh, workspace):
     assert sh("echo gitdir: mine > deep/down/.git", reply=lambda _: {"allow": False}) == [None]
     assert git(workspace / "deep/down", "log", "--format=%s") == "Start\n"
 
 
-def test_no_earlier_command_can_hide_a_repository_from_the_guard(sh, workspace, tmp_path):
-    git(tmp_path, "init", "library")
-    git(tmp_path / "library", "commit", "--allow-empty", "-m", "Start")
-    git(workspace, "init")
-    adding = "submodule", "add", tmp_path / "library", "deep/down"
-    git(workspace, "-c", "protocol.file.allow=always", *adding)
+@pytest.mark.usefixtures("submodule")
+def test_no_earlier_command_can_hide_a_repository_from_the_guard(sh, workspace):
     hooks = [".git/hooks/pre-commit", ".git/modules/deep/down/hooks/pre-commit"]
     writes = [f"echo x > {hook}" for hook in hooks]
     for disguise in ("rm .git/HEAD", "touch .git/modules/deep/HEAD", "rm .git/modules/*/*/HEAD"):
