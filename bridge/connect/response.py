@@ -10,6 +10,7 @@ from bridge.model.limits import KIB, MAX_MESSAGE_BYTES
 STREAM_CONTENT_TYPE = "application/connect+proto"
 UNARY_CONTENT_TYPE = "application/proto"
 MAX_ERROR_BODY_BYTES = 64 * KIB
+_NO_STATUS = -1
 
 
 @frozen
@@ -109,7 +110,7 @@ class StreamDecoder:
 
 class UnaryDecoder:
     def __init__(self) -> None:
-        self._head = Head(0, {})
+        self._head = Head(_NO_STATUS, {})
         self._body = bytearray()
 
     def feed(self, parts: Sequence[ResponsePart]) -> bytes | None:
@@ -128,9 +129,12 @@ class UnaryDecoder:
                     return self._message()
         return None
 
+    def check_status(self) -> None:
+        if (head := self._head).status not in (_NO_STATUS, 200):
+            raise errors.from_status(head.status, head.headers, self._body)
+
     def _message(self) -> bytes:
+        self.check_status()
         head, body = self._head, bytes(self._body)
-        if head.status != 200:
-            raise errors.from_status(head.status, head.headers, body)
         gzip = _is_gzip(head, UNARY_CONTENT_TYPE, "content-encoding")
         return inflate(body) if gzip and body else body

@@ -3,7 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from bridge.connect.response import STREAM_CONTENT_TYPE, UNARY_CONTENT_TYPE, ResponsePart
+from bridge.connect.response import (
+    STREAM_CONTENT_TYPE,
+    UNARY_CONTENT_TYPE,
+    ResponsePart,
+    UnaryDecoder,
+)
+from bridge.model.failure import FailureError
 
 # Cleanup never waits longer than this for a peer.
 CLOSE_SECONDS = 0.25
@@ -35,3 +41,16 @@ class Call(Protocol):
 
     async def close(self, *, healthy: bool) -> None:
         """Shielded, and bounded by CLOSE_SECONDS. Only a `healthy` link is used again."""
+
+
+async def unary_answer(receive: Callable[[], Awaitable[list[ResponsePart]]]) -> bytes:
+    """Raises ServiceError or FailureError."""
+    decoder = UnaryDecoder()
+    try:
+        while (answer := decoder.feed(await receive())) is None:
+            pass
+    except FailureError:
+        # A refusal means the same if its body is cut.
+        decoder.check_status()
+        raise
+    return answer

@@ -16,6 +16,7 @@ from bridge.transport.connection import Connection
 from bridge.transport.dial import Dialler
 from bridge.transport.fallback import DOWNGRADED, FallbackCall
 from bridge.transport.h2_call import Http2Call
+from bridge.transport.h2_session import Http1Required
 from bridge.transport.pool import NoHttp2Error, Pool
 
 if TYPE_CHECKING:
@@ -77,6 +78,9 @@ class Client:
                     return await call.unary(message)
             except ServiceError as error:
                 if error.http_status != DOWNGRADED or not self._fall_back(endpoint):
+                    raise
+            except FailureError as error:
+                if not (isinstance(error.failure, Http1Required) and self._fall_back(endpoint)):
                     raise
         lane = self._lane(endpoint)
         try:

@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from bridge.connect.response import Head, ResponsePart
+from bridge.model.failure import FailureError
 from bridge.transport.call import Call
+from bridge.transport.h2_session import Http1Required
 
 # Reported: the service's load balancer answers so when a proxy has turned HTTP/2 into HTTP/1.1.
 DOWNGRADED = 464
@@ -36,7 +38,12 @@ class FallbackCall:
             await self._call.wait_until_sent(leaving)
 
     async def receive(self) -> list[ResponsePart]:
-        parts = await self._call.receive() if self._call else []
+        try:
+            parts = await self._call.receive() if self._call else []
+        except FailureError as error:
+            if not (self._reopen and isinstance(error.failure, Http1Required)):
+                raise
+            parts = []
         if self._reopen is None:
             return parts
         if parts and not (isinstance(parts[0], Head) and parts[0].status == DOWNGRADED):

@@ -6,8 +6,8 @@ import trio
 
 from bridge.connect.envelope import enveloped
 from bridge.connect.errors import ServiceError
-from bridge.connect.response import ResponsePart, UnaryDecoder
-from bridge.transport.call import CLOSE_SECONDS
+from bridge.connect.response import ResponsePart
+from bridge.transport.call import CLOSE_SECONDS, unary_answer
 from bridge.transport.connection import Connection
 from bridge.transport.pool import Pool
 
@@ -53,11 +53,10 @@ class Http2Call:
 
     async def unary(self, message: bytes) -> bytes:
         """Closes the call. Raises ServiceError or FailureError. The caller sets the deadline."""
-        decoder, healthy = UnaryDecoder(), False
+        healthy = False
         try:
             self._connection.send(self._stream, message, last=True)
-            while (answer := decoder.feed(await self.receive())) is None:
-                pass
+            answer = await unary_answer(self.receive)
             healthy = True
             return answer
         except ServiceError:

@@ -27,10 +27,12 @@ _WRITE_BYTES = 256 * KIB
 _MAX_UNSENT_CONTROL_BYTES = 4 * MIB
 
 _FRAME_HEADER_BYTES = 9
-_SETTINGS, _GOAWAY, _CONTINUATION = 0x4, 0x7, 0x9
+_DATA, _SETTINGS, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = 0x0, 0x4, 0x7, 0x8, 0x9
+_STREAM_ID_BITS = 0x7FFFFFFF
+_CONNECTION_CREDIT = struct.pack(">3sBBI", (4).to_bytes(3), _WINDOW_UPDATE, 0, 0)
 _GOAWAY_BODY = struct.Struct(">II")
 
-# Connect specification, "HTTP/2 to Error Code". The rest are internal.
+# As connect-go maps them; the Connect specification has no such table. The rest are internal.
 _CONNECT_CODE_OF_RESET: dict[int, str] = {
     ErrorCodes.REFUSED_STREAM: "unavailable",
     ErrorCodes.CANCEL: "canceled",
@@ -39,12 +41,19 @@ _CONNECT_CODE_OF_RESET: dict[int, str] = {
 }
 
 
+class Http1Required(Failure):
+    """The peer reset the stream, or went away, to ask for HTTP/1.1 (RFC 9113, section 7)."""
+
+
 def lost(what: str, error_code: int | None = None) -> Failure:
     upstream_code = None
     if error_code is not None:
         names = {code.value: code.name for code in ErrorCodes}
         what += f" ({names.get(error_code, error_code)})"
         upstream_code = _CONNECT_CODE_OF_RESET.get(error_code, "internal")
+    if error_code == ErrorCodes.HTTP_1_1_REQUIRED:
+        advice = "Use --transport auto or http1."
+        return Http1Required(Code.CONNECTION_LOST, f"{what}. {advice}", upstream_code=upstream_code)
     return Failure(Code.CONNECTION_LOST, f"{what}. Try again.", upstream_code=upstream_code)
 
 
@@ -84,6 +93,7 @@ class Http2Session:
         self._received = bytearray()
         self._unsent = bytearray()
         self.stream: Stream | None = None
+        self._last_closed = 0
         self.greeted = False
         # No new stream may be opened.
         self.retiring = False
@@ -94,6 +104,7 @@ class Http2Session:
         # h2 gets one frame at a time, or a bad frame would take the good ones of its read with it.
         buffer = self._received
         buffer += data
+        dropped = 0
         while len(buffer) >= _FRAME_HEADER_BYTES:
             length, kind = int.from_bytes(buffer[:3]), buffer[3]
             if not self.greeted and kind != _SETTINGS:
@@ -107,11 +118,16 @@ class Http2Session:
             del buffer[:end]
             if kind == _GOAWAY:
                 self._go_away(frame[_FRAME_HEADER_BYTES:])
+            elif kind == _DATA and 0 < int.from_bytes(frame[5:9]) <= self._last_closed:
+                # It crossed our reset. h2 would answer each such frame with one more.
+                dropped += length
             elif kind <= _CONTINUATION:
                 # Later kinds are extensions, to be ignored. h2 raises KeyError on ORIGIN.
                 self._receive_frame(frame)
         self._top_up_connection_window()
         self._unsent += self._h2.data_to_send()
+        if dropped:
+            self._unsent += _CONNECTION_CREDIT + dropped.to_bytes(4)
         if len(self._unsent) > _MAX_UNSENT_CONTROL_BYTES:
             raise protocol_error("keeps sending HTTP/2 requests without reading the answers")
 
@@ -123,6 +139,8 @@ class Http2Session:
         self.greeted = True
         stream = self.stream
         for event in events:
+            if isinstance(event, h2.events.RequestReceived):
+                raise protocol_error("opened a stream, which only a client may")
             if stream is None or getattr(event, "stream_id", None) != stream.id:
                 continue
             match event:
@@ -155,7 +173,7 @@ class Http2Session:
         self.retiring = True
         if error_code:
             raise FailureError(lost("The service closed the connection", error_code))
-        if self.stream is None or self.stream.id > last_stream_id & 0x7FFFFFFF:
+        if self.stream is None or self.stream.id > last_stream_id & _STREAM_ID_BITS:
             raise FailureError(lost("The service closed the connection before it took the call"))
 
     def _top_up_connection_window(self) -> None:
@@ -189,7 +207,7 @@ class Http2Session:
                 self._h2.end_stream(stream.id)
             elif stream.writable or not stream.inbox.ended:
                 self._h2.reset_stream(stream.id, ErrorCodes.CANCEL)
-        self.stream = None
+        self.stream, self._last_closed = None, stream.id
 
     def ping(self) -> None:
         self._h2.ping(bytes(8))

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from bridge.connect.response import UnaryDecoder
 from bridge.model.endpoint import Endpoint
-from bridge.transport.call import UNARY_HEADERS
+from bridge.transport.call import UNARY_HEADERS, unary_answer
 from bridge.transport.http1_link import Http1Link, Http1Pool
 
 
@@ -42,10 +41,7 @@ class Lane:
     async def unary(self, path: str, headers: Mapping[str, str], message: bytes) -> bytes:
         """Raises ServiceError or FailureError. The caller sets the deadline."""
         link = await self.post(path, {**headers, **UNARY_HEADERS}, message)
-        decoder = UnaryDecoder()
-        while (answer := decoder.feed(await link.receive())) is None:
-            pass
-        return answer
+        return await unary_answer(link.receive)
 
     async def close(self, *, healthy: bool) -> None:
         link, self.link = self.link, None

@@ -9,6 +9,7 @@ from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
 from bridge.transport.connection import Connection
 from bridge.transport.dial import Dialler, unreachable
+from bridge.transport.h2_session import Http1Required
 from bridge.transport.link import LinkPool
 
 _PROBE_AFTER_SECONDS = 5
@@ -65,6 +66,8 @@ class Pool(LinkPool[Connection]):
             finally:
                 if not greeted:
                     connection.close()
+        if isinstance(connection.failure, Http1Required):
+            raise NoHttp2Error(endpoint, "it asked for HTTP/1.1")
         if greeted:
             return connection
         if connection.spoke_otherwise:
