@@ -1,3 +1,4 @@
+import gc
 import subprocess
 
 import pytest
@@ -7,6 +8,11 @@ pytest.register_assert_rewrite("tests.host")
 from tests.host import COMMAND, PATIENCE, Host, clean_environment  # noqa: E402 - see above
 
 pytest_plugins = ["tests.fixtures_server.fixtures"]
+
+
+def pytest_collection_finish():
+    # The SDKs' types are most of the heap, and every full collection would walk them.
+    gc.freeze()
 
 
 def _pointed_at(fake, home, env):
