@@ -40,11 +40,20 @@ class Conversations:
             self._store = self._store or module.Store(self._settings)
         return self._store
 
-    def hold(self, name: str, job: Job, *, preempt: bool = False) -> StoredHold:
+    def hold(
+        self, name: str, job: Job, *, preempt: bool = False, is_vetted: bool = True
+    ) -> StoredHold:
         """A place in the conversation's queue. The job must release it, taken or not."""
         self._keep_expiring()
         return StoredHold(
-            name, job, self.pool, self._queues, self.store, self._tasks, preempt=preempt
+            name,
+            job,
+            self.pool,
+            self._queues,
+            self.store,
+            self._tasks,
+            preempt=preempt,
+            is_vetted=is_vetted,
         )
 
     def hold_transient(self, key: str, job: Job) -> TransientHold:

@@ -67,7 +67,14 @@ class _Loader:
         raise _unusable(image, f"was not read within {_READ_SECONDS} s")
 
 
+def names_image_files(run: Run) -> bool:
+    contents = (run.prompt, *(message.content for message in run.history or ()))
+    return any(isinstance(part, ImageFile) for content in contents for part in content)
+
+
 async def load_run_images(run: Run) -> Run:
+    if not names_image_files(run):
+        return run
     loader = _Loader()
     history = run.history and tuple(
         [evolve(message, content=await loader.load(message.content)) for message in run.history]

@@ -20,7 +20,7 @@ from bridge.pb.conversation_pb2 import ConversationState
 from bridge.runtime.attempt import Completed, Outcome
 from bridge.runtime.continuity import Continuity, Start, rebuilt_notice
 from bridge.runtime.hold import Hold
-from bridge.runtime.images import load_run_images
+from bridge.runtime.images import load_run_images, names_image_files
 from bridge.runtime.job import Job
 from bridge.runtime.retries import Retries, Retry, blames_state
 from bridge.runtime.services import Services
@@ -63,7 +63,8 @@ class LocalRun(Job):
         if name is not None and self._transient:
             self._hold = conversations.hold_transient(name, self)
         elif name is not None:
-            self._hold = conversations.hold(name, self, preempt=self._run.preempt)
+            preempt, is_vetted = self._run.preempt, not names_image_files(self._run)
+            self._hold = conversations.hold(name, self, preempt=preempt, is_vetted=is_vetted)
 
     def _outdate_checkpoint(self) -> None:
         self._outdated = self._stage.turn.checkpoint if self._stage.turn else None

@@ -41,19 +41,24 @@ class StoredHold(Hold):
         tasks: trio.Nursery,
         *,
         preempt: bool,
+        is_vetted: bool,
     ) -> None:
+        """A job that is not vetted may yet prove invalid, so it preempts only in `take`."""
         super().__init__(name, job, pool, queues)
         self._open_store = open_store
         self._tasks = tasks
         self._preempt = preempt
         self._lock: ConversationLock | None = None
         self._watching = trio.CancelScope()
-        if preempt:
-            for rival in self._rivals():
-                rival.preempt()
-        self._is_busy = bool(self._rivals())
+        if is_vetted:
+            self._preempt_rivals()
+        self._is_busy = not preempt and bool(self._rivals())
         # It is about to fail, so it is in nobody's way.
         self.is_brief = self._is_busy
+
+    def _preempt_rivals(self) -> None:
+        for rival in self._rivals() if self._preempt else ():
+            rival.preempt()
 
     async def lock(self) -> "Store":
         """`take` without the loading."""
@@ -61,6 +66,7 @@ class StoredHold(Hold):
         advice = "Wait for its end, or send a run with preempt."
         if self._is_busy:
             raise failed(Code.BUSY, f"That conversation has an open run. {advice}")
+        self._preempt_rivals()
         await self._wait_for_those_ahead()
         self._store = await self._open_store()
         self._lock = self._store.lock(self.record.name)

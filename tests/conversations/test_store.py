@@ -65,6 +65,17 @@ def test_a_second_run_is_busy_unless_it_preempts(backend, reuse):
         ]
 
 
+def test_a_run_with_an_unreadable_image_preempts_nothing(backend, reuse, tmp_path):
+    host, path = reuse(backend(WAITING)), tmp_path / "shot.png"
+    prompt = [{"type": "text", "text": "look"}, {"type": "image", "path": str(path)}]
+    first = open_run(host)
+    assert host.run(prompt, conversation="c", preempt=True).outcome == "invalid_request"
+    assert host.run("hi", conversation="c").outcome == "busy"
+    path.write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert host.run(prompt, conversation="c", preempt=True).outcome == "completed"
+    assert host.finish(first).outcome == "cancelled"
+
+
 def test_runs_sent_together_take_the_conversation_in_their_order(backend, reuse):
     host = reuse(backend(WAITING))
     for name in "abcdef":
