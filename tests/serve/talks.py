@@ -80,6 +80,7 @@ class Talk:
 
 class Chat(Talk):
     path, done, calling = "/v1/chat/completions", "stop", "tool_calls"
+    limit, at_limit = "max_completion_tokens", "length"
 
     def tool(self, name, schema):
         return {"type": "function", "function": {"name": name, "parameters": schema}}
@@ -120,6 +121,7 @@ class Chat(Talk):
 
 class Responses(Talk):
     path, list_name, done, calling = "/v1/responses", "input", "completed", "completed"
+    limit, at_limit = "max_output_tokens", "incomplete"
 
     def tool(self, name, schema):
         return {"type": "function", "name": name, "parameters": schema}
@@ -158,6 +160,7 @@ class Responses(Talk):
 
 class Messages(Talk):
     path, done, calling = "/v1/messages", "end_turn", "tool_use"
+    limit, at_limit = "max_tokens", "max_tokens"
 
     @property
     def client(self):
@@ -179,8 +182,8 @@ class Messages(Talk):
 
     def create(self, body, stream):
         if not stream:
-            return self.client.messages.create(max_tokens=1024, **body)
-        with self.client.messages.stream(max_tokens=1024, **body) as events:
+            return self.client.messages.create(**{"max_tokens": 1024} | body)
+        with self.client.messages.stream(**{"max_tokens": 1024} | body) as events:
             return events.get_final_message()
 
     def read(self, answer):

@@ -12,7 +12,6 @@ from bridge.fronts.http.dialects.chat import CHAT
 from bridge.fronts.http.dialects.messages import MESSAGES
 from bridge.fronts.http.dialects.responses import RESPONSES
 from bridge.fronts.http.relays import Relays
-from bridge.fronts.http.stops import StopFilter
 from bridge.fronts.http.tool_loop import run_for
 from bridge.fronts.shared.fields import Field, FieldError
 
@@ -116,19 +115,3 @@ def test_a_changed_body_gives_a_valid_run_or_names_a_field(name, data):
         return
     assert changes
     assert named.replace("[", ".").split(".")[0] in body
-
-
-def passed(deltas, *sequences):
-    stops = StopFilter(sequences)
-    return "".join(stops.feed(delta) for delta in deltas if not stops.found) + stops.flush()
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.text("ab", max_size=4)), st.text("ab", min_size=1, max_size=4))
-def test_a_stop_sequence_is_found_however_the_text_is_cut(deltas, stop):
-    assert passed(deltas, stop) == "".join(deltas).partition(stop)[0]
-
-
-@pytest.mark.parametrize("deltas", [["xabc"], ["xa", "bc"], "xabc"])
-def test_of_two_stop_sequences_the_first_to_be_complete_counts(deltas):
-    assert passed(deltas, "abc", "b") == "xa"

@@ -40,6 +40,24 @@ def test_answers(rig, api, ending):
     talk.user(rig.script(say("OK"))).send()
 
 
+def test_an_answer_that_is_cut_at_its_limit(rig, api):
+    talk = api(rig.server, rig.script(THOUGHT, say("one two")), **{api.limit: 1})
+    check(WHOLE[api], talk.raw().json)
+    events = talk.raw(stream=True).events
+    check(EVENTS[api], *(event for event in events if event.get("type") != "ping"))
+    assert f'"{api.at_limit}"' in json.dumps(events[-2:])
+    if api is Responses:
+        *_, done, last = events
+        assert last["type"] == "response.incomplete"
+        assert last["response"]["incomplete_details"] == {"reason": "max_output_tokens"}
+        thought, said = last["response"]["output"]
+        assert (thought["status"], said["status"], said) == (
+            "completed",
+            "incomplete",
+            done["item"],
+        )
+
+
 @pytest.mark.parametrize(
     "fault",
     [

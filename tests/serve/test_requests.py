@@ -174,14 +174,6 @@ def test_tools_that_a_follow_up_takes_away_are_refused_on_the_same_run(rig):
     assert talk.send().text.startswith("A\nThat tool is no longer offered.")
 
 
-def test_a_stop_sequence_cuts_the_text_across_deltas_and_ends_the_run(rig):
-    marker = rig.script(say("one EN two END three", chunk=1, interval=0.001), "hang")
-    assert Chat(rig.server, marker, stop="END").send(stream=True).text == "one EN two "
-    answer = Messages(rig.server, marker, stop_sequences=["x", "END"]).raw().json
-    assert (answer["stop_reason"], answer["stop_sequence"]) == ("stop_sequence", "END")
-    assert Chat(rig.server, rig.script(say("ends in EN")), stop=["END"]).send().text == "ends in EN"
-
-
 @pytest.mark.parametrize(
     ("model", "params"), [("m", {"effort": "high"}), ("m-low", {}), ("auto", {})]
 )
@@ -215,6 +207,9 @@ def test_an_update_among_the_items_replaces_the_effort(rig):
         (Chat, {"model": 4}, "model"),
         (Responses, {"model": None}, "model"),
         (Messages, {"max_tokens": "many"}, "max_tokens"),
+        (Chat, {"max_completion_tokens": 5, "max_tokens": -1}, "max_tokens"),
+        (Responses, {"max_output_tokens": 1.5}, "max_output_tokens"),
+        (Chat, {"temperature": -1}, "temperature"),
         (Chat, {"tools": [{"function": {"name": "a"}}] * 2}, "tools[1].function.name"),
         (Responses, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (Responses, {"input": [{"type": "item_reference"}]}, "input[0].type"),

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from bridge.agent.selection import Selection
 from bridge.agent.usage import estimate_tokens
+from bridge.fronts.http.stops import Stops
 from bridge.model.content import (
     AssistantMessage,
     Message,
@@ -72,7 +73,7 @@ class Inquiry:
     tools: dict[str, ClientTool]
     must_call: bool
     parallel_calls: bool
-    stop: tuple[str, ...]
+    stop: Stops
     stream: bool
 
     @cached_property

@@ -1,6 +1,7 @@
 """What one response is made of: reasoning and text, then calls, then a Finish or a Failure."""
 
 from bridge.fronts.http.inquiry import ClientTool
+from bridge.fronts.http.stops import Cut
 from bridge.model.content import JsonObject
 from bridge.model.events import Text, Thinking
 from bridge.model.failure import Failure
@@ -34,7 +35,7 @@ class Tokens:
 @frozen
 class Finish:
     tokens: Tokens
-    stop_sequence: str | None = None
+    cut: Cut | None = None
 
 
 Piece = Text | Thinking | Call | Finish | Failure

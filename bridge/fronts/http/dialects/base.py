@@ -54,7 +54,7 @@ class Writer(ABC):
 
     def add(self, piece: Text | Thinking | Call | Finish) -> str:
         if isinstance(piece, Finish):
-            return self._end_prose() + self.finish(piece)
+            return self._end_prose(is_cut=bool(piece.cut)) + self.finish(piece)
         if isinstance(piece, Call):
             closing = self._end_prose()
             self.blocks.append(piece)
@@ -68,14 +68,14 @@ class Writer(ABC):
         self._open.deltas.append(piece.text)
         return opening + self.delta(self._open, piece.text) if self.inquiry.stream else ""
 
-    def _end_prose(self) -> str:
+    def _end_prose(self, *, is_cut: bool = False) -> str:
         prose, self._open = self._open, None
-        return self.close(prose) if prose and self.inquiry.stream else ""
+        return self.close(prose, is_cut=is_cut) if prose and self.inquiry.stream else ""
 
     def open(self, prose: Prose) -> str:
         return ""
 
-    def close(self, prose: Prose) -> str:
+    def close(self, prose: Prose, *, is_cut: bool) -> str:
         return ""
 
     @abstractmethod

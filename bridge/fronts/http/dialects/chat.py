@@ -2,10 +2,11 @@
 
 from bridge.fronts.http.dialects import openai, parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer
-from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.dialects.draft import Draft, stop_sequences
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish
+from bridge.fronts.http.stops import AT_LIMIT, Stops
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, Part
 from bridge.model.json_text import encode_json
@@ -69,10 +70,11 @@ def read(body: Field) -> Inquiry:
         else:
             draft.function(tool["function"], "parameters")
     openai.read_tool_choice(draft, body["tool_choice"], _details)
+    limit = openai.first_limit(body["max_completion_tokens"], body["max_tokens"])
     return draft.finish(
         effort=body["reasoning_effort"],
         parallel_calls=body["parallel_tool_calls"].read(bool, True),
-        stop=body["stop"],
+        stop=Stops(stop_sequences(body["stop"]), limit),
     )
 
 
@@ -107,7 +109,9 @@ class ChatWriter(Writer):
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
         return _data({**self._chunk_head, "choices": [choice]})
 
-    def _reason(self) -> str:
+    def _reason(self, finish: Finish) -> str:
+        if finish.cut == AT_LIMIT:
+            return "length"
         return "tool_calls" if self.calls else "stop"
 
     def _said(self, *, thinking: bool) -> str:
@@ -130,7 +134,7 @@ class ChatWriter(Writer):
     def finish(self, finish: Finish) -> str:
         counted = {**self._chunk_head, "choices": [], "usage": _usage(finish)}
         tail = _data(counted) if self._wants_usage else ""
-        return f"{self._chunk({}, self._reason())}{tail}data: [DONE]\n\n"
+        return f"{self._chunk({}, self._reason(finish))}{tail}data: [DONE]\n\n"
 
     def fail(self, problem: Problem) -> str:
         return _data(openai.error_body(problem))
@@ -142,7 +146,8 @@ class ChatWriter(Writer):
             message["reasoning_content"] = reasoning
         if self.calls:
             message["tool_calls"] = [_call(call) for call in self.calls]
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._reason()}
+        reason = self._reason(finish)
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reason}
         answer = {"object": "chat.completion", "choices": [choice], "usage": _usage(finish)}
         return self._head | answer
 

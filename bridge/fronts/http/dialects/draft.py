@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from bridge.fronts.http.dialects.parts import LeftOut
 from bridge.fronts.http.inquiry import ClientTool, Inquiry, ToolKind, qualified
+from bridge.fronts.http.stops import Stops
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import (
     AssistantMessage,
@@ -22,12 +24,11 @@ from bridge.model.content import (
     text_of,
 )
 
+N = TypeVar("N", int, float)
+
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 # The service has no use for them, but a wrong one shows a mistake in the client.
-_IGNORED_NUMBERS: dict[str, type[float]] = {
-    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), int),
-    **dict.fromkeys(("temperature", "top_p"), float),
-}
+_IGNORED_NUMBERS = ("temperature", "top_p")
 _CONTINUE = UserMessage((TextPart("Continue your last message from where it stops."),))
 _CUSTOM_SCHEMA = JsonSchema(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -103,10 +104,9 @@ class Draft:
         if mode == "none":
             self._tools = {}
 
-    def finish(self, *, effort: Field, parallel_calls: bool, stop: Field) -> Inquiry:
-        for name, kind in _IGNORED_NUMBERS.items():
-            if self._body[name].read(kind, 0) < 0:
-                raise self._body[name].error("must not be negative.")
+    def finish(self, *, effort: Field, parallel_calls: bool, stop: Stops) -> Inquiry:
+        for name in _IGNORED_NUMBERS:
+            _amount(self._body[name], float)
         if self._system and not self._turns and self._source.value:
             # OpenAI answers a lone system message, and the service needs a prompt.
             self.say("user", (TextPart(self._system.pop()),))
@@ -118,7 +118,7 @@ class Draft:
             tools=self._tools,
             must_call=self._must_call,
             parallel_calls=parallel_calls,
-            stop=_stop_sequences(stop),
+            stop=stop,
             stream=self._body["stream"].read(bool, False),
         )
 
@@ -163,7 +163,17 @@ def _message(role: str, parts: list[Part], calls: list[PastCall]) -> Message:
     return AssistantMessage((TextPart(text),) if text else (), tuple(calls))
 
 
-def _stop_sequences(field: Field) -> tuple[str, ...]:
+def _amount(field: Field, kind: type[N]) -> N:
+    if (amount := field.read(kind, kind())) < 0:
+        raise field.error("must not be negative.")
+    return amount
+
+
+def token_limit(field: Field) -> int | None:
+    return _amount(field, int) if field.given else None
+
+
+def stop_sequences(field: Field) -> tuple[str, ...]:
     stops = [item.read(str) for item in ([field] if type(field.value) is str else field.items())]
     if len(stops) > _MAX_STOPS or any(len(stop) > _MAX_STOP_LENGTH for stop in stops):
         raise field.error(f"at most {_MAX_STOPS}, of {_MAX_STOP_LENGTH} characters each.")

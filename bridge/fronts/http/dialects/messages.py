@@ -2,10 +2,11 @@
 
 from bridge.fronts.http.dialects import parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
-from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.dialects.draft import Draft, stop_sequences, token_limit
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.pieces import Call, Finish, Tokens
+from bridge.fronts.http.stops import Stops
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, Part, TextPart, images_of, text_of
 from bridge.model.events import Text, Thinking
@@ -114,7 +115,7 @@ def read(body: Field) -> Inquiry:
     return draft.finish(
         effort=body["output_config"]["effort"],
         parallel_calls=not choice["disable_parallel_tool_use"].read(bool, False),
-        stop=body["stop_sequences"],
+        stop=Stops(stop_sequences(body["stop_sequences"]), token_limit(body["max_tokens"])),
     )
 
 
@@ -155,9 +156,11 @@ class MessagesWriter(Writer):
         return head | blank | {"model": self.inquiry.model, "usage": _usage(tokens)}
 
     def _stop(self, finish: Finish) -> JsonObject:
-        reason = "stop_sequence" if finish.stop_sequence else "end_turn"
-        reason = "tool_use" if self.calls else reason
-        return {"stop_reason": reason, "stop_sequence": finish.stop_sequence}
+        reason, sequence = "tool_use" if self.calls else "end_turn", None
+        if finish.cut:
+            sequence = finish.cut.sequence
+            reason = "stop_sequence" if sequence else "max_tokens"
+        return {"stop_reason": reason, "stop_sequence": sequence}
 
     def _about_block(self, stage: str, **fields: JsonObject) -> str:
         return event({"type": f"content_block_{stage}", "index": self.index, **fields})
@@ -183,7 +186,7 @@ class MessagesWriter(Writer):
         kind = "thinking" if prose.thinking else "text"
         return self._delta(kind, **{kind: text})
 
-    def close(self, prose: Prose) -> str:
+    def close(self, prose: Prose, *, is_cut: bool) -> str:
         signature = self._delta("signature", signature=_SIGNATURE) if prose.thinking else ""
         return signature + self._about_block("stop")
 

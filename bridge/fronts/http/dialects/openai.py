@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bridge.fronts.http.dialects.draft import Draft
+from bridge.fronts.http.dialects.draft import Draft, token_limit
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.pieces import Tokens
 from bridge.fronts.shared.fields import Field
@@ -44,6 +44,11 @@ def usage(tokens: Tokens, given: str, made: str) -> JsonObject:
         f"{made}_tokens_details": {"reasoning_tokens": tokens.reasoning},
         "total_tokens": tokens.context + tokens.output,
     }
+
+
+def first_limit(*fields: Field) -> int | None:
+    """The first that is set. Some clients send 0 for none, which these APIs give no meaning."""
+    return next(filter(None, [token_limit(field) for field in fields]), None)
 
 
 def read_tool_choice(draft: Draft, choice: Field, details: Callable[[Field], Field]) -> None:

@@ -8,6 +8,7 @@ from bridge.fronts.http.dialects.draft import Draft
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.inquiry import Inquiry, qualified
 from bridge.fronts.http.pieces import Call, Finish
+from bridge.fronts.http.stops import Stops
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject, TextPart
 
@@ -50,6 +51,8 @@ _UPDATE = "configuration_update"
 _ITEMS = ("message", *_CALLS, *_RESULTS, *_SEARCHES, "additional_tools", _UPDATE, *_IGNORED_ITEMS)
 # A tool may report without having been called.
 _NO_CALL = Field("call_none")
+# By whether the token limit cut the answer. This API has no stop sequences.
+_ENDED = {False: "completed", True: "incomplete"}
 # Those of a failed response that clients act on. Else Codex stops on invalid_prompt alone.
 _KNOWN_CODES = ("context_length_exceeded", "insufficient_quota", "rate_limit_exceeded")
 
@@ -130,7 +133,7 @@ def read(body: Field) -> Inquiry:
     return draft.finish(
         effort=effort,
         parallel_calls=body["parallel_tool_calls"].read(bool, True),
-        stop=Field(None),
+        stop=Stops(max_tokens=openai.first_limit(body["max_output_tokens"])),
     )
 
 
@@ -168,9 +171,8 @@ class ResponsesWriter(Writer):
             return f"{'ctc' if block.tool.custom else 'fc'}_{self.id}{index}"
         return f"{'rs' if block.thinking else 'msg'}_{self.id}{index}"
 
-    def _item(self, index: int, *, done: bool) -> JsonObject:
-        block = self.blocks[index]
-        status = "completed" if done else "in_progress"
+    def _item(self, index: int, status: str) -> JsonObject:
+        block, done = self.blocks[index], status != "in_progress"
         item: JsonObject = {"id": self._item_id(block, index), "status": status}
         if isinstance(block, Prose):
             said = [_part(block)] if done else []
@@ -186,9 +188,9 @@ class ResponsesWriter(Writer):
         item[key] = block.text if done else ""
         return item | ({"namespace": tool.namespace} if tool.namespace else {})
 
-    def _item_event(self, *, done: bool) -> str:
-        kind = f"response.output_item.{'done' if done else 'added'}"
-        return self._event(kind, output_index=self.index, item=self._item(self.index, done=done))
+    def _item_event(self, status: str) -> str:
+        kind = f"response.output_item.{'added' if status == 'in_progress' else 'done'}"
+        return self._event(kind, output_index=self.index, item=self._item(self.index, status))
 
     def _inside(self, kind: str, **fields: Any) -> str:
         """An event about the latest item."""
@@ -215,31 +217,31 @@ class ResponsesWriter(Writer):
         return self._event("response.in_progress", response=self._response("in_progress"))
 
     def open(self, prose: Prose) -> str:
-        return self._item_event(done=False) + self._part_event(prose, "added")
+        return self._item_event("in_progress") + self._part_event(prose, "added")
 
     def delta(self, prose: Prose, text: str) -> str:
         return self._text_event(prose, "delta", delta=text)
 
-    def close(self, prose: Prose) -> str:
+    def close(self, prose: Prose, *, is_cut: bool) -> str:
         text = self._text_event(prose, "done", text=prose.text)
-        return text + self._part_event(prose, "done") + self._item_event(done=True)
+        return text + self._part_event(prose, "done") + self._item_event(_ENDED[is_cut])
 
     def call(self, call: Call) -> str:
         if call.tool.kind == "search":
-            return self._item_event(done=False) + self._item_event(done=True)
+            return self._item_event("in_progress") + self._item_event("completed")
         if call.tool.custom:
             kind, whole = "custom_tool_call_input", {"input": call.text}
         else:
             kind, whole = "function_call_arguments", {"arguments": call.text}
         return (
-            self._item_event(done=False)
+            self._item_event("in_progress")
             + self._inside(f"{kind}.delta", delta=call.text)
             + self._inside(f"{kind}.done", name=call.tool.name, **whole)
-            + self._item_event(done=True)
+            + self._item_event("completed")
         )
 
     def finish(self, finish: Finish) -> str:
-        return self._event("response.completed", response=self.whole(finish))
+        return self._event(f"response.{_ENDED[bool(finish.cut)]}", response=self.whole(finish))
 
     def fail(self, problem: Problem) -> str:
         # Observed: opencode and the SDK act on the nested error, and Codex on the failed response.
@@ -252,9 +254,14 @@ class ResponsesWriter(Writer):
         return announced + self._event("response.failed", response=failed)
 
     def whole(self, finish: Finish) -> JsonObject:
-        output = [self._item(index, done=True) for index in range(len(self.blocks))]
+        status = _ENDED[bool(finish.cut)]
+        output = [
+            self._item(index, status if index == self.index else "completed")
+            for index in range(len(self.blocks))
+        ]
         usage = openai.usage(finish.tokens, "input", "output")
-        return self._response("completed", output=output, usage=usage)
+        why = finish.cut and {"reason": "max_output_tokens"}
+        return self._response(status, output=output, usage=usage, incomplete_details=why)
 
 
 RESPONSES = Dialect(read, ResponsesWriter, openai.error_body, openai.QUOTA_STATUS)
