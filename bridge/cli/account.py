@@ -3,7 +3,7 @@
 import argparse
 
 from bridge.auth.credentials import NO_CREDENTIAL
-from bridge.cli.terminal import run_request, tell, tell_trouble
+from bridge.cli.terminal import run_request, say, tell, tell_trouble
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event
 from bridge.model.json_text import encode_json
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
                 f"{label:<12}{result[name]}" for name, label in _LABELS.items() if name in result
             ]
             for line in [encode_json(result)] if arguments.json else rows:
-                print(line, flush=True)
+                say(line)
             if "source" not in result:
                 tell(NO_CREDENTIAL)
         tell_trouble(event)

@@ -5,10 +5,9 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 
-from bridge.cli.terminal import run_request, say, tell, tell_trouble
+from bridge.cli.terminal import run_query, say, tell
 from bridge.model import requests
 from bridge.model.content import JsonObject
-from bridge.model.events import End, Event
 from bridge.model.json_text import encode_json, whole_unicode
 from bridge.model.settings import Settings
 
@@ -88,14 +87,12 @@ def _text(action: str | None, result: JsonObject) -> str:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    async def show(event: Event) -> None:
-        if isinstance(event, End) and (result := event.result):
-            if arguments.json:
-                print(encode_json(result), flush=True)
-            elif result.get("conversations") == []:
-                tell("no conversation is stored. `ask --conversation NAME` starts one.")
-            else:
-                say(_text(arguments.action, result))
-        tell_trouble(event)
+    def show(result: JsonObject) -> None:
+        if arguments.json:
+            say(encode_json(result))
+        elif result.get("conversations") == []:
+            tell("no conversation is stored. `ask --conversation NAME` starts one.")
+        else:
+            say(_text(arguments.action, result))
 
-    return run_request(settings, _request(arguments), show)
+    return run_query(settings, _request(arguments), show)

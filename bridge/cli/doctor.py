@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 
 from bridge import __version__
-from bridge.cli.terminal import printable
+from bridge.cli.terminal import give_up_stdout, printable, say
 from bridge.cli.wiring import Opening, run_command
 from bridge.model.endpoint import Endpoint
 from bridge.model.json_text import encode_json, to_json, whole_unicode
@@ -73,27 +73,28 @@ def _row(finding: Finding) -> str:
     )
 
 
-def _say(text: str) -> None:
-    # The reader may be gone, and a console may lack a character of the service's.
-    with suppress(OSError):
-        print(text.encode("ascii", "replace").decode(), flush=True)
-
-
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     system += f", {' '.join(ssl.OPENSSL_VERSION.split()[:2])}"
     changed, scope = _changed_settings(settings), trio.CancelScope()
     findings: list[Finding] = []
 
+    def show(text: str) -> None:
+        try:
+            say(text)
+        except OSError as error:
+            give_up_stdout(error)
+            scope.cancel()
+
     def report(finding: Finding) -> None:
         findings.append(Finding(finding.check, finding.status, _impersonal(finding.detail)))
         if not arguments.json:
-            _say(_row(findings[-1]))
+            show(_row(findings[-1]))
 
     async def examine(opening: Opening) -> int:
         if not arguments.json:
-            _say(f"caret-bridge {__version__} on {system}")
-            _say(f"Settings: {' '.join(changed) or 'the defaults'}\n")
+            show(f"caret-bridge {__version__} on {system}")
+            show(f"Settings: {' '.join(changed) or 'the defaults'}\n")
         model = whole_unicode(arguments.model) or AUTO_MODEL
         async with opening as runtime:
             with scope:
@@ -103,9 +104,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         failures = [finding.check for finding in findings if finding.status == "failed"]
         if arguments.json:
             about = {"ok": not failures, "version": __version__, "system": system}
-            _say(encode_json({**about, "settings": changed, "checks": [*map(to_json, findings)]}))
+            show(encode_json({**about, "settings": changed, "checks": [*map(to_json, findings)]}))
         else:
-            _say(f"\nFailed: {', '.join(failures)}." if failures else "\nNo check failed.")
-        return int(bool(failures))
+            show(f"\nFailed: {', '.join(failures)}." if failures else "\nNo check failed.")
+        return int(bool(failures) or scope.cancel_called)
 
     return run_command(settings, examine, scope.cancel)

@@ -9,7 +9,7 @@ from functools import partial
 from bridge.auth.sources import key_from_bytes
 from bridge.auth.stored import ApiKey
 from bridge.cli.errors import UsageError
-from bridge.cli.terminal import run_request, tell, tell_trouble
+from bridge.cli.terminal import run_request, say, tell, tell_trouble
 from bridge.model.events import End, Event, LoginUrl, Status
 from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
@@ -78,11 +78,11 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     async def show(event: Event) -> None:
         if isinstance(event, LoginUrl):
             tell("open this page, on any device, and approve the login. Ctrl-C cancels.")
-            print(event.url, flush=True)
+            say(event.url)
             if not arguments.no_browser and _has_browser(settings):
                 open_browser(event.url)
         elif isinstance(event, End) and event.status is Status.COMPLETED:
-            print(
+            say(
                 "Logged in to the fake backend. Nothing is stored."
                 if settings.fake
                 else "Logged in."

@@ -2,8 +2,8 @@
 
 import argparse
 
-from bridge.cli.terminal import run_request, tell_trouble
-from bridge.model.events import End, Event
+from bridge.cli.terminal import run_query, say
+from bridge.model.content import JsonObject
 from bridge.model.requests import Logout
 from bridge.model.settings import Settings
 
@@ -13,9 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    async def show(event: Event) -> None:
-        if isinstance(event, End) and event.result:
-            print("Logged out." if event.result["removed"] else "There was no stored login.")
-        tell_trouble(event)
+    def show(result: JsonObject) -> None:
+        if settings.fake:
+            say("Logged out of the fake backend. A stored login is left alone.")
+        else:
+            say("Logged out." if result["removed"] else "There was no stored login.")
 
-    return run_request(settings, Logout(), show)
+    return run_query(settings, Logout(), show)

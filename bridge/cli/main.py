@@ -95,7 +95,15 @@ def _dispatch(argv: Sequence[str]) -> int:
     return command.run(arguments, settings)
 
 
+def _fill_closed_streams() -> None:
+    """Or the first file that is opened would take a closed stream's place."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115 - it lives for good
+
+
 def main() -> int:
+    _fill_closed_streams()
     try:
         return _dispatch(sys.argv[1:])
     except UsageError as error:

@@ -2,9 +2,8 @@
 
 import argparse
 
-from bridge.cli.terminal import printable, run_request, say, tell_trouble
+from bridge.cli.terminal import printable, run_query, say
 from bridge.model.content import JsonObject
-from bridge.model.events import End, Event
 from bridge.model.json_text import encode_json
 from bridge.model.requests import ListModels
 from bridge.model.settings import Settings
@@ -25,9 +24,7 @@ def _table(models: list[JsonObject]) -> str:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    async def show(event: Event) -> None:
-        if isinstance(event, End) and event.result and not event.error:
-            say(encode_json(event.result) if arguments.json else _table(event.result["models"]))
-        tell_trouble(event)
+    def show(result: JsonObject) -> None:
+        say(encode_json(result) if arguments.json else _table(result["models"]))
 
-    return run_request(settings, ListModels(arguments.refresh), show)
+    return run_query(settings, ListModels(arguments.refresh), show)

@@ -30,8 +30,11 @@ _NOBODY = "Nobody can be asked, since there is no terminal."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    groups = ", ".join(GROUPS)
-    parser.add_argument("--workspace", metavar="DIR", help="The folder to work in (default: this)")
+    # Only a host can answer for diagnostics.
+    groups = ", ".join(group for group in GROUPS if group != "diagnostics")
+    parser.add_argument(
+        "--workspace", metavar="DIR", help="Where the tools below work (default: this folder)"
+    )
     for flag, meaning in (
         ("--allow", f"Let the agent use these: {groups}"),
         ("--ask", "The same, with a prompt for each use"),

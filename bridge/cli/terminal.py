@@ -1,13 +1,16 @@
 """Runs one request for a person: its events to a handler, and its failure to stderr."""
 
+import os
 import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 
 import trio
 
 from bridge.cli.wiring import Opening, run_command
+from bridge.model.content import JsonObject
 from bridge.model.events import End, Event, Notice, Status
 from bridge.model.requests import Request
 from bridge.model.settings import Settings
@@ -23,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    """On stdout, whatever its encoding."""
+    """On stdout, whatever its encoding. Raises OSError."""
     encoding = sys.stdout.encoding
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
@@ -33,11 +36,32 @@ def tell(message: str) -> None:
         print(f"caret-bridge: {printable(message)}", file=sys.stderr, flush=True)
 
 
+def give_up_stdout(error: OSError) -> None:
+    # Or Python would try the buffered text again at exit, and complain.
+    with Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), 1)
+    # A reader that has had enough, as `head` has, is no trouble.
+    if not isinstance(error, BrokenPipeError):
+        tell(f"cannot write to stdout: {error.strerror}")
+
+
 def tell_trouble(event: Event) -> None:
     if isinstance(event, Notice):
         tell(event.message)
     elif isinstance(event, End) and event.error:
         tell(f"{event.error.code}: {event.error.message}")
+
+
+async def _show_all(job: Job, show: Callable[[Event], Awaitable[None]]) -> int:
+    try:
+        while True:
+            for event in await job.backlog.next_batch():
+                await show(event)
+                if isinstance(event, End):
+                    return int(event.status is not Status.COMPLETED)
+    except OSError as error:
+        give_up_stdout(error)
+        return 1
 
 
 def run_request(
@@ -66,14 +90,20 @@ def run_request(
                 tasks.start_soon(job.supervise, lambda: None)
             else:
                 job = runtime.start(request)
-            # An OSError means that stdout's reader is gone, as after `| head`.
-            with scope, suppress(OSError):
-                while events := await job.backlog.next_batch():
-                    for event in events:
-                        await show(event)
-                        if isinstance(event, End) and event.status is Status.COMPLETED:
-                            status = 0
+            with scope:
+                status = await _show_all(job, show)
             tasks.cancel_scope.cancel()
         return status
 
     return run_command(settings, command, scope.cancel)
+
+
+def run_query(settings: Settings, request: Request, show: Callable[[JsonObject], None]) -> int:
+    """For a request of which a person wants only the result."""
+
+    async def show_end(event: Event) -> None:
+        if isinstance(event, End) and event.result and not event.error:
+            show(event.result)
+        tell_trouble(event)
+
+    return run_request(settings, request, show_end)
