@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.line_schema import check_line
+from tests.result_schema import check_result
 
 COMMAND = str(Path(sys.executable).with_name("caret-bridge"))
 TOKEN = "test-token-0123456789"
@@ -128,6 +129,7 @@ class Host(Piped):
         super().__init__(*arguments, **options)
         self._skipped = []
         self._next_id = 0
+        self._kinds = {}
         self.ready = self.next_event()
 
     def send(self, kind, request_id=None, **fields):
@@ -141,6 +143,8 @@ class Host(Piped):
                 return self._skipped.pop(index)
         while not wanted(event := parse_line(self.next_line())):
             self._skipped.append(event)
+        if event["type"] == "end":
+            check_result(self._kinds.pop(event["id"], None), event)
         return event
 
     def put_back(self, event):
@@ -170,6 +174,7 @@ class Host(Piped):
 
     def start(self, kind="run", **fields):
         self._next_id += 1
+        self._kinds[f"r{self._next_id}"] = kind
         self.send(kind, f"r{self._next_id}", **fields)
         return f"r{self._next_id}"
 

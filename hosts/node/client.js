@@ -238,7 +238,7 @@ class Bridge {
     return this.stream({ type: "run", ...fields, tools: declared }, options);
   }
 
-  /** @param {api.Request} line @param {api.Handlers} [handlers] */
+  /** @param {api.Request} line @param {api.Handlers} [handlers] @returns {Promise<any>} */
   async request(line, handlers) {
     let result;
     for await (const event of this.stream(line, handlers)) {

@@ -10,6 +10,7 @@ import type {
   QuestionLine,
   ReadyLine,
   RefusedLine,
+  Results,
   RunLine,
   ShutdownLine,
   SteerLine,
@@ -38,7 +39,7 @@ export interface Bridge {
   readonly exited: Promise<BridgeError>;
   run(options: RunOptions): Events;
   /** Any request, such as `{ type: "models" }`. Resolves with its `result`. */
-  request(line: Request, options?: Handlers): Promise<EndLine["result"]>;
+  request<Line extends Request>(line: Line, options?: Handlers): Promise<Results[Line["type"]]>;
   /** Any request whose events matter, such as `{ type: "login" }`. */
   stream(line: Request, options?: Handlers): Events;
   /** Cancels what is open, and resolves when the process has gone. */

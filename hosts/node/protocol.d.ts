@@ -491,14 +491,219 @@ export interface Usage {
   estimated?: true;
 }
 
-export interface EndLine {
+export interface EndLine<Result = Record<string, unknown>> {
   type: "end";
   id: RequestId;
   status: Status;
   error?: Failure;
-  result?: Record<string, unknown>;
+  result?: Result;
   model?: string;
   model_params?: Record<string, string>;
   usage?: Usage;
   saved?: boolean;
+}
+
+export interface Branch {
+  repo: string;
+  branch?: string;
+  pr_url?: string;
+}
+
+export interface CloudRunResult {
+  agent: string;
+  url: string;
+  branches: Array<Branch>;
+}
+
+export interface ModelRow {
+  id: string;
+  name: string;
+  context_limit: number;
+  context_limit_source: "learned" | "override" | "default";
+  aliases?: Array<string>;
+  reasoning?: boolean;
+  max_mode?: boolean;
+}
+
+export interface ModelsResult {
+  models: Array<ModelRow>;
+  stale?: boolean;
+}
+
+export interface StatsResult {
+  runs: number;
+  streams: number;
+  connections: number;
+  tasks: number;
+  blobs: Record<string, number>;
+}
+
+export interface PrewarmResult {
+  warmed: boolean;
+  reason?: string;
+}
+
+export interface LoginResult {
+  logged_in: boolean;
+  kind: "access_token" | "api_key" | "browser";
+  saved: boolean;
+}
+
+export interface LogoutResult {
+  removed: boolean;
+}
+
+export interface AccountResult {
+  logged_in: boolean;
+  source?: string;
+  kind?: "access_token" | "api_key" | "browser";
+  account?: string;
+  expires_at?: string;
+}
+
+export interface ConversationSummary {
+  conversation: string;
+  title: string;
+  created: string;
+  updated: string;
+  message_count: number;
+  workspace?: string;
+  model?: string;
+  context_tokens?: number;
+  extras?: Record<string, unknown>;
+}
+
+export interface ConversationListResult {
+  conversations: Array<ConversationSummary>;
+}
+
+export interface ConversationGetResult {
+  conversation: string;
+  title: string;
+  created: string;
+  updated: string;
+  message_count: number;
+  workspace?: string;
+  model?: string;
+  context_tokens?: number;
+  extras?: Record<string, unknown>;
+  messages: Array<UserMessage | AssistantMessage | ToolMessage>;
+}
+
+export interface NamedConversation {
+  conversation: string;
+}
+
+export interface ConversationExportResult {
+  conversation: string;
+  title: string;
+  created: string;
+  updated: string;
+  message_count: number;
+  workspace?: string;
+  model?: string;
+  context_tokens?: number;
+  extras?: Record<string, unknown>;
+  path: string;
+}
+
+export interface ConversationImportResult {
+  conversation: string;
+  title: string;
+  created: string;
+  updated: string;
+  message_count: number;
+  workspace?: string;
+  model?: string;
+  context_tokens?: number;
+  extras?: Record<string, unknown>;
+  saved: boolean;
+}
+
+export interface AgentSummary {
+  agent: string;
+  status: string;
+  url: string;
+  name?: string;
+  created_at?: string;
+  updated_at?: string;
+  environment?: Record<string, string>;
+  repos?: Array<Record<string, string>>;
+}
+
+export interface CloudListResult {
+  agents: Array<AgentSummary>;
+  truncated?: boolean;
+}
+
+export interface LatestRun {
+  id: string;
+  status: string;
+  text?: string;
+}
+
+export interface CloudGetResult {
+  agent: string;
+  status: string;
+  url: string;
+  name?: string;
+  created_at?: string;
+  updated_at?: string;
+  environment?: Record<string, string>;
+  repos?: Array<Record<string, string>>;
+  run?: LatestRun;
+  branches?: Array<Branch>;
+}
+
+export interface CloudCancelResult {
+  agent: string;
+  cancelled: boolean;
+}
+
+export interface NamedAgent {
+  agent: string;
+}
+
+export interface Artifact {
+  path: string;
+  size?: number;
+  updated_at?: string;
+}
+
+export interface CloudArtifactsResult {
+  artifacts: Array<Artifact>;
+}
+
+export interface DownloadedFile {
+  path: string;
+  file: string;
+  size: number;
+}
+
+export interface CloudDownloadResult {
+  files: Array<DownloadedFile>;
+}
+
+export interface Results {
+  run?: CloudRunResult;
+  attach: CloudRunResult;
+  models: ModelsResult;
+  stats: StatsResult;
+  prewarm: PrewarmResult;
+  login: LoginResult;
+  logout: LogoutResult;
+  account: AccountResult;
+  conversation_list: ConversationListResult;
+  conversation_get: ConversationGetResult;
+  conversation_delete: NamedConversation;
+  conversation_export: ConversationExportResult;
+  conversation_import: ConversationImportResult;
+  cloud_list: CloudListResult;
+  cloud_get: CloudGetResult;
+  cloud_cancel: CloudCancelResult;
+  cloud_archive: NamedAgent;
+  cloud_unarchive: NamedAgent;
+  cloud_delete: NamedAgent;
+  cloud_artifacts: CloudArtifactsResult;
+  cloud_download: CloudDownloadResult;
 }

@@ -38,7 +38,8 @@ def node_project(tmp_path_factory):
     (folder / "package.json").write_text("{}")
     check(folder, "npm", "install", check(folder, "npm", "pack", HOSTS / "node").split()[-1])
     shutil.copy(HOSTS / "node" / "example.mjs", folder)
-    shutil.copy(HERE / "node_client.test.mjs", folder)
+    for name in ("node_client.test.mjs", "typed_results.mts"):
+        shutil.copy(HERE / name, folder)
     return folder
 
 
@@ -143,6 +144,6 @@ def test_the_node_client_keeps_its_promises(node_project, backend, tmp_path):
 def test_the_node_client_and_its_users_pass_a_strict_type_check(node_project):
     modules = HERE / "node_modules"
     options = "--noEmit --strict --allowJs --checkJs --target es2022 --module node16 --types node"
-    files = [HOSTS / "node" / "client.js", "example.mjs"]
+    files = [HOSTS / "node" / "client.js", "example.mjs", "typed_results.mts"]
     tsc = modules / "typescript" / "bin" / "tsc"
     check(node_project, "node", tsc, *options.split(), "--typeRoots", modules / "@types", *files)

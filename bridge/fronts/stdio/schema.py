@@ -11,13 +11,15 @@ import attrs
 from bridge.fronts.shared.lines import MAX_ID_LENGTH
 from bridge.fronts.stdio import vocabulary
 from bridge.fronts.stdio.control import Ready, Refused, Shutdown
+from bridge.fronts.stdio.results import Results
 from bridge.model import content
 from bridge.model.content import JsonObject
 from bridge.model.requests import ModelChoice
 
 _DESCRIPTION = (
     "A line of the caret-bridge host protocol. HostLine is the clean form: the bridge also takes "
-    "null for an absent field, and [] for {}. A BridgeLine may gain fields in later versions."
+    "null for an absent field, and [] for {}. A BridgeLine may gain fields in later versions. "
+    "Results has the `result` of a completed request's end, by the request's type."
 )
 _SCALARS: dict[Any, JsonObject] = {
     str: {"type": "string"},
@@ -87,9 +89,9 @@ class _Definitions:
         if origin is dict:
             keys = {} if arguments[0] is str else {"propertyNames": self._of(arguments[0])}
             return {"type": "object", **keys, "additionalProperties": self._of(arguments[1])}
-        return self._of_class(kind)
+        return self.of_class(kind)
 
-    def _of_class(self, cls: type) -> JsonObject:
+    def of_class(self, cls: type) -> JsonObject:
         if issubclass(cls, Enum):
             return self._name(cls.__name__, {"enum": [member.value for member in cls]})
         tags = {name: {"const": value} for name, value in _TAGS.get(cls, {}).items()}
@@ -113,6 +115,7 @@ def protocol_schema() -> JsonObject:
         bridge.line("refused", Refused, has_id=False),
         *(bridge.line(kind, cls) for cls, kind in vocabulary.EVENTS.items()),
     ]
+    bridge.of_class(Results)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"caret-bridge, protocol {vocabulary.PROTOCOL_VERSION}",
@@ -123,6 +126,7 @@ def protocol_schema() -> JsonObject:
             "BridgeLine": {"oneOf": bridge_lines},
             "RequestId": _ID,
             **host.named,
-            **bridge.named,
+            # A stored message is one that a host may send, and keeps that definition.
+            **{name: each for name, each in bridge.named.items() if name not in host.named},
         },
     }

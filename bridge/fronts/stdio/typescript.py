@@ -34,9 +34,13 @@ def _declaration(name: str, schema: JsonObject) -> str:
         return (
             f"export type {name} =" + "".join(f"\n  | {each}" for each in _members(schema)) + ";\n"
         )
+    types = {field: _type(value) for field, value in schema["properties"].items()}
+    if name == "EndLine":
+        # The line does not name its request, so only the host knows which of `Results` it has.
+        name, types["result"] = f"{name}<Result = {types['result']}>", "Result"
     fields = [
-        f"  {field}{'' if field in schema['required'] else '?'}: {_type(value)};\n"
-        for field, value in schema["properties"].items()
+        f"  {field}{'' if field in schema['required'] else '?'}: {kind};\n"
+        for field, kind in types.items()
     ]
     return f"export interface {name} {{\n{''.join(fields)}}}\n"
 
