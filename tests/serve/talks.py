@@ -37,14 +37,14 @@ def sdk_client(kind, url, token):
 
 
 class Talk:
-    list_name = "messages"
+    list_name, required = "messages", (("model", "auto"),)
 
     def __init__(self, server, prompt, tools=("lookup",), headers=None, **fields):
         """`tools` holds names, or is a map from names to schemas."""
         self.server, self.headers, self.history = server, headers or {}, []
         schemas = tools if isinstance(tools, dict) else dict.fromkeys(tools, SCHEMA)
         declared = {"tools": [self.tool(*each) for each in schemas.items()]} if tools else {}
-        self.fields = {"model": "auto"} | declared | fields
+        self.fields = dict(self.required) | declared | fields
         self.user(prompt)
 
     @property
@@ -161,6 +161,7 @@ class Responses(Talk):
 class Messages(Talk):
     path, done, calling = "/v1/messages", "end_turn", "tool_use"
     limit, at_limit = "max_tokens", "max_tokens"
+    required = (*Talk.required, ("max_tokens", 1024))
 
     @property
     def client(self):
@@ -182,8 +183,8 @@ class Messages(Talk):
 
     def create(self, body, stream):
         if not stream:
-            return self.client.messages.create(**{"max_tokens": 1024} | body)
-        with self.client.messages.stream(**{"max_tokens": 1024} | body) as events:
+            return self.client.messages.create(**body)
+        with self.client.messages.stream(**body) as events:
             return events.get_final_message()
 
     def read(self, answer):
