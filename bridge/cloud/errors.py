@@ -93,7 +93,9 @@ def run_failure(state: RunState, url: str, secrets: Iterable[str]) -> Failure:
 
 def leaves_doubt(failure: Failure) -> bool:
     """Whether the service may have done the work all the same."""
-    return failure.code in _NO_ANSWER or (failure.http_status or 0) >= 500
+    # The id is of our own making, so its agent is ours: a gateway has sent the request twice.
+    is_double = failure.upstream_code == "agent_id_conflict"
+    return is_double or failure.code in _NO_ANSWER or (failure.http_status or 0) >= 500
 
 
 def is_transient(failure: Failure) -> bool:

@@ -29,6 +29,11 @@ def test_a_lost_reply_makes_no_second_agent_and_no_second_run(made, host):
     assert made() == (1, 2)
 
 
+def test_a_conflict_over_our_own_id_means_that_the_agent_was_made(made, host, scripted):
+    double = {"route": "create", "performed": True, "reply": refusal(409, "agent_id_conflict")}
+    assert (run(host, scripted(faults=[double])).text, made()) == (WHOLE, (1, 1))
+
+
 def test_error_and_done_end_only_the_stream(fake, host):
     (seen,) = runs_of(fake, play(host, "cloud-stream-unavailable"))
     assert seen["requests"]["stream"] == 3
