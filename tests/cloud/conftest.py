@@ -23,7 +23,7 @@ def shared(scenario_dir, tmp_path_factory):
     with ThreadedBackend(scenario_dir=scenario_dir) as fake:
         home = tmp_path_factory.mktemp("home")
         environment = clean_environment(home, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **ENVIRONMENT)
-        host = Host([], environment)
+        host = Host(["--header", "X-Gateway: secret"], environment)
         yield fake, host
         assert host.close() == b""
 

@@ -1,15 +1,11 @@
 """Agents and artifacts, over stdio and at a terminal."""
 
-import gc
 import json
-import os
-import sys
 import urllib.error
 import urllib.request
 
 import pytest
 
-from bridge.cli.main import main
 from tests.cloud.kit import ENVIRONMENT, EXAMPLE, REPO, refusal, run, runs_of, start
 from tests.host import clean_environment
 
@@ -62,10 +58,8 @@ def files_in(folder):
     return {file.relative_to(folder).as_posix(): file.read_text("utf-8") for file in files}
 
 
-def test_artifacts_are_downloaded_without_the_key_or_extra_headers(
-    fake, bridge, scripted, tmp_path
-):
-    host, folder = bridge("--header", "X-Gateway: secret"), tmp_path / "out"
+def test_artifacts_are_downloaded_without_the_key_or_extra_headers(fake, host, scripted, tmp_path):
+    folder = tmp_path / "out"
     artifacts = {"artifacts/a b&c#.txt": "one", "artifacts/deep/sn\u00f8": "two"}
     agent = run(host, scripted(artifacts=artifacts))[0]["agent"]
     listed = host.request("cloud_artifacts", agent=agent).end["result"]["artifacts"]
@@ -85,6 +79,8 @@ def test_artifacts_are_downloaded_without_the_key_or_extra_headers(
     # A key would be a violation, which fails the test by itself.
     fetches = [seen for seen in fake.report()["requests"] if f"/storage/{agent}" in seen["path"]]
     assert {"x-gateway" in seen["headers"] for seen in fetches} == {False}
+    calls = [seen for seen in fake.report()["requests"] if f"/agents/{agent}" in seen["path"]]
+    assert {"x-gateway" in seen["headers"] for seen in calls} == {True}
 
 
 def test_a_download_writes_only_whole_files_and_only_in_its_folder(host, scripted, tmp_path):
@@ -105,12 +101,12 @@ def test_a_download_writes_only_whole_files_and_only_in_its_folder(host, scripte
     assert files_in(root) == {}
 
 
-def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path, monkeypatch, capfd):
+def test_a_person_asks_and_manages_from_a_terminal(
+    backend, command, in_process, tmp_path, monkeypatch
+):
     fake, variables = backend(), ENVIRONMENT | {"NPM_TOKEN": "abc"}
     environment = clean_environment(tmp_path, CARET_BRIDGE_CLOUD_ENDPOINT=fake.url, **variables)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr(gc, "freeze", lambda: None)
 
     def streamed(*arguments, status=0):
         """These take over the standard streams, so they need a process."""
@@ -119,9 +115,9 @@ def test_a_person_asks_and_manages_from_a_terminal(backend, command, tmp_path, m
         return done.stdout.decode(), done.stderr.decode()
 
     def call(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["caret-bridge", *arguments])
-        assert main() == status
-        return capfd.readouterr()
+        done = in_process(*arguments, env=environment)
+        assert done.returncode == status, done.stderr
+        return done.stdout, done.stderr
 
     answer, told = streamed(
         "ask", "--cloud", "--repo", f"{REPO}#dev", "--pr", "--env", "NPM_TOKEN", "hi"

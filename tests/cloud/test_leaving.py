@@ -41,17 +41,19 @@ def test_killing_the_bridge_and_attaching_gives_the_whole_answer_once(made, fake
     assert made() == (1, 2)
 
 
-@pytest.mark.parametrize("options", [{}, {"env_vars": {"A": "1"}}])
-def test_a_kill_during_the_create_does_not_lose_the_agent(made, fake, bridge, scripted, options):
+def test_a_kill_during_the_create_does_not_lose_the_agent(made, fake, bridge, scripted):
     first, slow = bridge(), {"route": "create", "performed": True, "delay": 600}
-    start(first, scripted(faults=[slow]), conversation="c", cloud=options)
-    fake.wait_for(lambda _: made()[1])
+    found_by = {"id": {}, "name": {"env_vars": {"A": "1"}}}
+    for name, options in found_by.items():
+        start(first, scripted(faults=[slow]), conversation=name, cloud=options)
+    fake.wait_for(lambda _: made()[1] == 2)
     first.process.kill()
     first.wait()
     second = bridge()
-    assert second.request("attach", conversation="c").text == WHOLE
-    assert run(second, conversation="c", cloud=options).outcome == "completed"
-    assert made() == (1, 2)
+    for name, options in found_by.items():
+        assert second.request("attach", conversation=name).text == WHOLE
+        assert run(second, conversation=name, cloud=options).outcome == "completed"
+    assert made() == (2, 4)
 
 
 @pytest.mark.parametrize("how", ["shutdown", "signal"])

@@ -1,11 +1,16 @@
 """The pytest plugin that gives tests a fake backend."""
 
 import contextlib
+import gc
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
+from bridge.cli.main import main
 from tests.fixtures_server.threaded import ThreadedBackend
 
 
@@ -36,3 +41,17 @@ def backend() -> Iterator[Callable[..., ThreadedBackend]]:
         yield start
     if found := [finding for fake, kind in watched for finding in fake.report()[kind]]:
         pytest.fail(f"the client broke the fake's rules: {found}", pytrace=False)
+
+
+@pytest.fixture
+def in_process(monkeypatch, capfd):
+    """`in_process(*arguments, env)` spares a spawn, for a command that only prints and exits."""
+
+    def run(*arguments, env):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["caret-bridge", *arguments])
+            patch.setattr(os, "environ", env)
+            patch.setattr(gc, "freeze", lambda: None)
+            return subprocess.CompletedProcess(arguments, main(), *capfd.readouterr())
+
+    return run

@@ -19,8 +19,9 @@ from tests.fixtures_server.client import Http2Turn, run_request
 COMMAND = [str(Path(sys.executable).with_name("caret-bridge")), "fake-backend"]
 
 
-def output(*arguments):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=120)
+@pytest.fixture
+def output(in_process):
+    return lambda *arguments: in_process("fake-backend", *arguments, env={})
 
 
 @contextlib.contextmanager
@@ -63,7 +64,7 @@ def test_it_takes_the_users_certificate_and_reports_at_a_signal(tmp_path):
         assert fake.process.wait(60) == 2
 
 
-def test_it_lists_and_shows_scenarios():
+def test_it_lists_and_shows_scenarios(output):
     assert [line.split()[0] for line in output("--list").stdout.splitlines()] == scenario_names()
     rows = {
         row["name"]: row for row in map(json.loads, output("--list", "--json").stdout.splitlines())
@@ -77,13 +78,13 @@ def test_it_lists_and_shows_scenarios():
     ("arguments", "message"),
     [(["--scenario", "stal"], '"stall"?'), (["--cert", "absent.pem"], "absent.pem")],
 )
-def test_a_mistake_is_a_usage_error(arguments, message):
+def test_a_mistake_is_a_usage_error(output, arguments, message):
     done = output(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
 
 
-def test_a_port_that_is_taken_is_a_usage_error_and_costs_no_report(backend, tmp_path):
+def test_a_port_that_is_taken_is_a_usage_error_and_costs_no_report(output, backend, tmp_path):
     (file := tmp_path / "report.json").write_text("earlier")
     done = output("--port", str(backend().port), "--report", str(file))
     assert (done.returncode, file.read_text()) == (2, "earlier")
