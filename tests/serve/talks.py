@@ -161,7 +161,7 @@ class Responses(Talk):
 class Messages(Talk):
     path, done, calling = "/v1/messages", "end_turn", "tool_use"
     limit, at_limit = "max_tokens", "max_tokens"
-    required = (*Talk.required, ("max_tokens", 1024))
+    required = (*Talk.required, ("max_tokens", 10**9))
 
     @property
     def client(self):
