@@ -36,7 +36,7 @@ from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.requests import Cancel, FollowUp, Run, Steer
 from bridge.runtime.cloud_binding import Binding
 from bridge.runtime.cloud_start import Start
-from bridge.runtime.images import load_run_images
+from bridge.runtime.images import load_run_images, names_image_files
 from bridge.runtime.job import Job
 from bridge.runtime.transcript import Transcript
 
@@ -81,7 +81,9 @@ class CloudRun(Job):
             # Before the hold, so that an invalid run preempts nothing.
             self.finish(End.failed(error.failure))
             name = None
-        self._binding = Binding(conversations.hold(name, self, preempt=preempt) if name else None)
+        vetted = not (isinstance(request, Run) and names_image_files(request))
+        hold = conversations.hold(name, self, preempt=preempt, is_vetted=vetted) if name else None
+        self._binding = Binding(hold)
         self._start = Start(self._binding)
 
     @property
@@ -132,10 +134,11 @@ class CloudRun(Job):
 
     async def _begin(self, api: Api) -> RunRef:
         request = self._request
-        await self._binding.take()
         if isinstance(request, Run):
             request = await load_run_images(request)
             bodies.check(request)
+        await self._binding.take()
+        if isinstance(request, Run):
             run = self._run = await self._start.submit(api, request)
         else:
             run = self._run = await self._start.attach(api, request)

@@ -122,6 +122,14 @@ def test_a_busy_agent_is_refused_or_preempted_also_after_a_restart(fake, bridge)
     assert statuses == ["CANCELLED", "CANCELLED", "FINISHED"]
 
 
+def test_a_run_with_an_unreadable_image_preempts_nothing(fake, host, tmp_path):
+    first, _ = in_mid_run(host, conversation="c")
+    prompt = [{"type": "text", "text": "Look"}, {"type": "image", "path": str(tmp_path / "a.png")}]
+    assert run(host, prompt, conversation="c", preempt=True).outcome == "invalid_request"
+    fake.release()
+    assert host.finish(first).outcome == "completed"
+
+
 def test_a_conversation_may_repeat_its_options_but_not_change_them(made, host):
     options = {"repos": [{"url": REPO}], "auto_create_pr": True}
     assert run(host, conversation="c", cloud=options, model="nope").outcome == "model_unavailable"
