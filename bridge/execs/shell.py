@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from bridge.execs.paths import Workspace
 from bridge.execs.sandbox import Confined, Sandbox, find_sandbox
@@ -16,7 +17,7 @@ from bridge.execs.threads import in_thread, to_its_end
 from bridge.model.editor import RunCommand
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Shell, ShellInput
-from bridge.model.outcomes import Backgrounded, Exited, InputSent, Outcome, ToolError
+from bridge.model.outcomes import Backgrounded, InputSent, Outcome, ToolError
 from bridge.model.proposal import Acting, Proposal
 from bridge.model.settings import Settings
 from bridge.transport.process import child_environment
@@ -95,12 +96,12 @@ class Shells:
     async def _run_in_editor(
         self, run: RunCommand, shell: Shell, cwd: Path, acting: Acting
     ) -> Outcome:
-        with trio.move_on_after(self._time_for(shell)):
-            exited = await run(call=acting.call, command=shell.command, cwd=str(cwd))
-            output = Clipped()
-            output.add(exited.text)
-            return Exited(str(output), exited.code, signal=exited.signal, truncated=output.is_cut)
-        return Exited("", -1, timed_out=True, seconds=self._time_for(shell))
+        command = [user_shell(), "/c" if sys.platform == "win32" else "-c", shell.command]
+        seconds = self._time_for(shell)
+        exited = await run(call=acting.call, command=command, cwd=str(cwd), seconds=seconds)
+        output = Clipped()
+        output.add(exited.text)
+        return evolve(exited, text=str(output), truncated=exited.truncated or output.is_cut)
 
     def _prepare(self, shell: Shell, cwd: Path, sandbox: Sandbox | None) -> Confined:
         workspace = self._workspace

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 class RunCommand(Protocol):
-    async def __call__(self, *, call: str, command: str, cwd: str) -> Exited:
-        """Cancellation, which is also how a timeout arrives, must end the command."""
+    async def __call__(self, *, call: str, command: list[str], cwd: str, seconds: float) -> Exited:
+        """Runs a program with its arguments. It ends it after `seconds`, or when cancelled."""
 
 
 @frozen(kw_only=True)

@@ -194,6 +194,14 @@ def test_a_terminal_is_in_its_call_before_its_release_though_updates_lag(new_cli
     ]
 
 
+def test_a_command_that_times_out_in_the_terminal_still_gives_its_output(client, with_terminal):
+    client.handlers |= {"terminal/wait_for_exit": None, "terminal/kill": lambda _: {}}
+    turn = client.play(with_terminal, call("shell_stream", command="sleep 99", timeout=50), DONE)
+    assert terminal_methods(turn) == ["create", "wait_for_exit", "kill", "output", "release"]
+    assert turn.tools[0]["status"] == "failed"
+    assert "from the editor" in results(client)
+
+
 def test_a_cancel_ends_the_clients_terminal(client, with_terminal):
     del client.handlers["terminal/wait_for_exit"]
     prompt = client.begin(with_terminal, call("shell_stream", command="sleep 99"))

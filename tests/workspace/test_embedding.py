@@ -56,7 +56,9 @@ async def test_an_editor_reads_writes_and_runs_after_the_checks(backend, workspa
         {str(workspace / "a"): "not saved"},
         "saved",
     )
-    assert commands == [{"call": command.call, "command": "make", "cwd": str(workspace)}]
+    (given,) = commands
+    assert (given["call"], given["cwd"]) == (command.call, str(workspace))
+    assert given["command"][1:] == ["-c", "make"]
     assert played.results[1]["failure"]["exit_code"] == 2
 
 

@@ -1,6 +1,5 @@
 """Has the client read, write and run, where it offers to: only it sees unsaved buffers."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -70,37 +69,39 @@ class ClientEditor:
             self._session.peer.tell("terminal/kill", params)
         self._session.peer.tell("terminal/release", params)
 
-    async def _run(self, *, call: str, command: str, cwd: str) -> Exited:
-        from bridge.execs.shell import user_shell
-
+    async def _run(self, *, call: str, command: list[str], cwd: str, seconds: float) -> Exited:
         running = True
         with _as_tool_error("run the command"):
             created = await self._ask(
                 "terminal/create",
                 self._release,
-                command=user_shell(),
-                args=["/c" if os.name == "nt" else "-c", command],
+                command=command[0],
+                args=command[1:],
                 cwd=cwd,
                 outputByteLimit=_OUTPUT_BYTES,
             )
             terminal = created["terminalId"].read(str)
+            named = {"sessionId": self._session.id, "terminalId": terminal}
             try:
                 self._on_terminal(call, terminal)
-                # The command's own timeout bounds this.
-                status = await self._session.peer.ask(
-                    "terminal/wait_for_exit",
-                    {"sessionId": self._session.id, "terminalId": terminal},
-                )
+                status = Field(None)
+                with trio.move_on_after(seconds) as waiting:
+                    status = await self._session.peer.ask("terminal/wait_for_exit", named)
+                # The spec's recipe for a timeout: a killed terminal still gives its output.
+                if waiting.cancelled_caught:
+                    await self._ask("terminal/kill", terminalId=terminal)
                 running = False
                 output = await self._ask("terminal/output", terminalId=terminal)
             finally:
                 self._release(created, running=running)
-            text, signal = output["output"].read(str), status["signal"].read(str, "")
+            text = output["output"].read(str)
             is_cut = output["truncated"].read(bool, False) or len(text) > _OUTPUT_BYTES
             return Exited(
                 ("[The start of the output is cut.]\n" if is_cut else "") + text[-_OUTPUT_BYTES:],
                 # Windows reports codes up to 2**32 - 1, and the service's field is signed.
                 code=(status["exitCode"].read(int, -1) + 2**31) % 2**32 - 2**31,
-                signal=signal,
+                signal=status["signal"].read(str, ""),
                 truncated=is_cut,
+                timed_out=waiting.cancelled_caught,
+                seconds=seconds if waiting.cancelled_caught else 0,
             )
