@@ -17,7 +17,8 @@ def shared_rig(tmp_path_factory):
             "otherwise": [say("You said: {{prompt}}")],
         },
     ]
-    flags = ("--keepalive-interval", 0.05, "--heartbeat-interval", 0.05)
+    # The calls of a batch are announced, so they need no time to settle.
+    flags = ("--keepalive-interval", 0.05, "--heartbeat-interval", 0.05, "--settle-time", 0.005)
     with open_rig(tmp_path_factory.mktemp("serve"), *flags, scenario=scenario) as rig:
         yield rig
 
@@ -26,8 +27,7 @@ def shared_rig(tmp_path_factory):
 def rig(shared_rig):
     """One server for most tests. None of them may leave a run, a stream or a pause behind."""
     yield shared_rig
-    shared_rig.server.wait_idle()
-    assert shared_rig.fake.wait_idle()["violations"] == []
+    shared_rig.tidy()
 
 
 @pytest.fixture

@@ -21,6 +21,18 @@ class Rig:
         same_place = ("--port", old.port, f"--token={old.token}")
         self.server = Server(self._environment, *self._flags, *same_place)
 
+    def tidy(self):
+        """Between the tests that share it."""
+        try:
+            self.server.wait_idle()
+        except AssertionError:
+            # Or every later test would wait in vain for what this one has left.
+            self.restart()
+            raise
+        # Each report copies them all.
+        self.fake._call(self.fake.engine._ledger.runs.clear)
+        assert self.fake.wait_idle()["violations"] == []
+
     def script(self, *steps, **scenario):
         """The marker that makes a prompt play these steps."""
         name = uuid.uuid4().hex

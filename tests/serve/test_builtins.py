@@ -79,7 +79,9 @@ def test_a_range_and_a_folder_are_kept_for_tools_that_take_neither(rig):
     assert made[1][1] == {"command": "cd -- 'it'\"'\"'s' && {\nls # x\n}"}
 
 
-def test_an_image_that_chat_moves_goes_back_to_the_call_that_read_it(rig):
+def test_an_image_that_chat_moves_goes_back_to_the_call_that_read_it(own_rig):
+    # Built-in calls are not announced, so only the settle time makes a batch of them.
+    rig = own_rig("--settle-time", 0.2)
     steps = [call("read", path=name) | {"wait": False} for name in ("a.png", "b.txt")]
     marker = rig.script("handshake", *steps, "wait", say("done"))
     talk = Chat(rig.server, marker, TOOLS, OPENCODE)

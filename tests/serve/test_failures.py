@@ -18,6 +18,7 @@ LOCAL = {name: s for name, s in KIT.items() if s.run.get("runtime") != "cloud"}
 FAILING = {name: s for name, s in LOCAL.items() if s.outcome and s.outcome.status == "failed"}
 # Only a clock ends these, so they get a server with short ones.
 TIMED = [n for n, s in FAILING.items() if s.outcome.error_code in ("stalled", "ping_timeout")]
+STALLING = [name for name in TIMED if KIT[name].outcome.error_code == "stalled"]
 OWN_BACKEND = [name for name, s in FAILING.items() if not s.works_by_marker or name in TIMED]
 OPENCODE, CODEX = {"user-agent": "opencode/1.19.5"}, {"user-agent": "codex_exec/0.177.3"}
 
@@ -49,18 +50,24 @@ def unhurried_rig(tmp_path_factory):
 @pytest.mark.parametrize("name", sorted(FAILING.keys() - OWN_BACKEND))
 def test_the_sdks_raise_on_every_failing_scenario(unhurried_rig, name):
     expect_every_sdk_call_to_raise(unhurried_rig, name)
-    unhurried_rig.server.wait_idle()
+    unhurried_rig.tidy()
 
 
-@pytest.mark.parametrize("name", OWN_BACKEND)
-def test_the_sdks_raise_on_faults_of_the_link_and_on_silence(own_rig, name):
+@pytest.mark.parametrize("name", [name for name in OWN_BACKEND if name not in STALLING])
+def test_the_sdks_raise_on_faults_of_the_link(own_rig, name):
     clocks = {
-        "stalled": ("--first-progress-timeout", 0.1, "--progress-timeout", 0.1),
         "ping_timeout": ("--ping-interval", 0.05, "--ping-timeout", 0.1),
-        "connect_failed": ("--connect-timeout", 0.05),
+        "connect_failed": ("--connect-timeout", 0.02),
     }
     rig = own_rig(*clocks.get(KIT[name].outcome.error_code, ()), scenario=name)
     expect_every_sdk_call_to_raise(rig, name)
+
+
+def test_the_sdks_raise_on_silence(own_rig):
+    rig = own_rig("--first-progress-timeout", 0.1, "--progress-timeout", 0.1)
+    assert STALLING
+    for name in STALLING:
+        expect_every_sdk_call_to_raise(rig, name)
 
 
 def test_the_manual_has_the_status_of_every_code():
@@ -111,7 +118,8 @@ def test_a_failure_in_mid_stream_follows_the_text_and_is_no_stop(rig, api):
 
 def test_silent_work_gets_its_status_and_keep_alives_and_is_not_aborted(own_rig):
     rig = own_rig("--keepalive-interval", 0.02, "--progress-timeout", 1.5)
-    marker = rig.script({"do": "tokens", "repeat": 90, "interval": 0.05}, say("At last"))
+    # Longer than the timeout, and than the clock's tick of a quarter of it.
+    marker = rig.script({"do": "tokens", "repeat": 50, "interval": 0.05}, say("At last"))
     signs = {Chat: ": keep-alive", Responses: "response.in_progress", Messages: "event: ping"}
     opened = {sign: api(rig.server, marker).open(stream=True) for api, sign in signs.items()}
     for sign, connection in opened.items():

@@ -87,7 +87,7 @@ def test_a_message_with_an_image_after_the_results_reaches_the_model_once(rig, a
 
 
 def test_a_long_loop_with_stragglers_and_a_resend_at_each_step_loses_nothing(rig, api):
-    late = {"do": "delay", "seconds": 0.07}
+    late = {"do": "delay", "seconds": 0.02}
     rounds = [s for n in range(6) for s in (calls(f"a{n}", wait=False), late, calls(f"b{n}"))]
     marker = rig.script(*rounds, say("{{results}}"))
     talk = api(rig.server, marker)

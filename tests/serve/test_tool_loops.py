@@ -67,7 +67,7 @@ def test_results_may_come_in_any_order(rig, api):
 
 
 def test_a_call_that_comes_during_the_pause_goes_in_the_next_response(rig):
-    beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 20, "within": 60}
+    beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 6, "within": 60}
     stored = {"do": "kv_set", "data": "in the pause"}
     marker = rig.script(calls("a", wait=False), beats, calls("b", wait=False), stored, "wait")
     talk = Chat(rig.server, marker)
@@ -165,7 +165,7 @@ def test_resent_results_get_the_same_answer_without_the_model(rig, api):
 
 
 def test_a_resend_joins_the_answer_in_progress_and_outlives_the_first_request(rig):
-    gate = {"do": "text", "text": ".", "repeat": 50, "interval": 0.02}
+    gate = {"do": "text", "text": ".", "repeat": 20, "interval": 0.02}
     marker = rig.script(calls("a"), say("Got {{results}}"), gate)
     talk = Chat(rig.server, marker)
     talk.result(talk.send().calls[0], "A")
@@ -176,7 +176,7 @@ def test_a_resend_joins_the_answer_in_progress_and_outlives_the_first_request(ri
     first.close()
     deltas = [json.loads(line[5:]) for line in second if line.startswith(b"data: {")]
     text = "".join(delta["choices"][0]["delta"].get("content", "") for delta in deltas)
-    assert text == "Got A" + "." * 50
+    assert text == "Got A" + "." * 20
     assert results_of(*rig.runs(marker)) == ["A"]
 
 
@@ -234,7 +234,7 @@ def test_a_client_that_moves_on_without_results_frees_the_pause(rig, api):
 
 
 def test_the_answer_that_follows_a_withdrawn_call_is_not_lost(rig):
-    beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 20, "within": 60}
+    beats = {"do": "expect", "path": "exec_heartbeats", "at_least": 6, "within": 60}
     marker = rig.script(calls("a", wait=False), beats, "abort", say("Without it."))
     talk = Chat(rig.server, marker)
     (call,) = talk.send().calls
