@@ -9,10 +9,9 @@ import attrs
 from bridge.cli.ask import stream
 from bridge.cli.cloud_flags import agent_id, branch_lines
 from bridge.cli.errors import UsageError
-from bridge.cli.terminal import run_request, say, tell, tell_trouble
+from bridge.cli.terminal import run_query, say, tell
 from bridge.model.cloud import CLOUD_REQUESTS, Attach, CloudRequest
 from bridge.model.content import JsonObject
-from bridge.model.events import End, Event
 from bridge.model.failure import FailureError
 from bridge.model.json_text import encode_json, whole_unicode
 from bridge.model.settings import Settings
@@ -100,18 +99,15 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if isinstance(request, Attach):
         return stream(settings, request)
 
-    async def show(event: Event) -> None:
-        tell_trouble(event)
-        if not (isinstance(event, End) and event.result):
-            return
+    def show(result: JsonObject) -> None:
         if "json" in arguments:
-            print(encode_json(event.result), flush=True)
+            say(encode_json(result))
             return
-        for line in _lines(action, event.result):
+        for line in _lines(action, result):
             say(line)
-        if event.result.get("agents") == []:
+        if result.get("agents") == []:
             tell("there is no such agent. `ask --cloud --repo URL` starts one.")
-        elif event.result.get("truncated"):
+        elif result.get("truncated"):
             tell("there are more agents than these.")
 
-    return run_request(settings, request, show)
+    return run_query(settings, request, show)

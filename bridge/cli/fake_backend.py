@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import ssl
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -180,5 +179,7 @@ def _print(line: str) -> None:
     """A reader that has left, such as `head`, is no reason for a stack trace."""
     try:
         print(line, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError as error:
+        from bridge.cli.terminal import give_up_stdout
+
+        give_up_stdout(error)

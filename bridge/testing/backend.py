@@ -57,6 +57,10 @@ class FakeBackend:
         parts = {"auth": dict(self._auth.counts), "cloud": self._cloud.service.report()}
         return self._ledger.snapshot() | parts
 
+    def forget_runs(self) -> None:
+        """Drops the records of the runs so far, which make a report slow. The counts stay."""
+        self._ledger.runs.clear()
+
     def release(self) -> None:
         """Lets every cloud run that is at a `hold` go on."""
         self._cloud.service.release()

@@ -79,6 +79,9 @@ class ThreadedBackend:
     def expire_tokens(self) -> None:
         self._call(self.engine.expire_tokens)
 
+    def forget_runs(self) -> None:
+        self._call(self.engine.forget_runs)
+
     def release(self) -> None:
         self._call(self.engine.release)
 
