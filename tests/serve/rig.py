@@ -30,7 +30,7 @@ class Rig:
             self.restart()
             raise
         # Each report copies them all.
-        self.fake._call(self.fake.engine._ledger.runs.clear)
+        self.fake.forget_runs()
         assert self.fake.wait_idle()["violations"] == []
 
     def script(self, *steps, **scenario):
