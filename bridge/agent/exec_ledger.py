@@ -16,12 +16,12 @@ from bridge.agent.effects import (
     exec_answer,
     exec_control,
 )
-from bridge.agent.loops import RefusalLoops
 from bridge.agent.policy import Policy
 from bridge.agent.refusals import Fields, refusal_reason, refuse_exec, refuse_query
 from bridge.agent.tools import PROVIDER, ToolSet, tool_result
 from bridge.agent.values import decode_arguments
 from bridge.model.content import Content
+from bridge.model.refusal_loops import RefusalLoops
 from bridge.pb import context_pb2
 from bridge.pb.exec_pb2 import ExecServerMessage
 from bridge.pb.queries_pb2 import InteractionQuery

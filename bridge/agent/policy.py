@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from attrs import define, field
 
 from bridge.model.requests import Run
-from bridge.model.workspace import Access, Mode
+from bridge.model.workspace import Access, Mode, mode_named
 
 if TYPE_CHECKING:
     from bridge.model.operations import Operation
@@ -19,12 +19,6 @@ def _matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
     # Only * is special.
     globs = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
     return any(fnmatchcase(name, glob) for name in names for glob in globs)
-
-
-def mode_named(name: str) -> Mode:
-    """The service has more modes than we have. One that we do not know is read-only."""
-    known: dict[str, Mode] = {"agent": "agent", "debug": "agent", "plan": "plan"}
-    return known.get(name.lower(), "ask")
 
 
 @define

@@ -1,17 +1,13 @@
 """A host's choice of model, in the two forms that accounts are reported to accept."""
 
-import re
-
 from attrs import evolve, field
 
+from bridge.model.efforts import split_effort
 from bridge.model.frozen import frozen
 from bridge.model.requests import AUTO_MODEL, ModelChoice, ParamValue
 from bridge.pb import run_pb2
 
 WIRE_AUTO = "default"
-
-# Listed ids spell the effort, and then the fast tier, into the id. "max" here is an effort.
-_SUFFIXED = re.compile(r"(.+?)-(none|minimal|low|medium|high|xhigh|extra-high|max)(-fast)?")
 
 
 def _spelled(value: ParamValue) -> str:
@@ -49,7 +45,7 @@ class Selection:
 
     @property
     def has_effort_suffix(self) -> bool:
-        return bool(_SUFFIXED.fullmatch(self.model_id))
+        return bool(split_effort(self.model_id))
 
     def other_form(self) -> "Selection | None":
         """The same model, effort and tier, with the effort moved into or out of the id."""
@@ -58,8 +54,8 @@ class Selection:
         if effort and self.model_id != WIRE_AUTO and not self.has_effort_suffix:
             tier = "-fast" if rest.pop("fast", None) == "true" else ""
             return evolve(self, model_id=f"{self.model_id}-{effort}{tier}", parameters=rest)
-        if not effort and (suffixed := _SUFFIXED.fullmatch(self.model_id)):
-            base, effort, fast = suffixed.groups()
+        if not effort and (suffixed := split_effort(self.model_id)):
+            base, effort, fast = suffixed
             spelled_out = {_effort_parameter(base): effort} | ({"fast": "true"} if fast else {})
             return evolve(self, model_id=base, parameters=spelled_out | rest)
         return None

@@ -17,10 +17,6 @@ _TOTALS = (
 )
 
 
-def estimate_tokens(characters: int) -> int:
-    return -(-characters // 4)
-
-
 def with_subagents(own: Usage | None, theirs: Sequence[Usage]) -> Usage | None:
     """The totals of all. The context is the parent's alone."""
     if not theirs:

@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import field, frozen
+from attrs import field
 
 from bridge.agent.errors import retry_after
 from bridge.agent.explanation import redact
 from bridge.auth.tokens import Token, is_token
 from bridge.model.failure import Code, Failure, FailureError, failed
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 from bridge.model.settings import Settings
 from bridge.transport.dial import Dialler

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import field
 
 from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin, read_small_file
 from bridge.auth.tokens import is_token
 from bridge.model.failure import Code, failed
+from bridge.model.frozen import frozen
 from bridge.model.json_text import saved_text
 from bridge.transport.files import cause, on_disk
 

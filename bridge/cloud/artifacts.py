@@ -11,8 +11,8 @@ from typing import BinaryIO
 import trio
 
 from bridge.cloud.api import Api, own_errors
-from bridge.cloud.objects import count_at, items_of, malformed, present, text_at
-from bridge.model.content import JsonObject
+from bridge.cloud.objects import count_at, items_of, malformed, text_at
+from bridge.model.content import JsonObject, present
 from bridge.model.endpoint import is_loopback
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.limits import MIB

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sized
 
 import attrs
 
-from bridge.cloud.objects import present
 from bridge.model.cloud import CloudOptions
-from bridge.model.content import JsonObject, TextPart, images_of, text_of
+from bridge.model.content import JsonObject, TextPart, images_of, present, text_of
 from bridge.model.failure import Code, failed
 from bridge.model.limits import MIB
 from bridge.model.requests import AUTO_MODEL, Run

@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
-from attrs import frozen
-
 from bridge.model.cloud import AGENT_ID
-from bridge.model.content import JsonObject
+from bridge.model.content import JsonObject, present
 from bridge.model.events import Usage
 from bridge.model.failure import Code, FailureError, failed
+from bridge.model.frozen import frozen
 
 ENDED = frozenset({"FINISHED", "ERROR", "CANCELLED", "EXPIRED"})
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
@@ -33,10 +32,6 @@ def count_at(value: Any, *path: str) -> int | None:
 def list_at(value: Any, *path: str) -> list[Any]:
     found = member(value, *path)
     return found if isinstance(found, list) else []
-
-
-def present(**fields: Any) -> JsonObject:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def malformed(what: str) -> FailureError:

@@ -8,9 +8,8 @@ gives no frame without an event name, and leaves the pace of reconnecting to its
 import codecs
 from collections.abc import Iterator
 
-from attrs import frozen
-
 from bridge.model.failure import Code, failed
+from bridge.model.frozen import frozen
 from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
 
 

@@ -10,13 +10,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from bridge.cloud.api import MAX_ATTEMPTS, Api
 from bridge.cloud.errors import leaves_doubt
 from bridge.cloud.objects import Agent, RunRef, run_id, text_at
 from bridge.model.content import JsonObject
 from bridge.model.failure import Code, Failure, FailureError, failed
+from bridge.model.frozen import frozen
 
 # Reported: a cancelled run ends 1 to 3 s later.
 STOP_SECONDS = 10

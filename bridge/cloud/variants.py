@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bridge.cloud.objects import list_at, member, present, text_at
-from bridge.model.content import JsonObject
+from bridge.cloud.objects import list_at, member, text_at
+from bridge.model.content import JsonObject, present
 from bridge.model.requests import ModelChoice
 
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import httpx2
 import trio
-from attrs import frozen
 
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import MIB
 from bridge.model.outcomes import Fetched, ToolError

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from bridge.execs import disk
 from bridge.execs.diffs import unified_diff
@@ -18,6 +18,7 @@ from bridge.execs.text import Document
 from bridge.execs.threads import in_thread, to_its_end
 from bridge.model.editor import Editor
 from bridge.model.events import FileChange
+from bridge.model.frozen import frozen
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Delete, Edit, Read, Write
 from bridge.model.outcomes import Changed, Outcome, ToolError

@@ -5,8 +5,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from attrs import frozen
-
+from bridge.model.frozen import frozen
 from bridge.model.json_text import whole_unicode
 from bridge.model.outcomes import ToolError
 from bridge.model.settings import Settings

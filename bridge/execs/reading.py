@@ -3,10 +3,9 @@
 import mimetypes
 from pathlib import Path
 
-from attrs import frozen
-
 from bridge.execs import disk
 from bridge.execs.text import Document
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB, MIB
 from bridge.model.operations import Read
 from bridge.model.outcomes import Binary, FileText, ToolError, line_count

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import trio
-from attrs import frozen
 
 from bridge.execs.git_guard import GitFiles
 from bridge.execs.paths import Workspace, real
 from bridge.execs.threads import in_thread
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 from bridge.model.outcomes import ToolError
 from bridge.transport.process import captured

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from attrs import evolve, frozen
+from attrs import evolve
 
+from bridge.model.frozen import frozen
 from bridge.model.limits import KIB
 from bridge.model.outcomes import ToolError
 

@@ -2,6 +2,7 @@
 
 import re
 
+from bridge.model.failure import first_error
 from bridge.model.json_text import whole_unicode
 from bridge.model.outcomes import ToolError
 from bridge.model.workspace import McpServer
@@ -15,8 +16,7 @@ _DEBUGGING = re.compile(r"(?s) \[type=.*")
 
 
 def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     said = error.strerror if isinstance(error, OSError) else _DEBUGGING.sub("", str(error))

@@ -78,3 +78,11 @@ def images_of(content: Content) -> list[ImagePart]:
 
 def is_empty(content: Content) -> bool:
     return all(isinstance(part, TextPart) and not part.text for part in content)
+
+
+def estimate_tokens(characters: int) -> int:
+    return -(-characters // 4)
+
+
+def present(**fields: Any) -> JsonObject:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -72,10 +72,16 @@ def failed(code: Code, message: str) -> FailureError:
     return FailureError(Failure(code, message))
 
 
-def failure_from(error: BaseException) -> Failure:
-    """The failure that an exception carries, or else `internal` with the bug's place."""
+def first_error(error: BaseException) -> BaseException:
+    """What was raised first, from inside any nurseries' groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def failure_from(error: BaseException) -> Failure:
+    """The failure that an exception carries, or else `internal` with the bug's place."""
+    error = first_error(error)
     if isinstance(error, FailureError):
         return error.failure
     # The exception's own text could quote a prompt, so only its type and place are given.

@@ -60,3 +60,9 @@ class ServedTool:
     tool: Tool
     # The server's own claim.
     read_only: bool
+
+
+def mode_named(name: str) -> Mode:
+    """The service has more modes than we have. One that we do not know is read-only."""
+    known: dict[str, Mode] = {"agent": "agent", "debug": "agent", "plan": "plan"}
+    return known.get(name.lower(), "ask")

@@ -8,10 +8,10 @@ import trio
 
 from bridge.cloud import artifacts
 from bridge.cloud.api import Api
-from bridge.cloud.objects import RunRef, RunState, present
+from bridge.cloud.objects import RunRef, RunState
 from bridge.cloud.submission import wait_until_stopped
 from bridge.model import cloud as requests
-from bridge.model.content import JsonObject
+from bridge.model.content import JsonObject, present
 from bridge.model.events import Notice
 from bridge.model.failure import Code, failed
 from bridge.runtime.backlog import Backlog

@@ -7,10 +7,10 @@ import trio
 from attrs import evolve
 
 from bridge.cloud.api import Api
-from bridge.cloud.objects import Agent, RunRef, member, present, text_at
+from bridge.cloud.objects import Agent, RunRef, member, text_at
 from bridge.cloud.submission import Identity
 from bridge.model.cloud import AGENT_ID
-from bridge.model.content import Content, JsonObject, Message, UserMessage
+from bridge.model.content import Content, JsonObject, Message, UserMessage, present
 from bridge.model.failure import Code, FailureError, failed
 from bridge.runtime.stored_hold import StoredHold
 from bridge.store.records import Change, digest

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Awaitable, Callable
 
-from attrs import frozen
-
 from bridge.agent.policy import Policy
 from bridge.model.events import Activity, Permission, Question
+from bridge.model.failure import first_error
+from bridge.model.frozen import frozen
 from bridge.model.json_text import encode_json
 from bridge.model.limits import KIB
 from bridge.model.operations import Ask, Operation
@@ -24,8 +24,7 @@ def _refusal(answer: Answer) -> Problem:
 
 
 def _problem(error: BaseException, operation: Operation) -> Problem:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, ToolError):
         return error.problem
     if not isinstance(error, OSError) or not error.errno:

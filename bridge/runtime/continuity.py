@@ -7,20 +7,20 @@ from contextlib import suppress
 from attrs import evolve
 from google.protobuf.message import DecodeError
 
-from bridge.agent.fingerprint import fingerprint, prefixes
 from bridge.agent.history import replay
-from bridge.agent.usage import estimate_tokens
 from bridge.model.content import (
     AssistantMessage,
     Content,
     Message,
     ToolMessage,
     UserMessage,
+    estimate_tokens,
     is_empty,
     text_of,
 )
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure, FailureError, failed
+from bridge.model.fingerprint import fingerprint, prefixes
 from bridge.model.frozen import frozen
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run

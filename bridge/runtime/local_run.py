@@ -9,10 +9,10 @@ from attrs import evolve
 from bridge.agent.errors import classify
 from bridge.agent.explanation import explain
 from bridge.agent.selection import Selection
-from bridge.agent.usage import estimate_tokens, with_subagents
+from bridge.agent.usage import with_subagents
 from bridge.auth.credentials import Credential
 from bridge.connect.errors import ServiceError
-from bridge.model.content import text_of
+from bridge.model.content import estimate_tokens, text_of
 from bridge.model.events import CANCELLED, COMPLETED, End, Notice, Started, Status, Usage
 from bridge.model.failure import Code, Failure, failed
 from bridge.model.requests import Cancel, FollowUp, Run

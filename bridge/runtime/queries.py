@@ -1,9 +1,10 @@
 """What the service only asks leave for: the web, a plan, another mode."""
 
-from bridge.agent.policy import Policy, mode_named
+from bridge.agent.policy import Policy
 from bridge.model.operations import Operation, Plan, SwitchMode, WebFetch, WebSearch
 from bridge.model.outcomes import Outcome, ToolError
 from bridge.model.proposal import Acting, Proposal
+from bridge.model.workspace import mode_named
 
 
 async def _approve(_: Acting) -> Outcome:

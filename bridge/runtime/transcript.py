@@ -4,7 +4,6 @@ import io
 import secrets
 from collections.abc import Callable
 
-from bridge.agent.fingerprint import OWN_CALL_PREFIX
 from bridge.model.content import (
     AssistantMessage,
     Content,
@@ -17,6 +16,7 @@ from bridge.model.content import (
     images_of,
     text_of,
 )
+from bridge.model.fingerprint import OWN_CALL_PREFIX
 from bridge.model.json_text import encode_json
 from bridge.model.limits import MIB
 

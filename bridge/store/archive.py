@@ -8,11 +8,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import field
 
-from bridge.agent.fingerprint import prefixes
 from bridge.model.content import ImageFile, JsonObject, Message
 from bridge.model.failure import Code, FailureError, failed
+from bridge.model.fingerprint import prefixes
+from bridge.model.frozen import frozen
 from bridge.model.json_text import decode_json, encode_json, saved_text
 from bridge.model.limits import MIB
 from bridge.model.structuring import structure

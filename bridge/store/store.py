@@ -10,9 +10,9 @@ from typing import TypeVar
 import trio
 from attrs import evolve
 
-from bridge.agent.fingerprint import fingerprint, starts_a_turn
 from bridge.model.content import Message
 from bridge.model.events import Notice
+from bridge.model.fingerprint import fingerprint, starts_a_turn
 from bridge.model.settings import Settings
 from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock

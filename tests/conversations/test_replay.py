@@ -5,9 +5,9 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.agent.fingerprint import fingerprint
 from bridge.agent.history import MAX_ROOT_BYTES, MAX_ROOTS, replay
 from bridge.model.content import Message
+from bridge.model.fingerprint import fingerprint
 from bridge.model.structuring import structure
 from tests.conversations.talk import (
     FACT,

@@ -4,10 +4,10 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from bridge.agent.fingerprint import fingerprint
 from bridge.model.content import AssistantMessage, TextPart, UserMessage
 from bridge.model.endpoint import Endpoint
 from bridge.model.events import End, Status
+from bridge.model.fingerprint import fingerprint
 from bridge.model.requests import Run
 from bridge.model.settings import Settings
 from bridge.runtime import transient

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.agent.fingerprint import fingerprint
 from bridge.fronts.http.caller import Client
 from bridge.fronts.http.dialects.chat import CHAT
 from bridge.fronts.http.dialects.messages import MESSAGES
@@ -14,6 +13,7 @@ from bridge.fronts.http.dialects.responses import RESPONSES
 from bridge.fronts.http.relays import Relays
 from bridge.fronts.http.tool_loop import run_for
 from bridge.fronts.shared.fields import Field, FieldError
+from bridge.model.fingerprint import fingerprint
 
 URL = "data:image/png;base64,iVBORw0KGgoA"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}

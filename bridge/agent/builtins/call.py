@@ -7,11 +7,11 @@ from bridge.agent.builtins.parsing import exec_operation, query_operation
 from bridge.agent.builtins.replies import exec_results, is_refusal, query_response
 from bridge.agent.builtins.shell_replies import output_events
 from bridge.agent.effects import Send, exec_answer, exec_messages
-from bridge.agent.loops import RefusalLoops
 from bridge.agent.policy import Policy
 from bridge.model.content import Content, JsonObject
 from bridge.model.operations import McpCall, Operation, SwitchMode
 from bridge.model.outcomes import Outcome, Problem
+from bridge.model.refusal_loops import RefusalLoops
 from bridge.model.workspace import ServedTool
 from bridge.pb.exec_pb2 import ExecServerMessage
 from bridge.pb.queries_pb2 import InteractionQuery

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from bridge.model.content import JsonObject
-from bridge.model.failure import Code, failure_from
+from bridge.model.failure import Code, failure_from, first_error
 from bridge.model.json_text import to_json
 
 
@@ -37,9 +37,8 @@ def cancelled() -> RpcError:
     return RpcError(RpcCode.CANCELLED, "The request was cancelled.")
 
 
-def error_object(error: Exception) -> JsonObject:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
+def error_object(error: BaseException) -> JsonObject:
+    error = first_error(error)
     if isinstance(error, RpcError):
         return {"code": error.code, "message": str(error)}
     failure = failure_from(error)

@@ -4,11 +4,10 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
-from bridge.fronts.acp.peer import present
 from bridge.fronts.acp.session import Session
 from bridge.fronts.acp.setup import read_folder
 from bridge.fronts.shared.fields import Field
-from bridge.model.content import JsonObject
+from bridge.model.content import JsonObject, present
 from bridge.model.failure import FailureError
 
 _PAGE = 100

@@ -17,10 +17,6 @@ _MAX_STREAMED_BYTES = 256 * KIB
 _MAX_ERROR_CHARACTERS = 500
 
 
-def present(**fields: object) -> JsonObject:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def _client_error(error: object) -> RpcError:
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from attrs import frozen
-
 from bridge.fronts.acp.content import read_system_prompt
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.requests import AUTO_MODEL
 from bridge.model.workspace import Access, McpServer, Mode
 

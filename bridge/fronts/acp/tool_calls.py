@@ -5,9 +5,8 @@ from pathlib import Path
 from attrs import define, field
 
 from bridge.fronts.acp.content import CHUNK_CHARACTERS, text_block
-from bridge.fronts.acp.peer import present
 from bridge.fronts.acp.session import Session
-from bridge.model.content import JsonObject
+from bridge.model.content import JsonObject, present
 from bridge.model.events import Activity, FileChange, Permission
 
 # A tool's kind in ACP, the verb of its title, and the argument that the title quotes.

@@ -6,7 +6,6 @@ from functools import partial
 
 import trio
 
-from bridge.agent.policy import mode_named
 from bridge.fronts.acp import asking, plans
 from bridge.fronts.acp.content import text_chunks
 from bridge.fronts.acp.editor import ClientEditor
@@ -16,6 +15,7 @@ from bridge.fronts.acp.tool_calls import ToolCalls
 from bridge.model import events
 from bridge.model.failure import FailureError
 from bridge.model.requests import Answer, Cancel, Run
+from bridge.model.workspace import mode_named
 from bridge.runtime.job import Job
 from bridge.runtime.runtime import Runtime
 

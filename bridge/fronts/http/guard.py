@@ -5,9 +5,10 @@ import ipaddress
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from attrs import field, frozen
+from attrs import field
 
 from bridge.fronts.http.errors import Problem
+from bridge.model.frozen import frozen
 
 
 def is_loopback(host: str) -> bool:

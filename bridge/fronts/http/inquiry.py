@@ -4,10 +4,6 @@ from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Literal
 
-from attrs import frozen
-
-from bridge.agent.selection import Selection
-from bridge.agent.usage import estimate_tokens
 from bridge.fronts.http.stops import Stops
 from bridge.model.content import (
     AssistantMessage,
@@ -15,9 +11,12 @@ from bridge.model.content import (
     Tool,
     ToolMessage,
     UserMessage,
+    estimate_tokens,
     images_of,
     text_of,
 )
+from bridge.model.efforts import split_effort
+from bridge.model.frozen import frozen
 from bridge.model.json_text import encode_json
 from bridge.model.requests import AUTO_MODEL, ParamValue
 
@@ -107,7 +106,7 @@ class Inquiry:
     @property
     def model_params(self) -> dict[str, ParamValue]:
         # Clients send an effort by default, and it must not fight the one that the user picked.
-        decided = self.model == AUTO_MODEL or Selection(self.model).has_effort_suffix
+        decided = self.model == AUTO_MODEL or split_effort(self.model)
         return {"effort": self.effort} if self.effort and not decided else {}
 
     @cached_property

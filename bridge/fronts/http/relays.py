@@ -4,7 +4,6 @@ import sys
 from collections.abc import Collection
 from itertools import islice
 
-from bridge.agent.loops import RefusalLoops
 from bridge.fronts.http.builtins.by_command import relay_command
 from bridge.fronts.http.builtins.by_tool import ByTool
 from bridge.fronts.http.builtins.matching import match_tools
@@ -13,6 +12,7 @@ from bridge.fronts.http.caller import Client
 from bridge.fronts.http.inquiry import ClientTool
 from bridge.model.content import TextPart, ToolMessage, images_of, text_of
 from bridge.model.events import ToolCall
+from bridge.model.refusal_loops import RefusalLoops
 from bridge.model.requests import ToolResult
 from bridge.model.workspace import Access
 

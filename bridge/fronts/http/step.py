@@ -5,10 +5,10 @@ from typing import Protocol
 
 import trio
 
-from bridge.agent.usage import estimate_tokens
 from bridge.fronts.http.pieces import Finish, Piece
 from bridge.fronts.http.stops import StopFilter
 from bridge.fronts.http.tool_loop import ToolLoop
+from bridge.model.content import estimate_tokens
 from bridge.model.events import (
     CallCancelled,
     End,

@@ -8,13 +8,13 @@ from functools import partial
 
 import trio
 
-from bridge.agent.fingerprint import fingerprint, prefixes
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.inquiry import Inquiry
 from bridge.fronts.http.recent import Recent
 from bridge.fronts.http.step import Step
 from bridge.fronts.http.tool_loop import ToolLoop
 from bridge.model.content import AssistantMessage, JsonObject, TextPart
+from bridge.model.fingerprint import fingerprint, prefixes
 from bridge.model.limits import KIB, MIB
 from bridge.runtime.runtime import Runtime
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 import trio
 from attrs import evolve
 
-from bridge.agent.fingerprint import fingerprint, holds_moved_images
 from bridge.fronts.http.builtins.relay import Relay
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.inquiry import Inquiry
@@ -28,6 +27,7 @@ from bridge.model.content import (
 )
 from bridge.model.events import CallCancelled, End, Event, Status, ToolCall
 from bridge.model.failure import FailureError
+from bridge.model.fingerprint import fingerprint, holds_moved_images
 from bridge.model.frozen import frozen
 from bridge.model.requests import Cancel, Run, Steer, ToolResult
 from bridge.runtime.runtime import Runtime

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from attrs import frozen
-
 from bridge.fronts.http.builtins.relay import UnmappableError
 from bridge.fronts.http.inquiry import ClientTool
 from bridge.model.content import JsonObject
+from bridge.model.frozen import frozen
 
 # For each job: the names of its tool, and the values that the tool must take.
 _JOBS = {

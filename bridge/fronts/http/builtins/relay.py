@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from attrs import frozen
-
 from bridge.fronts.http.inquiry import ClientTool
 from bridge.model.content import JsonObject
+from bridge.model.frozen import frozen
 
 
 class UnmappableError(Exception):

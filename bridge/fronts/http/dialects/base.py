@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.inquiry import Inquiry
@@ -13,6 +13,7 @@ from bridge.fronts.http.pieces import Call, Finish
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 from bridge.model.events import Text, Thinking
+from bridge.model.frozen import frozen
 from bridge.model.json_text import encode_json
 
 

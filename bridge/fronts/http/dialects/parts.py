@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from attrs import frozen
-
 from bridge.fronts.shared.fields import Field, FieldError
 from bridge.model.content import Content, ImagePart, JsonObject, Part, TextPart
 from bridge.model.failure import FailureError
+from bridge.model.frozen import frozen
 from bridge.model.json_text import decode_json
 from bridge.runtime.images import image_type
 
