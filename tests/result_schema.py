@@ -17,7 +17,7 @@ def _validators():
 
 
 def check_result(kind, end):
-    if kind in _validators() and end["status"] == "completed":
+    if end["status"] == "completed" and kind in _validators():
         assert "result" in end or kind == "run", end
         if "result" in end:
             _validators()[kind].validate(end["result"])

@@ -38,8 +38,9 @@ class LocalRun(Job):
         super().__init__()
         self._services = services
         self._run = run
-        self._first_request_id = self._request_id = str(uuid.uuid4())
-        self._log = services.log.for_request(self._request_id)
+        # The second is that of the latest attempt.
+        self._first_request_id = self.request_id = str(uuid.uuid4())
+        self._log = services.log.for_request(self.request_id)
         self._transient = transient
         self._hold: Hold | None = None
         self._continuity: Continuity | None = None
@@ -120,7 +121,7 @@ class LocalRun(Job):
                 self._run, self._hold, self._services.conversations.pool, self.backlog.put
             )
             await continuity.compare_histories()
-            self.backlog.put(Started(self._request_id))
+            self.backlog.put(Started(self.request_id))
             self._log.write("info", "started", count=len(self._run.tools))
             async with self._stage.prepared():
                 return await self._try_until_decided(continuity)
@@ -155,7 +156,7 @@ class LocalRun(Job):
             self._log.write("warning", retry.notice.code, code=outcome.code)
             self.backlog.put(retry.notice)
             await trio.sleep(retry.delay)
-            self._request_id = str(uuid.uuid4())
+            self.request_id = str(uuid.uuid4())
             self._selection = retries.selection
             credential = await services.credentials.current()
 
@@ -188,7 +189,7 @@ class LocalRun(Job):
 
     async def _attempt(self, credential: Credential, start: Start) -> Outcome:
         self._attempts += 1
-        self._log.write("info", "dialling", attempt=self._attempts, attempt_id=self._request_id)
+        self._log.write("info", "dialling", attempt=self._attempts, attempt_id=self.request_id)
         opening = Opening(
             prompt=start.prompt,
             state=start.state,
@@ -196,7 +197,7 @@ class LocalRun(Job):
             blobs=start.blobs,
             selection=self._selection,
             token=credential.token,
-            request_id=self._request_id,
+            request_id=self.request_id,
             first_request_id=self._first_request_id,
         )
         return await self._stage.attempt(opening)
@@ -242,7 +243,7 @@ class LocalRun(Job):
             usage = evolve(usage, context_limit=catalog.known_limit(selection.name))
         error = outcome.error
         if error and self._attempts:
-            error = evolve(error, request_id=self._request_id)
+            error = evolve(error, request_id=self.request_id)
         self._log.end(outcome, trio.current_time() - self._began)
         params = selection.reported_params or None
         return evolve(outcome, error=error, model=selection.name, model_params=params, usage=usage)

@@ -49,8 +49,17 @@ def test_host_and_origin_are_checked(rig, headers, status):
 def test_other_routes_methods_and_encodings_are_named(rig):
     ask = rig.server.ask
     assert "/v1/responses" in ask("/v1/embeddings", {}).json["error"]["message"]
-    assert ask("/v1/messages").status == 405
+    for wrong, allowed in ((ask("/v1/messages"), "POST"), (ask("/v1/models", {}), "GET, HEAD")):
+        assert (wrong.status, wrong.headers["allow"]) == (405, allowed)
     assert ask("/v1/responses", b"x", {"content-encoding": "zstd"}).status == 415
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_has_the_id_under_which_the_service_knows_it(rig, stream):
+    marker = rig.script({"do": "text", "text": "Hi"}, "turn_ended")
+    headers = Chat(rig.server, marker).raw(stream=stream).headers
+    [run] = rig.runs(marker)
+    assert headers["x-request-id"] == headers["request-id"] == run["request_id"]
 
 
 def test_a_body_is_bounded_whether_or_not_it_declares_its_length(rig):
@@ -100,7 +109,11 @@ def test_it_is_ready_without_a_credential_or_a_service_and_says_what_is_wrong(tm
     refused = Chat(server, "hi").raw(stream=True)
     assert (refused.status, "login" in refused.json["error"]["message"]) == (401, True)
     assert server.close() == b""
-    server = Server(clean_environment(tmp_path, CARET_BRIDGE_TOKEN="mine"), "--allow-host", "Box")
+    names = [f"--allow-host={name}" for name in ("Box", "den:8765", "https://app.test/", "fd00::1")]
+    server = Server(clean_environment(tmp_path, CARET_BRIDGE_TOKEN="mine"), *names)
+    for host in ("den:8765", "app.test", "[fd00::1]:1", "other", ""):
+        status = 403 if host in ("other", "") else 200
+        assert server.ask("/healthz", headers={"host": host}).status == status
     assert server.ready == {"type": "ready", "url": server.url, "token": "mine"}
     assert server.url.startswith("http://127.0.0.1:")
     listing = server.ask("/v1/models", headers={"host": "box:1"}).json

@@ -38,8 +38,10 @@ def _model(row: JsonObject) -> JsonObject:
 
 
 def _require_method(request: Request, method: str) -> None:
-    if request.method != method and (request.method, method) != ("HEAD", "GET"):
-        raise RefusedError(Problem(405, "invalid_request", f"This route takes {method}."))
+    allowed = ["GET", "HEAD"] if method == "GET" else [method]
+    if request.method not in allowed:
+        said = f"This route takes {method}."
+        raise RefusedError(Problem(405, "invalid_request", said, allow=", ".join(allowed)))
 
 
 class App:

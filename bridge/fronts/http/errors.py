@@ -48,6 +48,11 @@ _RETRY_BAIT = re.compile(
 _WORD_JOINER = "\u2060"
 
 
+def id_headers(request_id: str | None) -> dict[str, str]:
+    """As OpenAI's and Anthropic's SDKs read it."""
+    return dict.fromkeys(("x-request-id", "request-id"), request_id) if request_id else {}
+
+
 @frozen
 class Problem:
     """A failure as one client is to see it."""
@@ -59,6 +64,8 @@ class Problem:
     retry_after: int | None = None
     param: str | None = None
     request_id: str | None = None
+    # The route's methods, which a 405 must name (RFC 9110, 15.5.6).
+    allow: str | None = None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -68,9 +75,9 @@ class Problem:
             headers["www-authenticate"] = "Bearer"
         if self.retry_after is not None:
             headers["retry-after"] = str(self.retry_after)
-        if self.request_id:
-            headers["x-request-id"] = headers["request-id"] = self.request_id
-        return headers
+        if self.allow:
+            headers["allow"] = self.allow
+        return headers | id_headers(self.request_id)
 
 
 def _status(failure: Failure, client: Client, quota_status: int) -> int:

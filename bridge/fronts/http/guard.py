@@ -30,6 +30,13 @@ def _host_of(url: str) -> str:
         return ""
 
 
+def _bare_name(given: str) -> str:
+    """People give a name with its port, or as a URL. Ports are never compared."""
+    if _address(given):
+        return given.lower()
+    return _host_of(given if "://" in given else f"//{given}") or given
+
+
 @frozen
 class Guard:
     token: str = field(repr=False)
@@ -38,7 +45,7 @@ class Guard:
     other_names: tuple[str, ...] = ()
 
     def _is_ours(self, host: str) -> bool:
-        return is_loopback(host) or host in map(str.lower, (self.host, *self.other_names))
+        return is_loopback(host) or host in map(_bare_name, (self.host, *self.other_names))
 
     def check_place(self, headers: Mapping[str, str]) -> Problem | None:
         """A page can reach loopback through a name of its own, but never through an address."""

@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.dialects.base import Dialect, Writer
-from bridge.fronts.http.errors import Problem, problem_of
+from bridge.fronts.http.errors import Problem, id_headers, problem_of
 from bridge.fronts.http.pieces import Finish
 from bridge.fronts.http.step import Step
 from bridge.fronts.http.switchboard import Switchboard
@@ -42,9 +42,10 @@ async def wait_for_disconnect(receive: Receive) -> None:
         pass
 
 
-def _notices(step: Step) -> dict[str, str]:
-    """None of the APIs has a place for them in an answer."""
-    return {"x-caret-bridge-notices": ", ".join(step.notices)} if step.notices else {}
+def _headers_of(step: Step) -> dict[str, str]:
+    # None of the APIs has a place for notices in an answer.
+    notices = {"x-caret-bridge-notices": ", ".join(step.notices)} if step.notices else {}
+    return notices | id_headers(step.request_id)
 
 
 def _body(text: str, *, more: bool) -> Message:
@@ -111,7 +112,7 @@ class Reply(Response):
                 if isinstance(piece, Failure):
                     return error_response(self._dialect, self._problem(piece))
                 if isinstance(piece, Finish):
-                    return json_response(self._writer.whole(piece), _notices(step))
+                    return json_response(self._writer.whole(piece), _headers_of(step))
                 self._writer.add(piece)
 
     async def _hold_status(self, step: Step) -> Failure | None:
@@ -122,7 +123,7 @@ class Reply(Response):
         return step.pieces[0] if step.pieces and isinstance(step.pieces[0], Failure) else None
 
     async def _stream(self, step: Step, send: Send) -> str:
-        headers = Headers(_STREAM_HEADERS | _notices(step)).raw
+        headers = Headers(_STREAM_HEADERS | _headers_of(step)).raw
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         async with trio.open_nursery() as tasks:
             tasks.start_soon(self._keep_alive, send)

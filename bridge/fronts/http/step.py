@@ -61,6 +61,7 @@ class Step:
         # The codes of the run's notices, in order.
         self.notices: dict[str, None] = {}
         self.readers = 0
+        self.request_id = loop.run.request_id
         # Whether the model is at work, so that a refusal is no longer to be expected.
         self.accepted = False
 
@@ -99,6 +100,7 @@ class Step:
                 return
             poll = now + _POLL_SECONDS if loop.waiting or not self.accepted else math.inf
             events = await loop.events(min(deadline, poll, self._batch_ends(loop)))
+            self.request_id = loop.run.request_id
             try:
                 while events and self._loop is loop:
                     self._take(loop, events.popleft())
