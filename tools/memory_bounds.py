@@ -1,4 +1,4 @@
-"""Measure the bridge's memory under a host that does not read, and under oversized messages."""
+"""Measure the bridge's memory under an unread host, oversized messages and large requests."""
 
 import argparse
 import hashlib
@@ -13,6 +13,7 @@ from tests.faults.steps import TEXT, TRANSPORTS, do
 from tests.host import COMMAND
 
 MAX_GROWTH_MIB = 32
+MAX_KEPT_MIB = 64
 CAP_MIB = 512
 OVERSIZED = {
     "2 GiB declared": do("envelope", length=2 << 30),
@@ -62,6 +63,22 @@ def unread_host(mebibytes, transport):
         }
 
 
+def kept_after_large_requests(count, patience):
+    """The MiB that an idle process has grown by after so many requests of 4 MiB."""
+    with Rig() as rig:
+        rig.play([TEXT])
+        process = psutil.Process(rig.host.process.pid)
+        before = process.memory_info().rss
+        for _ in range(count):
+            assert rig.play([TEXT], system="x" * 4 * MIB).outcome == "completed"
+        deadline = time.monotonic() + patience
+        while True:
+            time.sleep(_QUIET_SECONDS)
+            kept = round((process.memory_info().rss - before) / MIB, 1)
+            if kept <= MAX_KEPT_MIB or time.monotonic() > deadline:
+                return kept
+
+
 def oversized(transport):
     """For each message, the outcome and its seconds, with the address space capped."""
     capped = ("sh", "-c", f'ulimit -v {CAP_MIB * 1024} && exec "$0" "$@"', COMMAND)
@@ -87,7 +104,9 @@ def main():
         for name, (outcome, seconds) in oversized(transport).items():
             print(f"{transport}, {name}, {CAP_MIB} MiB cap: {outcome} in {1000 * seconds:.0f} ms")
             held &= outcome == "limit_exceeded"
-    return not held
+    kept = kept_after_large_requests(100, patience=5)
+    print(f"Kept after 100 requests of 4 MiB: {kept} MiB")
+    return not held or kept > MAX_KEPT_MIB
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Protocol, cast
 from bridge import __version__
 from bridge.cli.errors import UsageError
 from bridge.cli.settings import add_flags, split_settings
-from bridge.model.settings import Settings
+from bridge.model.settings import Settings, declarations
 
 # Each is the module of the same name in this package.
 COMMANDS = {
@@ -53,7 +53,7 @@ def _overview() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    add_flags(parser)
+    add_flags(parser, declarations())
     return parser
 
 

@@ -1,7 +1,7 @@
 """Reads the settings from flags, wherever they stand, and from variables."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bridge.cli.errors import UsageError
@@ -15,11 +15,11 @@ def shown_default(setting: Declaration) -> str:
     return str(setting.default).lower() if setting.default is True else str(setting.default)
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Declaration]) -> None:
     group = parser.add_argument_group(
         "settings", "Each has a variable too: --ping-interval is CARET_BRIDGE_PING_INTERVAL."
     )
-    for setting in declarations():
+    for setting in settings:
         default = shown_default(setting)
         text = f"{setting.help} (default: {default})" if default else setting.help
         if setting.metavar is None:
@@ -43,14 +43,15 @@ def _given(
 def split_settings(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[Settings, list[str]]:
     """The settings, and the arguments that are left for the command."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    add_flags(parser)
+    named = {word.partition("=")[0] for word in argv}
+    add_flags(parser, (setting for setting in declarations() if setting.flag in named))
     try:
         flags, rest = parser.parse_known_args(argv)
     except argparse.ArgumentError as error:
         raise UsageError(str(error)) from None
     values: dict[str, Any] = {}
     for setting in declarations():
-        source, texts = _given(setting, getattr(flags, setting.name), environ)
+        source, texts = _given(setting, getattr(flags, setting.name, None), environ)
         try:
             parsed = [setting.parse(text) for text in texts]
         except ValueError as error:

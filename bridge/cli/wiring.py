@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import evolve
 
+from bridge.cli.collector import Collector
 from bridge.cli.errors import UsageError
 from bridge.model.endpoint import Endpoint
 from bridge.model.limits import MAX_OPEN_RUNS
@@ -83,6 +84,13 @@ async def _open_on_fake(
             yield runtime
 
 
+@asynccontextmanager
+async def _collected(opening: Opening, collector: Collector) -> AsyncIterator[Runtime]:
+    async with opening as runtime:
+        runtime.on_job_over = collector.request_ended
+        yield runtime
+
+
 def run_command(
     settings: Settings, command: Callable[[Opening], Awaitable[int]], stop: Callable[[], None]
 ) -> int:
@@ -101,10 +109,12 @@ def run_command(
         opening = (
             _open_on_fake(fake, settings, log) if fake else open_runtime(settings, os.environ, log)
         )
+        collector = Collector()
         with trio.open_signal_receiver(*_STOP_SIGNALS) as signals:
             async with trio.open_nursery() as tasks:
                 tasks.start_soon(stop_on, signals)
-                status = await command(opening)
+                tasks.start_soon(collector.run)
+                status = await command(_collected(opening, collector))
                 tasks.cancel_scope.cancel()
         return 128 + caught[0] if caught else status
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -38,7 +38,6 @@ from bridge.runtime.cloud import Cloud
 from bridge.runtime.conversations import open_conversations
 from bridge.runtime.job import Job, Query
 from bridge.runtime.local_run import LocalRun
-from bridge.runtime.models import list_models
 from bridge.runtime.services import Services
 from bridge.transport.client import Client
 from bridge.transport.dial import Connect, Dialler
@@ -65,6 +64,7 @@ class Runtime:
         self._cloud = Cloud(services)
         self._runs: set[Job] = set()
         self._queries: set[Job] = set()
+        self.on_job_over: Callable[[], None] = lambda: None
 
     def start(self, request: Request, editor: Editor | None = None) -> Job:
         """Raises FailureError if too many are open. Else the job's backlog will get one End."""
@@ -92,8 +92,12 @@ class Runtime:
             what = "runs" if is_run else "requests"
             raise failed(Code.LIMIT_EXCEEDED, f"{limit} {what} are open. Wait for one to end.")
         peers.add(job)
-        self._jobs.start_soon(job.supervise, partial(peers.discard, job))
+        self._jobs.start_soon(job.supervise, partial(self._forget, peers, job))
         return job
+
+    def _forget(self, peers: set[Job], job: Job) -> None:
+        peers.discard(job)
+        self.on_job_over()
 
     def shut_down(self) -> None:
         for job in self._runs | self._queries:
@@ -108,6 +112,8 @@ class Runtime:
             case Run():
                 return LocalRun(self.services, request)
             case ListModels():
+                from bridge.runtime.models import list_models
+
                 return Query(partial(list_models, self.services, refresh=request.refresh))
             case Stats():
                 return Query(self._stats)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.host import PATIENCE
 from tools import memory_bounds
 from tools.soak import soak
 
@@ -18,6 +19,11 @@ def test_a_host_that_does_not_read_holds_the_service_back(transport):
     # What is past our own buffers sits in the kernel's.
     assert found["taken_mib"] < 30
     assert (found["nothing_lost"], found["cancel_works"]) == (True, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other allocators keep freed memory")
+def test_the_memory_of_ended_runs_is_freed():
+    assert memory_bounds.kept_after_large_requests(20, PATIENCE) <= memory_bounds.MAX_KEPT_MIB
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")

@@ -1,0 +1,34 @@
+"""Frees what ended requests leave in reference cycles.
+
+Python collects by the count of objects and not by their size, so dozens of ended runs, each with
+megabytes of history, would stay in memory, and for good in a process that has gone idle.
+"""
+
+import gc
+import time
+
+import trio
+
+_LEAST_SECONDS = 0.1
+# Of the process's time.
+_MOST_SHARE = 0.02
+# In place of 700. Most objects live as long as their run, so early looks at them find nothing.
+_YOUNG_OBJECTS = 10_000
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._due = trio.Event()
+
+    def request_ended(self) -> None:
+        self._due.set()
+
+    async def run(self) -> None:
+        gc.set_threshold(_YOUNG_OBJECTS)
+        cost = 0.0
+        while True:
+            await self._due.wait()
+            await trio.sleep(max(_LEAST_SECONDS, cost / _MOST_SHARE))
+            self._due, began = trio.Event(), time.thread_time()
+            gc.collect()
+            cost = time.thread_time() - began
