@@ -56,12 +56,12 @@ class _SocketWire(Wire):
         super().__init__(stream)
         self._socket = stream.socket
         self._direct = DirectSocket(stream.socket)
-        self._is_behind = False
+        self._is_behind = self._is_waiting = False
 
     def _break(self) -> None:
         super()._break()
-        # Wakes a reader, which goes on with a deadline.
-        if self._socket.fileno() != -1:
+        # The reader goes on with a deadline. An ordinary read has one, and would fail at this.
+        if self._is_waiting and self._socket.fileno() != -1:
             trio.lowlevel.notify_closing(self._socket)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
@@ -75,6 +75,7 @@ class _SocketWire(Wire):
 
     async def _wait_and_read(self, max_bytes: int) -> bytes | bytearray | None:
         """None leaves it to the ordinary read."""
+        self._is_waiting = True
         try:
             await trio.lowlevel.wait_readable(self._socket)
             return self._direct.recv(max_bytes)
@@ -82,6 +83,8 @@ class _SocketWire(Wire):
             return None
         except OSError as error:
             raise trio.BrokenResourceError from error
+        finally:
+            self._is_waiting = False
 
 
 def wired(stream: trio.abc.Stream) -> Wire:

@@ -70,6 +70,28 @@ async def test_a_waiting_reader_learns_of_a_failed_write_or_a_close(ending, erro
                 await wire.aclose()
 
 
+@pytest.mark.parametrize("burst", [b"x", b"x" * 8], ids=["at leisure", "behind"])
+async def test_a_failed_write_does_not_cost_a_waiting_reader_the_peers_last_words(burst):
+    ours, theirs = await connected()
+    wire, received = wired(ours), bytearray()
+
+    async def read():
+        while not received.endswith(b"bye"):
+            received.extend(await wire.receive_some(8))
+
+    with theirs, trio.fail_after(60):
+        async with wire, trio.open_nursery() as tasks:
+            theirs.sendall(burst)
+            received.extend(await wire.receive_some(8))
+            tasks.start_soon(read)
+            await trio.testing.wait_all_tasks_blocked()
+            # Both come before Trio has looked at the socket again.
+            theirs.sendall(b"bye")
+            ours.send_all = refuse
+            await wire.send_all(b"too late")
+    assert received == burst + b"bye"
+
+
 async def refuse(_):
     raise trio.BrokenResourceError
 
