@@ -41,7 +41,11 @@ class Director:
 
     def _marked(self, name: str) -> Scenario:
         scenario = named_scenario(name, self._folder)
-        if not scenario.works_by_marker and scenario.backend_parts != self.scenario.backend_parts:
+        if scenario.works_by_marker or scenario.backend_parts == self.scenario.backend_parts:
+            return scenario
+        # The user's own file may serve both as --scenario and by marker.
+        is_own = self._folder is not None and (self._folder / f"{name}.json").exists()
+        if not (is_own and scenario.scripts_a_run):
             # Played without its fault, it would let a test pass for nothing.
             advice = f"start with --scenario {name}"
             raise ScenarioError(f'"{name}" sets connections, listing or auth: {advice}')

@@ -9,17 +9,6 @@ from bridge.testing import wire
 from bridge.testing.reading import bounded
 from bridge.testing.rules import Rule
 
-# The length, and those that HTTP/2 forbids (RFC 9113, section 8.2.2).
-_TRANSPORT_HEADERS = (
-    "content-length",
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-)
-
 
 @attrs.frozen
 class Outcome:
@@ -66,7 +55,7 @@ def check_headers(headers: dict[str, str]) -> None:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ValueError(f"{name!r} cannot be the name of a header")
-        if name.lower() in _TRANSPORT_HEADERS:
+        if name.lower() in ("content-length", "transfer-encoding", "connection", "te"):
             raise ValueError(f"the header {name} is the transport's to set")
         if not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", value):
             raise ValueError(f"the header {name} must be printable ASCII, with no outer space")

@@ -49,6 +49,11 @@ class Scenario:
     def works_by_marker(self) -> bool:
         return self.backend_parts == Scenario().backend_parts
 
+    @property
+    def scripts_a_run(self) -> bool:
+        parts = self.steps, self.chaos, self.service, self.cloud
+        return parts != (None, False, Service(), Cloud())
+
 
 def parse_scenario(obj: Any, source: str = "scenario", name: str = "custom") -> Scenario:
     """Reads a scenario, or a bare list of steps, from parsed JSON."""

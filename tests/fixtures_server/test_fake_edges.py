@@ -17,7 +17,7 @@ from bridge.testing.backend import FakeBackend
 from bridge.testing.cloud.bodies import Create, Prompt
 from bridge.testing.cloud.service import Service
 from bridge.testing.http.link import Link
-from bridge.testing.scenario import ScenarioError, parse_scenario
+from bridge.testing.scenario import parse_scenario
 from tests.fixtures_server import client
 from tests.fixtures_server.client import Http1Turn, Http2Turn, headers, request, run_request, tool
 
@@ -120,9 +120,12 @@ def test_numbers_that_json_lacks_are_no_root_and_never_reach_the_report(backend)
 
 
 @pytest.mark.parametrize("name", ["Upgrade", "keep-alive", "proxy-connection"])
-def test_a_header_that_http2_forbids_is_a_mistake_in_the_scenario(name):
-    with pytest.raises(ScenarioError, match="the transport's to set"):
-        parse_scenario([{"do": "close", "trailers": {name: "x"}}])
+def test_a_header_that_http2_forbids_is_left_out_there(backend, name):
+    given = {name: "x"}
+    fake = backend([{"do": "headers", "headers": given}, HELLO, {"do": "close", "trailers": given}])
+    turn = Http2Turn(fake).play(run_request())
+    assert (turn.text, len(turn.seen(h2.events.StreamEnded))) == ("Hello", 1)
+    assert not turn.seen(h2.events.TrailersReceived)
 
 
 def cloud(fake, method, path, body=None):

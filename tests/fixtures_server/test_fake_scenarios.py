@@ -109,6 +109,20 @@ def test_a_file_that_is_not_json_says_why(tmp_path, data, message):
         load_scenario(str(file))
 
 
+def test_a_marker_plays_what_it_can_of_the_users_own_scenario(backend, tmp_path):
+    whole = {"connections": {"ignore_pings": True}}
+    (tmp_path / "mixed.json").write_text(
+        json.dumps(whole | {"steps": [{"do": "text", "text": "a"}]})
+    )
+    (tmp_path / "vain.json").write_text(json.dumps(whole))
+    fake = backend(scenario_dir=tmp_path)
+    mixed, vain = (
+        Http2Turn(fake).play(run_request(f"[[scenario:{n}]]")) for n in ("mixed", "vain")
+    )
+    assert (mixed.text, mixed.end) == ("a", {})
+    assert "start with --scenario vain" in vain.error["message"]
+
+
 def test_a_marker_picks_a_name_and_never_a_path(backend, tmp_path):
     folder = tmp_path / "own"
     folder.mkdir()

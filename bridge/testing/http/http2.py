@@ -23,6 +23,8 @@ _CONNECTION_WINDOW = 16 << 20
 _MAX_STREAMS = 1000
 _LAST_STREAM_ID = 2**31 - 1
 _SETTINGS, _GOAWAY = 4, 7
+# HTTP/2 forbids these (RFC 9113, section 8.2.2). h2 drops them, and fails if no trailer is left.
+_HTTP1 = ("keep-alive", "proxy-connection", "upgrade")
 
 
 def frame(kind: int, payload: bytes) -> bytes:
@@ -223,8 +225,8 @@ class _Stream(Exchange):
 
     async def finish(self, trailers: Mapping[str, str] | None = None) -> None:
         with self._acting() as state:
-            if trailers:
-                state.send_headers(self.id, list(trailers.items()), end_stream=True)
+            if sent := [each for each in (trailers or {}).items() if each[0].lower() not in _HTTP1]:
+                state.send_headers(self.id, sent, end_stream=True)
             else:
                 state.end_stream(self.id)
         self.response_ended = True
