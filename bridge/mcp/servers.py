@@ -29,6 +29,8 @@ class Servers:
         self.instructions: dict[str, str] = {}
         # Why each server that is of no use is so.
         self.failures: dict[str, str] = {}
+        # By server: the tools that are left out for their definitions.
+        self.malformed: dict[str, list[str]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._servers)
@@ -42,7 +44,10 @@ class Servers:
 
     async def _list_tools(self, name: str) -> None:
         async def work(session: "Session") -> None:
-            self.tools += [ServedTool(name, *each) for each in await session.tools()]
+            sound, malformed = await session.tools()
+            self.tools += [ServedTool(name, *each) for each in sound]
+            if malformed:
+                self.malformed[name] = malformed
             if session.instructions:
                 self.instructions[name] = session.instructions
 

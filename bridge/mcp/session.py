@@ -9,8 +9,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from mcp import Client, MCPError, types
+from mcp.client import CacheConfig
 
 from bridge import __version__
+from bridge.mcp.malformed import is_stand_in, replace_malformed_tools
 from bridge.mcp.over_http import over_http
 from bridge.mcp.over_stdio import over_stdio
 from bridge.model.content import ImagePart, JsonObject, JsonSchema, Part, TextPart, Tool, text_of
@@ -88,18 +90,20 @@ class Session:
         self._client = client
         self.instructions = whole_unicode((client.instructions or "")[:_MAX_INSTRUCTIONS])
 
-    async def tools(self) -> list[tuple[Tool, bool]]:
-        """Each with whether it claims to be read-only."""
+    async def tools(self) -> tuple[list[tuple[Tool, bool]], list[str]]:
+        """Each sound one with whether it claims to be read-only, and the names of the malformed."""
         if self._client.server_capabilities.tools is None:
-            return []
-        return [
+            return [], []
+        listed = await _all(self._client.list_tools, "tools", "name")
+        sound = [
             (
                 Tool(tool.name, tool.description or "", JsonSchema(tool.input_schema)),
                 bool(tool.annotations and tool.annotations.read_only_hint),
             )
-            for tool in await _all(self._client.list_tools, "tools", "name")
-            if not self._needs_a_task(tool)
+            for tool in listed
+            if not (is_stand_in(tool) or self._needs_a_task(tool))
         ]
+        return sound, [whole_unicode(tool.name) for tool in filter(is_stand_in, listed)]
 
     def _needs_a_task(self, tool: types.Tool) -> bool:
         """The spec of 2025-11-25 forbids calling such a tool in the one way that we have."""
@@ -151,8 +155,16 @@ async def open_session(
 
     def client_in(mode: str) -> Client:
         way = over_stdio(server, on_end) if server.command else over_http(server, dialler, on_end)
-        # The model reads a result as text, and the tool has run by then, so no schema is checked.
-        return Client(way, mode=mode, client_info=about, validate_tool_results=False)
+        return Client(
+            way,
+            mode=mode,
+            client_info=about,
+            # The model reads a result as text, and the tool has run by then.
+            validate_tool_results=False,
+            middleware=[replace_malformed_tools],
+            # The default, which middleware would turn off.
+            cache=CacheConfig(),
+        )
 
     async with AsyncExitStack() as stack:
         client = None

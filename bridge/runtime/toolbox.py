@@ -81,6 +81,9 @@ class Toolbox:
             self._backlog.put(
                 Notice("mcp_unavailable", f"{name}: {failure} Its tools are left out.")
             )
+        for name, tools in sorted(servers.malformed.items()):
+            said = f"{name}: Tools with a malformed definition are left out: {', '.join(tools)}."
+            self._backlog.put(Notice("mcp_unavailable", said))
         for name, text in sorted(servers.instructions.items()):
             self.context.mcp_instructions.add(server_name=name, instructions=text)
         return [

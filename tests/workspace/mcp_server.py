@@ -46,6 +46,8 @@ def result_of(method, params):
                 | ({} if os.environ.get("NO_RESOURCES") else {"resources": {}}),
                 "serverInfo": {"name": "test", "version": "1"},
             }
+        case "tools/list", _ if "TOOLS" in os.environ:
+            return {"tools": json.loads(os.environ["TOOLS"])}
         case "tools/list", _:
             return PAGES[params.get("cursor")]
         case "resources/list", _:

@@ -131,6 +131,22 @@ def test_a_server_that_cannot_start_costs_a_notice(agent):
     ]
 
 
+def test_a_malformed_tool_costs_only_itself(agent):
+    sound = {"name": "who", "inputSchema": {"type": "object"}}
+    listed = [{"name": "bare"}, sound, {"name": "list", "inputSchema": {"type": "array"}}, 7]
+    servers = {
+        name: OURS | {"env": {"TOOLS": json.dumps(tools)}}
+        for name, tools in {"a": listed, "b": "none"}.items()
+    }
+    for _ in ("cold", "warm"):
+        played = agent.play(use("a_who"), mcp_servers=servers)
+        assert [tool["name"] for tool in played.record["tools"]] == ["a_who"]
+        assert not played.record["tool_results"][0]["is_error"]
+        whole, some = (notice["message"] for notice in played.events.of_type("notice"))
+        assert whole.startswith("b: The MCP server failed")
+        assert some == "a: Tools with a malformed definition are left out: bare, list, (no name)."
+
+
 def test_the_policy_covers_mcp_tools(agent):
     played = agent.play(
         use("a_who_2", city="Tromsø"),
