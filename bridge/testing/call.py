@@ -27,7 +27,6 @@ class Turn:
     output_characters: int = 0
     results: list[str] = attrs.Factory(list)
     steers: list[str] = attrs.Factory(list)
-    settled_execs: set[int] = attrs.Factory(set)
     saved_roots: list[bytes] = attrs.Factory(list)
     saved_turns: list[bytes] = attrs.Factory(list)
     saved_bytes: int = 0

@@ -1,5 +1,6 @@
 """Matches a client's messages to what the service asked, and judges them."""
 
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -16,6 +17,8 @@ from bridge.testing.request import Request, read_context
 from bridge.testing.rules import Rule
 
 _SHELL, _REQUEST_CONTEXT, _MCP, _SHELL_STREAM = 2, 10, 11, 14
+# Of one run, which a `repeat` can make endless.
+KEPT_EXECS = 10_000
 _RESULT_NUMBERS = {**{number: number + 1 for number in range(45, 52)}, 52: 55, 14: _SHELL}
 
 
@@ -28,6 +31,8 @@ class OpenExec:
     aborted: bool = False
     repeated: bool = False
     closed: bool = False
+    # A `wait` has taken its result.
+    settled: bool = False
     text: str = ""
     is_error: bool = False
 
@@ -46,6 +51,7 @@ class Inbox:
     def __init__(self, record: RunRecord, referee: Referee) -> None:
         self.request = Request()
         self.execs: dict[int, OpenExec] = {}
+        self.exec_count = 0
         self.kv: dict[int, OpenKv] = {}
         self.steers: list[tuple[UserMessage, dict[str, Any]]] = []
         self._queries: dict[int, InteractionQuery] = {}
@@ -61,7 +67,8 @@ class Inbox:
     def is_answered(self, sent: AgentServerMessage) -> bool:
         match sent.WhichOneof("message"):
             case "exec_server_message":
-                return self.execs[sent.exec_server_message.id].answered
+                known = self.execs.get(sent.exec_server_message.id)
+                return known is None or known.answered
             case "kv_server_message":
                 return sent.kv_server_message.id not in self.kv
             case "interaction_query":
@@ -114,6 +121,10 @@ class Inbox:
         }
         keep(self._record.execs, entry)
         self.execs[message.id] = OpenExec(message, case, entry)
+        self.exec_count += 1
+        closed = (number for number, each in self.execs.items() if each.closed)
+        for number in list(islice(closed, max(len(self.execs) - KEPT_EXECS, 0))):
+            del self.execs[number]
 
     def receive(self, message: AgentClientMessage) -> None:
         match message.WhichOneof("message"):

@@ -13,6 +13,7 @@ from google.protobuf import struct_pb2
 
 from bridge.pb.http1_pb2 import BidiAppendRequest, BidiRequestId
 from bridge.pb.run_pb2 import AgentClientMessage
+from bridge.testing import inbox
 from bridge.testing.backend import FakeBackend
 from bridge.testing.cloud.bodies import Create, Prompt
 from bridge.testing.cloud.service import Service
@@ -126,6 +127,22 @@ def test_a_header_that_http2_forbids_is_left_out_there(backend, name):
     turn = Http2Turn(fake).play(run_request())
     assert (turn.text, len(turn.seen(h2.events.StreamEnded))) == ("Hello", 1)
     assert not turn.seen(h2.events.TrailersReceived)
+
+
+def test_a_long_repeat_keeps_only_so_many_execs_and_results(backend, monkeypatch):
+    inboxes, note_sent = set(), inbox.Inbox.note_sent
+    monkeypatch.setattr(
+        inbox.Inbox, "note_sent", lambda self, sent: (inboxes.add(self), note_sent(self, sent))
+    )
+    for module in ("inbox", "steps.tools"):
+        monkeypatch.setattr(f"bridge.testing.{module}.KEPT_EXECS", 5)
+    rounds = {"do": "repeat", "times": 30, "steps": ["tools"]}
+    turn = Http2Turn(backend([rounds, {"do": "text", "text": "{{results}}"}]))
+    turn.play(run_request(tools=[tool("a")]))
+    assert ([len(each.execs) for each in inboxes], turn.end) == ([5], {})
+    assert len(turn.text.splitlines()) == 5
+    execs = [message.exec_server_message for message in turn.messages]
+    assert len({each.mcp_args.tool_call_id for each in execs if each.HasField("mcp_args")}) == 30
 
 
 def cloud(fake, method, path, body=None):

@@ -12,7 +12,7 @@ from bridge.pb.tools_pb2 import McpArgs
 from bridge.pb.updates_pb2 import InteractionUpdate, ToolCallUpdate
 from bridge.testing import memory, wire
 from bridge.testing.call import Call
-from bridge.testing.inbox import OpenExec
+from bridge.testing.inbox import KEPT_EXECS, OpenExec
 from bridge.testing.request import Tool
 from bridge.testing.steps.asks import new_exec
 from bridge.testing.steps.base import Step
@@ -41,7 +41,7 @@ class ToolCall:
         arguments = self.arguments
         if arguments is None:
             arguments = {} if self.raw_arguments else made_up_arguments(tool.input_schema)
-        minted = f"call_{call.record.number}_{len(call.inbox.execs) + position}"
+        minted = f"call_{call.record.number}_{call.inbox.exec_count + position}"
         return McpArgs(
             name=tool.name,
             tool_name=tool.name,
@@ -113,19 +113,21 @@ class Wait(Step):
     announce: bool = False
 
     async def play(self, call: Call) -> None:
-        inbox, turn = call.inbox, call.turn
+        inbox = call.inbox
         await call.changes.until(inbox.all_answered)
         if self.closes:
             await call.changes.until(inbox.all_closed)
         done = [
             each
-            for number, each in inbox.execs.items()
-            if each.is_tool_call and not each.aborted and number not in turn.settled_execs
+            for each in inbox.execs.values()
+            if not (each.settled or each.aborted) and each.is_tool_call
         ]
         if not done:
             return
-        turn.settled_execs.update(each.message.id for each in done)
-        _remember(call, done)
+        for each in done:
+            each.settled = True
+        if len(call.turn.results) < KEPT_EXECS:
+            _remember(call, done)
         if self.announce:
             await call.send(*(_display("tool_call_completed", e.message.mcp_args) for e in done))
         if call.service.acknowledge_steers:
