@@ -64,6 +64,15 @@ def test_the_limit_cuts_the_text_says_so_and_cancels_the_run(rig, api):
     rig.fake.wait_for(lambda _: rig.runs(marker)[0]["ended"] == "cancelled")
 
 
+def test_a_cut_drops_a_waiting_call_and_the_next_turn_knows_what_the_client_saw(rig, api):
+    marker = rig.script("handshake", calls("a", wait=False), say("one two"), "hang")
+    talk = api(rig.server, marker, **{api.limit: 1})
+    cut = talk.send()
+    assert (cut.text, cut.calls, cut.stop) == ("one ", [], api.at_limit)
+    talk.fields[api.limit] = 999
+    assert talk.user(rig.script("handshake", say("{{history}}"))).send().text.endswith(": one \n")
+
+
 def test_each_response_has_the_whole_limit_and_no_call_is_cut(rig, api):
     marker = rig.script(say("one two"), calls(key := "a long key " * 9), say("three four"))
     first, last = api(rig.server, marker, **{api.limit: 2}).loop(stream=True)
