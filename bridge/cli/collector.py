@@ -10,8 +10,8 @@ import time
 import trio
 
 _LEAST_SECONDS = 0.1
-# Of the process's time.
-_MOST_SHARE = 0.02
+# Of the process's time. A collection costs more the more runs are open.
+_MOST_SHARE = 0.1
 # In place of 700. Most objects live as long as their run, so early looks at them find nothing.
 _YOUNG_OBJECTS = 10_000
 
