@@ -68,7 +68,7 @@ async def burst(contender: Contender, backend: Backend) -> float:
 
 
 async def big_message_cpu(contender: Contender, backend: Backend, mebibytes: int = 16) -> float:
-    repeats = 1 if isinstance(contender, Peer) else 64 // mebibytes
+    repeats = 1 if isinstance(contender, Peer) else 240 // mebibytes
     return await _cpu(contender, backend, repeats, size=mebibytes * MIB, hold=True)
 
 
