@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("tests.host")
 
 from tests.host import COMMAND, PATIENCE, Host, clean_environment  # noqa: E402 - see above
 
-pytest_plugins = ["tests.fixtures_server.fixtures"]
+pytest_plugins = ["tests.fixtures_server.fixtures", "tests.reused_bridges"]
 
 
 def pytest_collection_finish():

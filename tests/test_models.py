@@ -70,9 +70,9 @@ def test_context_limits_are_learned_from_runs_and_can_be_overridden(backend, spa
     ]
 
 
-def test_effort_and_tier_are_explicit_on_the_wire_and_in_the_end(backend, spawn):
+def test_effort_and_tier_are_explicit_on_the_wire_and_in_the_end(backend, reuse):
     fake = backend()
-    host = spawn(fake)
+    host = reuse(fake)
     for model, params, wanted in [
         ("gpt-5", {"effort": "high"}, {"reasoning": "high"}),
         ("grok-4", {"effort": "low", "fast": True}, {"effort": "low", "fast": "true"}),
@@ -93,17 +93,17 @@ def test_effort_and_tier_are_explicit_on_the_wire_and_in_the_end(backend, spawn)
         ("base", ("gpt-5-high-fast", {}), ("gpt-5", {"reasoning": "high", "fast": "true"})),
     ],
 )
-def test_a_refused_id_is_tried_once_in_its_other_form(backend, spawn, form, asked, used):
+def test_a_refused_id_is_tried_once_in_its_other_form(backend, reuse, form, asked, used):
     fake = backend({"service": {"model_form": form}})
-    run = spawn(fake).run(model=asked[0], model_params=asked[1])
+    run = reuse(fake).run(model=asked[0], model_params=asked[1])
     assert (run.outcome, run.notices, run.end["model"]) == ("completed", ["retrying"], used[0])
     assert [(seen["model"], seen["params"]) for seen in fake.report()["runs"]][1:] == [used]
 
 
-def test_fallbacks_are_tried_in_order_and_never_silently(backend, spawn):
+def test_fallbacks_are_tried_in_order_and_never_silently(backend, reuse):
     busy = {"do": "if", "models": ["busy"], "then": [{"do": "http", "status": 429}]}
     fake = backend({"service": {"models": ["busy", "good"]}, "steps": [busy]})
-    host = spawn(fake)
+    host = reuse(fake)
     fallbacks = ["busy", {"model": "good", "model_params": {"context": "1m"}}, "unused"]
     run = host.run(model="gone", fallback_models=fallbacks)
     assert (run.outcome, run.end["model"]) == ("completed", "good")
@@ -123,9 +123,9 @@ def test_fallbacks_are_tried_in_order_and_never_silently(backend, spawn):
         ([{"do": "error", "code": "resource_exhausted", "title": "Quota"}], "quota_exceeded"),
     ],
 )
-def test_there_is_no_fallback_after_output_or_a_tool_or_on_quota(backend, spawn, steps, outcome):
+def test_there_is_no_fallback_after_output_or_a_tool_or_on_quota(backend, reuse, steps, outcome):
     fake = backend(steps)
-    run = spawn(fake).run(fallback_models=["b"], tools=[{"name": "t"}], on_call=lambda _: "ok")
+    run = reuse(fake).run(fallback_models=["b"], tools=[{"name": "t"}], on_call=lambda _: "ok")
     assert (run.outcome, fake.report()["total"]["runs"]) == (outcome, 1)
 
 

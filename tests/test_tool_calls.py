@@ -13,11 +13,11 @@ def last_run(fake):
     return fake.wait_idle()["runs"][-1]
 
 
-def test_parallel_calls_go_out_at_once_and_come_back_in_any_order(backend, spawn):
+def test_parallel_calls_go_out_at_once_and_come_back_in_any_order(backend, reuse):
     arguments = [{"n": 3, "id": "007", "x": [1.5, None, {"deep": True}]}, {}, {"city": "Oslo"}]
     calls = [{"name": "weather", "arguments": each, "call_id": "a\nb"} for each in arguments]
     fake = backend([{"do": "tools", "calls": calls}], allow_warnings=False)
-    host = spawn(fake)
+    host = reuse(fake)
     run = host.start(prompt="hi", tools=TOOLS)
     first, second, third = (host.expect("tool_call", run) for _ in calls)
     seen = [call["arguments"] for call in (first, second, third)]
@@ -34,17 +34,17 @@ def test_parallel_calls_go_out_at_once_and_come_back_in_any_order(backend, spawn
     assert [each["closes"] for each in seen["execs"]] == [1, 1, 1]
 
 
-def test_a_probe_and_repeats_run_the_tool_once(backend, spawn):
+def test_a_probe_and_repeats_run_the_tool_once(backend, reuse):
     fake = backend([{"do": "tools", "probe": True, "repeat": 3}, "resend", ECHO])
-    run = spawn(fake).run(tools=TOOLS, on_call=lambda _: "once")
+    run = reuse(fake).run(tools=TOOLS, on_call=lambda _: "once")
     assert (len(run.of_type("tool_call")), run.outcome) == (1, "completed")
     assert [each["kind"] for each in last_run(fake)["tool_results"]] == ["approved", "success"]
 
 
-def test_a_display_name_is_understood_and_an_unknown_tool_is_not_called(backend, spawn):
+def test_a_display_name_is_understood_and_an_unknown_tool_is_not_called(backend, reuse):
     calls = [{"name": "mcp_caret-bridge_time"}, {"name": "launch"}]
     fake = backend([{"do": "tools", "calls": calls}])
-    run = spawn(fake).run(tools=TOOLS, on_call=lambda _: "noon")
+    run = reuse(fake).run(tools=TOOLS, on_call=lambda _: "noon")
     assert [call["name"] for call in run.of_type("tool_call")] == ["time"]
     assert {each["kind"] for each in last_run(fake)["tool_results"]} == {
         "tool_not_found",
@@ -52,9 +52,9 @@ def test_a_display_name_is_understood_and_an_unknown_tool_is_not_called(backend,
     }
 
 
-def test_a_withdrawn_call_is_announced_and_its_late_result_refused(backend, spawn):
+def test_a_withdrawn_call_is_announced_and_its_late_result_refused(backend, reuse):
     fake = backend([{"do": "tools", "wait": False}, "abort", "tools"])
-    host = spawn(fake)
+    host = reuse(fake)
     run = host.start(prompt="hi", tools=TOOLS)
     call = host.expect("tool_call", run)["call"]
     assert host.expect("call_cancelled", run)["call"] == call
@@ -64,10 +64,10 @@ def test_a_withdrawn_call_is_announced_and_its_late_result_refused(backend, spaw
     assert [each["text"] for each in last_run(fake)["tool_results"]] == ["in time"]
 
 
-def test_an_unreadable_image_in_a_result_costs_a_tool_error(backend, spawn, tmp_path):
+def test_an_unreadable_image_in_a_result_costs_a_tool_error(backend, reuse, tmp_path):
     fake = backend(["tools"])
     missing = [{"type": "image", "path": str(tmp_path / "missing.png")}]
-    run = spawn(fake).run(tools=TOOLS, on_call=lambda _: missing)
+    run = reuse(fake).run(tools=TOOLS, on_call=lambda _: missing)
     assert (run.outcome, run.notices) == ("completed", ["unreadable_image"])
     assert last_run(fake)["tool_results"][0]["kind"] == "error"
 
@@ -76,12 +76,12 @@ def kinds(message, oneof):
     return [field.name for field in message.DESCRIPTOR.oneofs_by_name[oneof].fields]
 
 
-def test_every_built_in_kind_gets_a_typed_answer_and_one_close(backend, spawn):
+def test_every_built_in_kind_gets_a_typed_answer_and_one_close(backend, reuse):
     known = [kind for kind in kinds(ExecServerMessage, "message") if kind != "mcp_args"]
     hook = {"args": {"request": {"stop": {}}}}
     steps = [{"do": "exec", "kind": k, **(hook if "hook" in k else {})} for k in known]
     fake = backend([*steps, {"do": "exec", "kind": 99}, {"do": "wait", "closes": True}])
-    run = spawn(fake).run(tools=TOOLS)
+    run = reuse(fake).run(tools=TOOLS)
     assert (run.outcome, run.of_type("tool_call")) == ("completed", [])
     execs = {each["kind"]: each for each in last_run(fake)["execs"]}
     assert {each["closes"] for each in execs.values()} == {1}
@@ -95,9 +95,9 @@ def test_every_built_in_kind_gets_a_typed_answer_and_one_close(backend, spawn):
     assert [tool["name"] for tool in server["tools"]] == ["weather", "time"]
 
 
-def test_every_query_is_answered_and_none_approved(backend, spawn):
+def test_every_query_is_answered_and_none_approved(backend, reuse):
     fake = backend([{"do": "query", "kind": k} for k in [*kinds(InteractionQuery, "query"), 42]])
-    assert spawn(fake).run().outcome == "completed"
+    assert reuse(fake).run().outcome == "completed"
     answers = {each["kind"]: json.dumps(each["answer"]) for each in last_run(fake)["queries"]}
     assert {kind for kind in answers if "reason" not in answers[kind]} == {
         "setup_vm_environment",
@@ -106,8 +106,8 @@ def test_every_query_is_answered_and_none_approved(backend, spawn):
     assert not [answer for answer in answers.values() if "approved" in answer]
 
 
-def test_a_steer_in_a_tool_pause_is_delivered_once(backend, spawn):
-    host = spawn(backend(["tools", {"do": "text", "text": "{{steers}}"}]))
+def test_a_steer_in_a_tool_pause_is_delivered_once(backend, reuse):
+    host = reuse(backend(["tools", {"do": "text", "text": "{{steers}}"}]))
     run = host.start(prompt="hi", tools=TOOLS)
     call = host.expect("tool_call", run)["call"]
     host.send("steer", run, text="in French")
@@ -119,9 +119,9 @@ def test_a_steer_in_a_tool_pause_is_delivered_once(backend, spawn):
     ]
 
 
-def test_a_steer_that_the_service_never_confirms_is_handed_back(backend, spawn):
+def test_a_steer_that_the_service_never_confirms_is_handed_back(backend, reuse):
     waits = {"do": "expect", "path": "steers", "at_least": 1, "within": 60}
-    host = spawn(backend({"steps": [waits], "service": {"acknowledge_steers": False}}))
+    host = reuse(backend({"steps": [waits], "service": {"acknowledge_steers": False}}))
     run = host.start(prompt="hi")
     host.send("steer", run, text="sent before the stream was open")
     events = host.finish(run)
@@ -129,9 +129,9 @@ def test_a_steer_that_the_service_never_confirms_is_handed_back(backend, spawn):
     assert [event["outcome"] for event in events.of_type("steered")] == ["undelivered"]
 
 
-def test_too_many_tools_and_a_refused_schema_are_named_as_the_cause(backend, spawn):
+def test_too_many_tools_and_a_refused_schema_are_named_as_the_cause(backend, reuse):
     fake = backend({"service": {"refuse_combinators": True}, "steps": []}, allow_violations=True)
-    host = spawn(fake)
+    host = reuse(fake)
     many = host.run(tools=[{"name": f"t{number}"} for number in range(400)])
     assert (many.outcome, many.notices) == ("resource_exhausted", [])
     assert "too many tools: 400" in many.end["error"]["message"]

@@ -64,12 +64,12 @@ def test_output_that_is_only_counted_from_deltas_is_marked_as_a_guess(backend, s
     assert usage == {"output_tokens": 200, "context_tokens": 50_000, "estimated": True}
 
 
-def test_a_character_split_between_deltas_comes_out_whole(backend, spawn):
+def test_a_character_split_between_deltas_comes_out_whole(backend, reuse):
     def delta(raw):
         text = base64.b64encode(raw).decode()
         return {"do": "message", "json": {"interaction_update": {"text_delta": {"text": text}}}}
 
-    run = spawn(backend([delta(b"a\xf0\x9f"), delta(b"\x98\x80b\xff"), delta(b"<thi")])).run()
+    run = reuse(backend([delta(b"a\xf0\x9f"), delta(b"\x98\x80b\xff"), delta(b"<thi")])).run()
     assert run.text == "a\U0001f600b\ufffd<thi"
 
 
@@ -100,7 +100,7 @@ def test_the_request_carries_system_tools_environment_and_headers(backend, spawn
     assert wanted.items() <= seen["headers"].items()
 
 
-def test_history_goes_up_as_structured_blobs(backend, spawn):
+def test_history_goes_up_as_structured_blobs(backend, reuse):
     fake = backend(["handshake"], allow_warnings=False)
     call = {"call": "c1", "name": "weather", "arguments": {"city": "007"}}
     history = [
@@ -108,7 +108,7 @@ def test_history_goes_up_as_structured_blobs(backend, spawn):
         {"role": "assistant", "content": "Checking.", "tool_calls": [call]},
         {"role": "tool", "call": "c1", "content": "offline", "is_error": True},
     ]
-    host = spawn(fake)
+    host = reuse(fake)
     assert host.run("Again", history=history).outcome == "completed"
     named = {"toolCallId": "c1", "toolName": "weather"}
     assert last_run(fake)["roots"][1:] == [
@@ -131,16 +131,16 @@ def test_history_goes_up_as_structured_blobs(backend, spawn):
         assert last_run(fake)["action"] == action
 
 
-def test_blobs_are_stored_and_served_and_a_miss_is_not_empty_content(backend, spawn):
+def test_blobs_are_stored_and_served_and_a_miss_is_not_empty_content(backend, reuse):
     steps = [{"do": "kv_set", "id": "a", "data": "kept"}]
     fake = backend([*steps, {"do": "kv_get", "id": "a"}, {"do": "kv_get", "id": "b"}])
-    assert spawn(fake).run().outcome == "completed"
+    assert reuse(fake).run().outcome == "completed"
     _, hit, miss = last_run(fake)["kv"][:3]
     assert hit["sha256"] == hashlib.sha256(b"kept").hexdigest()
     assert miss["found"] is False
 
 
-def test_large_images_go_up_byte_for_byte_in_a_prompt_and_a_result(backend, spawn, tmp_path):
+def test_large_images_go_up_byte_for_byte_in_a_prompt_and_a_result(backend, reuse, tmp_path):
     fake = backend(["tools"])
     _, inline, inline_seen = image(5 * 2**20)
     data, _, file_seen = image(200_000)
@@ -150,17 +150,17 @@ def test_large_images_go_up_byte_for_byte_in_a_prompt_and_a_result(backend, spaw
         inline,
         {"type": "image", "path": str(tmp_path / "shot")},
     ]
-    run = spawn(fake).run(content, tools=[WEATHER], on_call=lambda _: content)
+    run = reuse(fake).run(content, tools=[WEATHER], on_call=lambda _: content)
     seen = last_run(fake)
     assert run.outcome == "completed"
     assert seen["images"] == seen["tool_results"][0]["images"] == [inline_seen, file_seen]
 
 
-def test_a_16_mib_message_and_100000_deltas_come_down_byte_for_byte(backend, spawn):
+def test_a_16_mib_message_and_100000_deltas_come_down_byte_for_byte(backend, reuse):
     size, pattern = 16 * 2**20, "0123456789abcdefg"
     big = {"do": "text", "text": pattern, "size": size}
     many = {"do": "text", "text": "{{n}} ", "repeat": 100_000, "packed": True}
-    run = spawn(backend([big, many, "turn_ended"])).run()
+    run = reuse(backend([big, many, "turn_ended"])).run()
     wanted = (pattern * 2**20)[:size] + "".join(f"{n} " for n in range(100_000))
     assert run.outcome == "completed"
     assert hashlib.sha256(run.text.encode()).digest() == hashlib.sha256(wanted.encode()).digest()
