@@ -14,9 +14,10 @@ import trio
 
 from bridge.cli.errors import UsageError
 from bridge.cli.wiring import Opening, run_command
-from bridge.fronts.http.guard import Guard, is_loopback
+from bridge.fronts.http.guard import Guard
 from bridge.fronts.http.server import HttpFront
 from bridge.model.content import JsonObject
+from bridge.model.endpoint import is_loopback
 from bridge.model.failure import Code
 from bridge.model.json_text import encode_json
 from bridge.model.settings import Settings

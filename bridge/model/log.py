@@ -5,6 +5,7 @@ from typing import Literal, TypedDict, Unpack
 
 from attrs import evolve
 
+from bridge.model.content import present
 from bridge.model.events import End
 from bridge.model.frozen import frozen
 
@@ -43,7 +44,7 @@ class Log:
             return
         allowed = {name: value for name, value in fields.items() if name in Fields.__annotations__}
         record = {"level": level, "stage": stage, "request_id": self.request_id, **allowed}
-        self.sink({name: value for name, value in record.items() if value is not None})
+        self.sink(present(**record))
 
     def end(self, outcome: End, seconds: float, **fields: Unpack[Fields]) -> None:
         fields |= {"status": outcome.status, "milliseconds": round(1000 * seconds)}

@@ -1,12 +1,11 @@
 """Reads the images that a host names by path."""
 
-import os
 import re
 import stat
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import trio
 from attrs import evolve
 
 from bridge.model.content import Content, ImageFile, ImagePart, TextPart
@@ -14,6 +13,7 @@ from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_IMAGE_FILE_BYTES, MIB
 from bridge.model.requests import Run, ToolResult
+from bridge.transport.files import cause, on_disk
 
 _READ_SECONDS = 30
 _SIGNATURES = {
@@ -41,8 +41,8 @@ def _read(image: ImageFile, room: int) -> ImagePart:
         with path.open("rb") as file:
             data = file.read(room + 1)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else "not a valid path"
-        raise _unusable(image, f"cannot be read: {cause.lower()}") from None
+        why = cause(error) if isinstance(error, OSError) else "not a valid path"
+        raise _unusable(image, f"cannot be read: {why}") from None
     if len(data) > room:
         problem = f"The image files hold more than {MAX_IMAGE_FILE_BYTES // MIB} MiB, the limit."
         raise failed(Code.LIMIT_EXCEEDED, problem)
@@ -60,11 +60,12 @@ class _Loader:
         return tuple([await self._load(p) if isinstance(p, ImageFile) else p for p in content])
 
     async def _load(self, image: ImageFile) -> ImagePart:
-        with trio.move_on_after(_READ_SECONDS):
-            loaded = await trio.to_thread.run_sync(_read, image, self._room, abandon_on_cancel=True)
-            self._room -= len(loaded.data)
-            return loaded
-        raise _unusable(image, f"was not read within {_READ_SECONDS} s")
+        try:
+            loaded = await on_disk(partial(_read, image, self._room), _READ_SECONDS)
+        except TimeoutError:
+            raise _unusable(image, f"was not read within {_READ_SECONDS} s") from None
+        self._room -= len(loaded.data)
+        return loaded
 
 
 def names_image_files(run: Run) -> bool:

@@ -38,6 +38,7 @@ from bridge.runtime.cloud import Cloud
 from bridge.runtime.conversations import open_conversations
 from bridge.runtime.job import Job, Query
 from bridge.runtime.local_run import LocalRun
+from bridge.runtime.models import list_models
 from bridge.runtime.services import Services
 from bridge.transport.client import Client
 from bridge.transport.dial import Connect, Dialler
@@ -112,8 +113,6 @@ class Runtime:
             case Run():
                 return LocalRun(self.services, request)
             case ListModels():
-                from bridge.runtime.models import list_models
-
                 return Query(partial(list_models, self.services, refresh=request.refresh))
             case Stats():
                 return Query(self._stats)

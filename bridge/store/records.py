@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from attrs import evolve, field
 
-from bridge.model.content import JsonObject, Message, UserMessage, text_of
+from bridge.model.content import JsonObject, Message, UserMessage, present, text_of
 from bridge.model.failure import Code, failed
 from bridge.model.fingerprint import fingerprint
 from bridge.model.frozen import frozen
@@ -91,7 +91,7 @@ class Record:
             "context_tokens": self.context_tokens,
             "extras": self.extras or None,
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        return present(**fields)
 
 
 @frozen(kw_only=True)

@@ -125,17 +125,9 @@ def _whole_lines(descriptor: int) -> Iterator[None]:
             termios.tcsetattr(descriptor, termios.TCSANOW, before)
 
 
-def _fill_closed_descriptors() -> None:
-    """Or the first socket would become standard input, output or error."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
-
-
 @contextmanager
 def claim_stdio() -> Iterator[tuple[Input, Output]]:
     """From here on, no stray print reaches the host, and no child process eats its lines."""
-    _fill_closed_descriptors()
     reading, writing = os.dup(0), os.dup(1)
     if sys.platform == "win32":
         import msvcrt

@@ -8,12 +8,8 @@ from urllib.parse import urlsplit
 from attrs import field
 
 from bridge.fronts.http.errors import Problem
+from bridge.model.endpoint import is_loopback
 from bridge.model.frozen import frozen
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from bridge.fronts.http.builtins.relay import UnmappableError
 from bridge.fronts.http.inquiry import ClientTool
-from bridge.model.content import JsonObject
+from bridge.model.content import JsonObject, present
 from bridge.model.frozen import frozen
 
 # For each job: the names of its tool, and the values that the tool must take.
@@ -48,7 +48,7 @@ class Match:
 
     def fill(self, **values: object) -> JsonObject:
         """None is left out. Any other value must have a place, or the call would mean less."""
-        given = {name: value for name, value in values.items() if value is not None}
+        given = present(**values)
         if missing := sorted(given.keys() - self.parameters.keys()):
             raise UnmappableError(f"The user's {self.tool.name} tool takes no {missing[0]}.")
         caption = {_CAPTION: "Asked for by the model"} if self.needs_caption else {}
