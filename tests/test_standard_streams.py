@@ -42,3 +42,9 @@ def test_nothing_takes_the_place_of_a_closed_stream(tmp_path):
     assert (done.returncode, done.stderr) == (0, b"")
     done = shell(tmp_path, "ask --scenario reset hi 2>&-")
     assert (done.returncode, done.stdout) == (1, b"The answer starts\n")
+
+
+def test_a_front_whose_stdout_is_closed_exits_cleanly(tmp_path):
+    for front in ("stdio", "acp"):
+        done = shell(tmp_path, f"{front} <&- >&-")
+        assert (done.returncode, done.stderr) == (0, b"")

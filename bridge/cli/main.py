@@ -97,9 +97,9 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 def _fill_closed_streams() -> None:
     """Or the first file that is opened would take a closed stream's place."""
-    for name in ("stdin", "stdout", "stderr"):
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115 - it lives for good
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - it lives for good
 
 
 def main() -> int:
