@@ -64,7 +64,9 @@ def test_the_limit_cuts_the_text_says_so_and_cancels_the_run(rig, api):
     rig.fake.wait_for(lambda _: rig.runs(marker)[0]["ended"] == "cancelled")
 
 
-def test_a_cut_drops_a_waiting_call_and_the_next_turn_knows_what_the_client_saw(rig, api):
+def test_a_cut_drops_a_waiting_call_and_the_next_turn_knows_what_the_client_saw(own_rig, api):
+    # The call must still be waiting for its batch when the text comes.
+    rig = own_rig("--settle-time", 600)
     marker = rig.script("handshake", calls("a", wait=False), say("one two"), "hang")
     talk = api(rig.server, marker, **{api.limit: 1})
     cut = talk.send()
