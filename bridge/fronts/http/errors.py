@@ -39,7 +39,7 @@ _OPENAI_CODES = {
     Code.MODEL_UNAVAILABLE: "model_not_found",
 }
 _DEFAULT_RETRY_AFTER = 2
-# Observed: opencode retries any error whose text has one of these, whatever its status.
+# Observed: opencode retries any error whose body has one of these, whatever its status.
 _RETRY_BAIT = re.compile(
     r"(?i)429|50[0234]|524|overloaded|terminated|too many requests|at capacity|try again|"
     r"your request|rate.limit|resource.exhausted|service.unavailable|timed? ?out|fetch|"
@@ -64,6 +64,8 @@ class Problem:
     retry_after: int | None = None
     param: str | None = None
     request_id: str | None = None
+    # Whether the body may hold the id too.
+    quotes_id: bool = True
     # The route's methods, which a 405 must name (RFC 9110, 15.5.6).
     allow: str | None = None
 
@@ -97,12 +99,21 @@ def problem_of(failure: Failure, client: Client, quota_status: int) -> Problem:
         wait = _DEFAULT_RETRY_AFTER if wait is None else wait
         # Inside a stream there is no header, and Codex reads the delay from these words.
         message += f" Please try again in {wait}s."
-    if client is Client.OPENCODE and not failure.retryable:
+    is_baitable = client is Client.OPENCODE and not failure.retryable
+    if is_baitable:
         # An invisible character keeps the text the same for a person.
         message = _RETRY_BAIT.sub(lambda bait: _WORD_JOINER.join(bait[0]), message)
         code = "request_failed" if _RETRY_BAIT.search(code) else code
     status = _status(failure, client, quota_status)
-    return Problem(status, code, message, failure.retryable, wait, request_id=failure.request_id)
+    return Problem(
+        status,
+        code,
+        message,
+        failure.retryable,
+        wait,
+        request_id=failure.request_id,
+        quotes_id=not is_baitable,
+    )
 
 
 class RefusedError(Exception):

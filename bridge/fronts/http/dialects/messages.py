@@ -123,7 +123,8 @@ def error_body(problem: Problem) -> JsonObject:
     usual = "api_error" if problem.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(problem.status, usual)
     error = {"type": kind, "message": problem.message, "code": problem.code}
-    return {"type": "error", "error": error, "request_id": problem.request_id}
+    request_id = problem.request_id if problem.quotes_id else None
+    return {"type": "error", "error": error, "request_id": request_id}
 
 
 def _usage(tokens: Tokens) -> JsonObject:
