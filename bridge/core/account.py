@@ -11,13 +11,12 @@ from bridge.core.job import Emit, Job, Query
 from bridge.core.services import Services
 from bridge.model.events import End, LoginUrl, Notice, Status
 from bridge.model.failure import FailureError
-from bridge.model.requests import Account, AccountRequest, Login, Logout
+from bridge.model.requests import Login, LoginRequest
 from bridge.model.results import AccountResult, LoginResult, LogoutResult, Result
 
 
-def account_job(services: Services, request: AccountRequest) -> Job:
-    answers = {Login: _log_in, Logout: _log_out, Account: _describe}
-    return Query(partial(answers[type(request)], services))
+def login_job(services: Services, request: LoginRequest) -> Job:
+    return Query(partial(_log_in if isinstance(request, Login) else _log_out, services))
 
 
 def key_login_job(services: Services, key: ApiKey) -> Job:
@@ -49,7 +48,7 @@ async def _log_out(services: Services, emit: Emit) -> Result | End:
     return LogoutResult(removed=removed)
 
 
-async def _describe(services: Services, _: Emit) -> Result | End:
+async def describe_account(services: Services) -> Result | End:
     source = await services.credentials.source()
     if source is None:
         return AccountResult(logged_in=False)

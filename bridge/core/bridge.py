@@ -22,8 +22,8 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_OPEN_QUERIES, MAX_OPEN_RUNS
 from bridge.model.log import Log
 from bridge.model.requests import (
-    AccountRequest,
     ConversationChoose,
+    LoginRequest,
     PlacedRun,
     Prewarm,
     Request,
@@ -104,7 +104,8 @@ class Bridge:
         return job
 
     def _runtime(self, request: RunRequest | RuntimeQuery) -> Runtime:
-        if (name := runtime_of(request)) not in self._runtimes:
+        name = runtime_of(request, self.services.settings.runtime)
+        if name not in self._runtimes:
             self._runtimes[name] = self._makers[name](self.services)
         return self._runtimes[name]
 
@@ -117,10 +118,10 @@ class Bridge:
             return Query(partial(self._prewarm, request))
         if isinstance(request, RuntimeQuery):
             return Query(partial(self._runtime(request).answer, request))
-        if isinstance(request, AccountRequest):
-            from bridge.core.account import account_job
+        if isinstance(request, LoginRequest):
+            from bridge.core.account import login_job
 
-            return account_job(services, request)
+            return login_job(services, request)
         from bridge.core.conversations.requests import ChooseJob, ConversationJob
 
         if isinstance(request, ConversationChoose):

@@ -19,6 +19,8 @@ WIRE_AUTO = "default"
 EFFORT_NAMES = ("effort", "reasoning", "reasoning_effort")
 
 ParamValue = str | bool | int | float
+# The runtimes that work on this machine. A request that names none takes the setting's.
+HomeRuntime = Literal["local", "sdk"]
 
 
 def _require(condition: object, problem: str) -> None:
@@ -79,7 +81,7 @@ class Run:
     sandbox: SandboxMode = "workspace"
     mcp_servers: dict[str, McpServer] = field(factory=dict)
     subagents: tuple[Subagent, ...] = ()
-    runtime: Literal["local", "cloud"] | None = None
+    runtime: Literal["local", "sdk", "cloud"] | None = None
     cloud: CloudOptions | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -137,6 +139,7 @@ class _Bare:
 @frozen
 class ListModels:
     refresh: bool = False
+    runtime: HomeRuntime | None = None
 
 
 class Quota(_Bare):
@@ -151,6 +154,7 @@ class Stats(_Bare):
 class Prewarm:
     workspace: str | None = None
     mcp_servers: dict[str, McpServer] = field(factory=dict)
+    runtime: HomeRuntime | None = None
 
     def __attrs_post_init__(self) -> None:
         _require_absolute(self.workspace)
@@ -193,8 +197,9 @@ class Logout(_Bare):
     pass
 
 
-class Account(_Bare):
-    pass
+@frozen
+class Account:
+    runtime: HomeRuntime | None = None
 
 
 class ConversationList(_Bare):
@@ -278,7 +283,7 @@ class Cancel(_Bare):
     pass
 
 
-AccountRequest = Login | Logout | Account
+LoginRequest = Login | Logout
 ConversationRequest = (
     ConversationList
     | ConversationGet
@@ -287,16 +292,16 @@ ConversationRequest = (
     | ConversationImport
 )
 RunRequest = Run | Attach
-RuntimeQuery = ListModels | Quota | Prewarm | Diagnose | Probe | AgentRequest
+RuntimeQuery = Account | ListModels | Quota | Prewarm | Diagnose | Probe | AgentRequest
 Request = (
-    RunRequest | RuntimeQuery | Stats | AccountRequest | ConversationRequest | ConversationChoose
+    RunRequest | RuntimeQuery | Stats | LoginRequest | ConversationRequest | ConversationChoose
 )
 Reply = ToolResult | Answer | Steer
 FollowUp = Reply | Cancel
 
 
-def runtime_of(request: RunRequest | RuntimeQuery) -> str:
+def runtime_of(request: RunRequest | RuntimeQuery, usual: HomeRuntime) -> str:
     """Return the name of the runtime that carries out the request."""
     if isinstance(request, Attach | AgentRequest):
         return "cloud"
-    return (isinstance(request, Run) and request.runtime) or "local"
+    return (isinstance(request, Run | ListModels | Prewarm | Account) and request.runtime) or usual

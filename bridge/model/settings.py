@@ -14,6 +14,7 @@ from bridge.model import setting_values as values
 from bridge.model.endpoint import Endpoint
 from bridge.model.limits import MIB
 from bridge.model.quirks import Quirk
+from bridge.model.requests import HomeRuntime
 from bridge.model.workspace import Access, Mode, SandboxMode
 
 T = TypeVar("T")
@@ -108,6 +109,20 @@ class Settings:
     # Once the settings are loaded, this is the file that was read, whether or not it was named.
     config: Path | None = _setting(
         None, values.path, "FILE", "The settings file, if not config.toml in the platform's place"
+    )
+
+    runtime: HomeRuntime = _choice(
+        "local",
+        get_args(HomeRuntime),
+        "The route of a request that names none: the private endpoint, or Cursor's SDK Bridge",
+        _WITH_CALLS,
+    )
+    sdk_bridge: Path | None = _setting(
+        None,
+        values.path,
+        "PATH",
+        "Cursor's cursor-sdk-bridge program, if not the one that is installed",
+        fallback_variable="CURSOR_SDK_BRIDGE_BIN",
     )
 
     model: str | None = _setting(

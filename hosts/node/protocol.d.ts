@@ -169,7 +169,7 @@ export interface RunLine {
   sandbox?: "workspace" | "network" | "off";
   mcp_servers?: Record<string, McpServer>;
   subagents?: Array<Subagent>;
-  runtime?: "local" | "cloud";
+  runtime?: "local" | "sdk" | "cloud";
   cloud?: CloudOptions;
 }
 
@@ -177,6 +177,7 @@ export interface ModelsLine {
   type: "models";
   id: RequestId;
   refresh?: boolean;
+  runtime?: "local" | "sdk";
 }
 
 export interface QuotaLine {
@@ -194,6 +195,7 @@ export interface PrewarmLine {
   id: RequestId;
   workspace?: string;
   mcp_servers?: Record<string, McpServer>;
+  runtime?: "local" | "sdk";
 }
 
 export interface LoginLine {
@@ -209,6 +211,7 @@ export interface LogoutLine {
 export interface AccountLine {
   type: "account";
   id: RequestId;
+  runtime?: "local" | "sdk";
 }
 
 export interface ConversationListLine {

@@ -14,6 +14,7 @@ from bridge.core.services import Services
 from bridge.model.events import End, Notice, Status
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.requests import (
+    Account,
     Diagnose,
     Environment,
     ListModels,
@@ -135,6 +136,10 @@ class LocalRuntime:
     async def answer(self, query: RuntimeQuery, notify: Notify) -> Result | End:
         services = self._services
         match query:
+            case Account():
+                from bridge.core.account import describe_account
+
+                return await describe_account(self._shared)
             case ListModels():
                 return await _list_models(services, notify, refresh=query.refresh)
             case Quota():
