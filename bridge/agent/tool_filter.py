@@ -51,14 +51,7 @@ _RESOURCES = ("list_mcp_resources", "read_mcp_resource")
 def offers(policy: Policy, tool: str) -> bool:
     """Whether a call of this built-in could be granted at some point of the run."""
     group, names = _BUILT_IN[tool]
-    if not policy.lists(*names, *(f"builtin/{name}" for name in names)):
-        return False
-    if group == "subagent":
-        return policy.has_subagents
-    stays_read_only = policy.mode != "agent" and policy.of_group("plan") == "deny"
-    if stays_read_only and group in ("write", "shell", "computer"):
-        return False
-    return policy.of_group(group) != "deny"
+    return policy.offers(group, *names)
 
 
 def may_add(tool: str) -> bool:

@@ -71,6 +71,17 @@ class Policy:
         is_allowed = self.allowed is None or _matches(self.allowed, names)
         return is_allowed and not _matches(self.disallowed, names)
 
+    def offers(self, group: str, *names: str) -> bool:
+        """Whether a built-in with these names could be granted at some point of the run."""
+        if not self.lists(*names, *(f"builtin/{name}" for name in names)):
+            return False
+        if group == "subagent":
+            return self.has_subagents
+        stays_read_only = self.mode != "agent" and self.of_group("plan") == "deny"
+        if stays_read_only and group in ("write", "shell", "computer"):
+            return False
+        return self.of_group(group) != "deny"
+
     def switch_to(self, mode: str) -> None:
         """Change the mode, after a switch that the `plan` policy has let through."""
         self.mode = mode_named(mode)
