@@ -20,6 +20,7 @@ COMMANDS = {
     "stdio": "Serve a host in JSON lines on stdin and stdout (the default)",
     "ask": "Run one turn, and stream the answer to the terminal",
     "serve": "Serve the OpenAI and Anthropic APIs on loopback",
+    "launch": "Run Claude Code, Codex or opencode on the account's models",
     "acp": "Be an Agent Client Protocol agent on stdin and stdout",
     "login": "Log in with a browser, or store an API key",
     "logout": "Forget the stored login",
@@ -31,7 +32,10 @@ COMMANDS = {
     "doctor": "Check the credential and the network, and say what to try",
     "schema": "Print the JSON Schema of every line",
     "fake-backend": "Serve the fake backend on loopback, for testing hosts and other clients",
+    "conform": "Run a host through the fault scenarios, and judge it",
 }
+# What follows `--` is for the program that these run, word for word.
+_RUN_A_PROGRAM = ("launch", "conform")
 
 _DESCRIPTION = """\
 Use the models of your own Cursor account from any program.
@@ -74,6 +78,10 @@ def _load(name: str) -> Command:
 
 def _dispatch(argv: Sequence[str]) -> int:
     flags, rest = split_flags(argv)
+    passed_on: Sequence[str] = ()
+    if rest and rest[0] in _RUN_A_PROGRAM and "--" in argv:
+        cut = argv.index("--")
+        (flags, rest), passed_on = split_flags(argv[:cut]), argv[cut + 1 :]
     if rest and rest[0].startswith("-"):
         _overview().parse_args(rest)
     name, *rest = rest or ["stdio"]
@@ -91,6 +99,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     if {"-h", "--help"} & set(rest):
         add_flags(parser, (setting for setting in declarations() if name in setting.only_for))
     arguments = parser.parse_args(rest)
+    arguments.passed_on = passed_on
     use = CLOUD_ASK if getattr(arguments, "cloud", False) else name
     loaded = load_settings(use, flags, os.environ)
     settings, arguments.flagged = loaded.settings, loaded.flagged

@@ -26,7 +26,7 @@ GRANTS: tuple[Access, ...] = ("allow", "ask", "deny")
 _ASK = ("ask", CLOUD_ASK)
 _WITH_POLICY = ("ask", "acp")
 _WITH_TOOLS = ("stdio", "ask", "acp", "doctor")
-WITH_LOCAL_RUNS = (*_WITH_TOOLS, "serve")
+WITH_LOCAL_RUNS = (*_WITH_TOOLS, "serve", "launch")
 _WITH_CALLS = (*WITH_LOCAL_RUNS, "login", "logout", "account", "models", "quota", "conversations")
 _WITH_LOG = (*_WITH_CALLS, CLOUD_ASK, "cloud")
 
@@ -156,7 +156,7 @@ class Settings:
         values.port,
         "PORT",
         "The port to listen on. 0 is any free one",
-        ("serve", "fake-backend"),
+        ("serve", "launch", "fake-backend"),
     )
     host: str = _setting("127.0.0.1", values.host, "ADDRESS", "Where to listen", ("serve",))
     token: str | None = _setting(
@@ -171,7 +171,11 @@ class Settings:
         (), values.words, "NAME", "Another name under which clients reach the server", ("serve",)
     )
     ignore_field: tuple[str, ...] = _setting(
-        (), values.words, "NAME", "Ignore this unknown field of a request", ("serve", "acp")
+        (),
+        values.words,
+        "NAME",
+        "Ignore this unknown field of a request",
+        ("serve", "launch", "acp"),
     )
 
     endpoint: Endpoint = _setting(
