@@ -12,6 +12,7 @@ from bridge.core.job import Job
 from bridge.core.runtime import Progress, Runtime, StopReason, Summary
 from bridge.core.services import Services
 from bridge.core.tools.session import ToolSession
+from bridge.model.content import Content
 from bridge.model.events import CANCELLED, End
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
 from bridge.model.requests import Cancel, FollowUp, Run, RunRequest, Steer
@@ -54,6 +55,9 @@ class RunJob(Job):
     def timed_out(self) -> End:
         problem = f"The run did not end within its timeout of {self._timeout:g} s."
         return End.failed(Failure(Code.DEADLINE_EXCEEDED, f"{problem} Raise it, or ask less."))
+
+    async def review(self) -> Content | None:
+        return None
 
     def awaits(self, call: str) -> bool:
         """Whether a reply to this call can still be taken."""

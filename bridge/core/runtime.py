@@ -19,6 +19,7 @@ from attrs import field, frozen
 from bridge.core.backlog import Backlog
 from bridge.core.conversations.view import ConversationView, TurnSummary
 from bridge.core.tools.session import ToolSession
+from bridge.model.content import Content
 from bridge.model.events import End, Notice, Usage
 from bridge.model.log import Log
 from bridge.model.requests import RunRequest, RuntimeQuery
@@ -82,6 +83,14 @@ class RunContext(Protocol):
     @property
     def timed_out(self) -> End:
         """The outcome of a run that is stopped at its deadline."""
+
+    async def review(self) -> Content | None:
+        """Have the answer judged, each time that the model has completed its turn.
+
+        Return None if the run is over. Otherwise return the message that the model must get
+        next, in the same conversation and with the same tools. It is no part of the transcript.
+        Raises FailureError if the answer is no good and the tries are used up.
+        """
 
     def time_limit(self, seconds: float) -> trio.CancelScope:
         """Return a deadline for one wait at a time in `close`. A shutdown cuts it short."""

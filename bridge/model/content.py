@@ -5,10 +5,13 @@ from typing import Any, NewType
 
 from attrs import field, frozen
 
+from bridge.model.failure import Code, failed
 from bridge.model.limits import STRETCH
 
 JsonObject = dict[str, Any]
 JsonSchema = NewType("JsonSchema", dict[str, Any])
+
+PDF = "application/pdf"
 
 _PART_WEIGHT = 32
 
@@ -32,7 +35,49 @@ class ImageFile:
     mime_type: str | None = None
 
 
-Part = TextPart | ImagePart | ImageFile
+def pdf_problem(data: bytes) -> str | None:
+    """Return why this is no whole PDF, if its first and last marks show that."""
+    # Readers allow other bytes before the header, and after the end.
+    if b"%PDF-" not in data[:1024]:
+        return "is not a PDF"
+    return "is a PDF whose end is missing" if data.rfind(b"%%EOF") < 0 else None
+
+
+@frozen
+class DocumentPart:
+    """A PDF. To make one of anything else raises FailureError."""
+
+    mime_type: str
+    data: bytes = field(repr=False)
+    name: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.mime_type != PDF:
+            problem = f"a document's mime_type must be {PDF}. Send a text file as text."
+            raise failed(Code.INVALID_REQUEST, problem)
+        if why := pdf_problem(self.data):
+            raise failed(Code.INVALID_REQUEST, f"the document's data {why}.")
+
+    @property
+    def filename(self) -> str:
+        return self.name or "document.pdf"
+
+    @property
+    def title(self) -> str:
+        """How a sentence for the user begins that names it."""
+        return f"The PDF {self.filename[:200]!r}"
+
+
+@frozen
+class DocumentFile:
+    """A PDF still on disk. The core turns it into a DocumentPart before any use."""
+
+    path: str
+
+
+Attachment = ImagePart | DocumentPart
+FilePart = ImageFile | DocumentFile
+Part = TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile
 Content = tuple[Part, ...]
 
 
@@ -79,14 +124,22 @@ def images_of(content: Content) -> list[ImagePart]:
     return [part for part in content if isinstance(part, ImagePart)]
 
 
+def documents_of(content: Content) -> list[DocumentPart]:
+    return [part for part in content if isinstance(part, DocumentPart)]
+
+
+def attachments_of(content: Content) -> list[Attachment]:
+    return [part for part in content if isinstance(part, Attachment)]
+
+
 def is_empty(content: Content) -> bool:
     return all(isinstance(part, TextPart) and not part.text for part in content)
 
 
 def size_of(message: Message) -> int:
-    """Return the characters of a message's text plus the bytes of its images."""
-    images = images_of(message.content)
-    return len(text_of(message.content)) + sum(len(image.data) for image in images)
+    """Return the characters of a message's text plus the bytes of its images and documents."""
+    attached = attachments_of(message.content)
+    return len(text_of(message.content)) + sum(len(part.data) for part in attached)
 
 
 def weight_of(messages: Iterable[Message]) -> int:

@@ -121,6 +121,7 @@ NoticeCode = Literal[
     "answer_in_thinking",
     "context_incomplete",
     "credential_override",
+    "document_as_text",
     "effort_unused",
     "history_rebuilt",
     "list_incomplete",
@@ -136,6 +137,7 @@ NoticeCode = Literal[
     "no_turn_end",
     "not_recorded",
     "not_saved",
+    "output_rejected",
     "polling",
     "result_in_file",
     "retrying",
@@ -144,6 +146,7 @@ NoticeCode = Literal[
     "tool_markup",
     "transcript_cut",
     "unknown_denial",
+    "unreadable_document",
     "unreadable_image",
     "waiting",
 ]

@@ -25,6 +25,7 @@ class Code(StrEnum):
     MODEL_UNAVAILABLE = "model_unavailable"
     UNAVAILABLE = "unavailable"
     UPSTREAM_ERROR = "upstream_error"
+    INVALID_OUTPUT = "invalid_output"
     TOOL_TIMEOUT = "tool_timeout"
     DEADLINE_EXCEEDED = "deadline_exceeded"
     STORAGE_ERROR = "storage_error"

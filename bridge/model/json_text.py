@@ -16,7 +16,8 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def _is_written(field: "attrs.Attribute[Any]", value: Any) -> bool:
-    return value is not None and field.metadata.get("in_lines", True)
+    is_given = value is not None or "nullable" in field.metadata
+    return is_given and field.metadata.get("in_lines", True)
 
 
 def members_of(instance: attrs.AttrsInstance) -> dict[str, Any]:

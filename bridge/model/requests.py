@@ -8,7 +8,7 @@ from typing import Any, Literal
 from attrs import asdict, field, frozen
 
 from bridge.model.cloud import AgentRequest, Attach, CloudOptions
-from bridge.model.content import Content, Message, Tool, ToolMessage, is_empty
+from bridge.model.content import Content, JsonSchema, Message, Tool, ToolMessage, is_empty
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
 from bridge.model.workspace import GROUPS, Access, McpServer, Mode, SandboxMode, Subagent
@@ -69,6 +69,7 @@ class Run:
     timeout: float | None = None
     system: str = ""
     tools: tuple[Tool, ...] = ()
+    output_schema: JsonSchema | None = None
     history: tuple[Message, ...] | None = None
     conversation: str | None = None
     preempt: bool = False
@@ -189,6 +190,13 @@ class Probe:
     save: bool
 
 
+@frozen
+class CheckKey:
+    """Tries an API key before it is stored. No line can ask for it."""
+
+    key: str = field(repr=False)
+
+
 class Login(_Bare):
     pass
 
@@ -292,7 +300,7 @@ ConversationRequest = (
     | ConversationImport
 )
 RunRequest = Run | Attach
-RuntimeQuery = Account | ListModels | Quota | Prewarm | Diagnose | Probe | AgentRequest
+RuntimeQuery = Account | ListModels | Quota | Prewarm | Diagnose | Probe | CheckKey | AgentRequest
 Request = (
     RunRequest | RuntimeQuery | Stats | LoginRequest | ConversationRequest | ConversationChoose
 )

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NewType
 
-from attrs import frozen
+from attrs import field, frozen
 
 from bridge.model.content import JsonObject
 
@@ -160,6 +160,18 @@ class CloudRunResult(NamedAgent):
 
 
 @frozen(kw_only=True)
+class OutputResult(Result):
+    """The validated answer of a run that has an `output_schema`."""
+
+    output: Any = field(metadata={"nullable": True})
+
+
+@frozen(kw_only=True)
+class CloudOutputResult(CloudRunResult):
+    output: Any = field(metadata={"nullable": True})
+
+
+@frozen(kw_only=True)
 class AgentSummary(NamedAgent):
     status: str
     url: str
@@ -238,9 +250,9 @@ class ChoicesSaved(Result):
 
 @frozen(kw_only=True)
 class Results:
-    """By the `type` of a request that has completed. A local run has none."""
+    """By the `type` of a request that has completed. A plain run at home has none."""
 
-    run: CloudRunResult | None
+    run: OutputResult | CloudRunResult | CloudOutputResult | None
     attach: CloudRunResult
     models: ModelsResult
     quota: QuotaResult

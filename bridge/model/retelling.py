@@ -9,12 +9,15 @@ from attrs import frozen
 
 from bridge.model.content import (
     AssistantMessage,
+    Attachment,
     Content,
+    DocumentPart,
     ImagePart,
     Message,
     TextPart,
     ToolMessage,
     UserMessage,
+    documents_of,
     images_of,
 )
 from bridge.model.long_json import dump_long_json
@@ -36,6 +39,10 @@ class Step:
     @property
     def images(self) -> list[ImagePart]:
         return [image for one in (self.message, *self.results) for image in images_of(one.content)]
+
+    @property
+    def documents(self) -> list[DocumentPart]:
+        return [pdf for one in (self.message, *self.results) for pdf in documents_of(one.content)]
 
 
 def steps_of(history: Sequence[Message]) -> list[Step]:
@@ -65,11 +72,16 @@ def tagged(tag: str, text: str, **attributes: str) -> str:
     return f"<{tag}{about}>\n{text}\n</{tag}>"
 
 
+def text_file(name: str | None, text: str) -> TextPart:
+    """Return an attached text file as the model reads it."""
+    return TextPart(tagged("document", text, **({"name": name} if name else {})))
+
+
 class _Teller:
-    """Writes the entries of one record, and numbers their images."""
+    """Writes the entries of one record, and numbers their images and documents."""
 
     def __init__(self) -> None:
-        self.images: list[ImagePart] = []
+        self.attached: dict[str, list[Attachment]] = {"image": [], "document": []}
 
     def entries(self, step: Step) -> Iterator[str]:
         message = step.message
@@ -94,16 +106,21 @@ class _Teller:
         for part in content:
             if isinstance(part, TextPart):
                 lines.append(part.text)
-            elif isinstance(part, ImagePart):
-                self.images.append(part)
-                lines.append(f"[Attached image {len(self.images)}]")
+            elif isinstance(part, Attachment):
+                kind = "image" if isinstance(part, ImagePart) else "document"
+                self.attached[kind].append(part)
+                lines.append(f"[Attached {kind} {len(self.attached[kind])}]")
         return "\n".join(lines)
 
 
 def retold(steps: Sequence[Step]) -> Content:
-    """Return the record's text, then its images. A longer transcript starts with the same text."""
+    """Return the record's text, then its attachments. A longer transcript starts the same."""
     teller = _Teller()
     entries = [entry for step in steps for entry in teller.entries(step)]
-    if count := len(teller.images):
-        entries.append(f"Of the images that are attached next, the first {count} belong above.")
-    return (TextPart("\n".join([_HEADING, *entries])), *teller.images)
+    entries += [
+        f"Of the {kind}s that are attached next, the first {len(parts)} belong above."
+        for kind, parts in teller.attached.items()
+        if parts
+    ]
+    attached = (part for parts in teller.attached.values() for part in parts)
+    return (TextPart("\n".join([_HEADING, *entries])), *attached)

@@ -42,9 +42,16 @@ TAGS: dict[type, tuple[str, str]] = {
     content.TextPart: ("type", "text"),
     content.ImagePart: ("type", "image"),
     content.ImageFile: ("type", "image"),
+    content.DocumentPart: ("type", "document"),
+    content.DocumentFile: ("type", "document"),
     content.UserMessage: ("role", "user"),
     content.AssistantMessage: ("role", "assistant"),
     content.ToolMessage: ("role", "tool"),
+}
+# The class that a part has instead if it names a `path`.
+_FROM_FILE: dict[type, type] = {
+    content.ImagePart: content.ImageFile,
+    content.DocumentPart: content.DocumentFile,
 }
 # The classes for which a host may give a string, and the field that the string stands for.
 SHORTHANDS: dict[type, str] = {ModelChoice: "model", CloudEnvironment: "name"}
@@ -107,13 +114,12 @@ def _is_tagged(kind: Any) -> bool:
 def _tagged_hook(kind: Any) -> _Hook:
     members = typing.get_args(kind)
     tag = TAGS[members[0]][0]
-    classes = {TAGS[cls][1]: cls for cls in members if cls is not content.ImageFile}
+    classes = {TAGS[cls][1]: cls for cls in members if cls not in _FROM_FILE.values()}
 
     def hook(value: Any, _: Any) -> Any:
         given = _present(value)
         cls = classes[_choose(given.pop(tag, None), classes, f"{tag} ")]
-        from_file = cls is content.ImagePart and "path" in given
-        return _converter.structure(given, content.ImageFile if from_file else cls)
+        return _converter.structure(given, _FROM_FILE.get(cls, cls) if "path" in given else cls)
 
     return hook
 
