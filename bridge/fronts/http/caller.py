@@ -15,10 +15,11 @@ SIDE_KINDS = ("title", "summary", "compaction")
 
 
 class Client(Enum):
-    """The program that asks. opencode and Codex have their own tools and rules for retries."""
+    """The program that asks. The named ones have their own tools, or rules for retries."""
 
     OPENCODE = auto()
     CODEX = auto()
+    CLAUDE_CODE = auto()
     OTHER = auto()
 
 
@@ -38,6 +39,8 @@ class Caller:
             client = Client.OPENCODE
         elif agent.startswith("codex") or "x-codex-turn-metadata" in headers:
             client = Client.CODEX
+        elif agent.startswith("claude-cli/"):
+            client = Client.CLAUDE_CODE
         kind = headers.get("x-caret-bridge-kind", "")
         if metadata := headers.get("x-codex-turn-metadata"):
             with suppress(FailureError):

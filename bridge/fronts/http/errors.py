@@ -39,6 +39,14 @@ _OPENAI_CODES = {
     Code.RATE_LIMITED: "rate_limit_exceeded",
     Code.MODEL_UNAVAILABLE: "model_not_found",
 }
+# Inside a stream there is no status, and pi and opencode retry only on such words.
+_RETRY_WORDS = {
+    Code.CONNECT_FAILED: "Connection error",
+    Code.CONNECTION_LOST: "Connection lost",
+    Code.PING_TIMEOUT: "Connection lost",
+    Code.STALLED: "Timed out",
+    Code.UNAVAILABLE: "Service unavailable",
+}
 _DEFAULT_RETRY_AFTER = 2
 # Observed: opencode retries any error whose body has one of these, whatever its status.
 _RETRY_BAIT = re.compile(
@@ -87,7 +95,8 @@ def _status(failure: Failure, client: Client, quota_status: int) -> int:
     status = STATUSES.get(failure.code, 502)
     if failure.code is Code.QUOTA_EXCEEDED:
         return {Client.OPENCODE: 402, Client.CODEX: 429}.get(client, quota_status)
-    stops_on_it = client is Client.OTHER or (client is Client.OPENCODE and status in (401, 403))
+    obeys_header = client in (Client.OTHER, Client.CLAUDE_CODE)
+    stops_on_it = obeys_header or (client is Client.OPENCODE and status in (401, 403))
     return status if failure.retryable or stops_on_it else 400
 
 
@@ -99,7 +108,9 @@ def problem_of(failure: Failure, client: Client, quota_status: int) -> Problem:
     elif failure.code is Code.RATE_LIMITED:
         wait = _DEFAULT_RETRY_AFTER if wait is None else wait
         # Inside a stream there is no header, and Codex reads the delay from these words.
-        message += f" Please try again in {wait}s."
+        message = f"Rate limit. {message} Please try again in {wait}s."
+    elif failure.code in _RETRY_WORDS:
+        message = f"{_RETRY_WORDS[failure.code]}. {message}"
     is_baitable = client is Client.OPENCODE and not failure.retryable
     if is_baitable:
         # An invisible character keeps the text the same for a person.
