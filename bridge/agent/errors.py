@@ -15,7 +15,7 @@ _NO_MODEL = "The model is not available"
 _EXHAUSTED = "The service refused the turn as resource_exhausted"
 _REPORTED = "The service reported an error"
 # For each cause: its code, what happened, and what to do next.
-_WORDING = {
+WORDING = {
     Cause.LOGIN: (
         Code.UNAUTHENTICATED,
         "The service refused the credential",
@@ -122,7 +122,7 @@ def _advice(error: ServiceError, cause: Cause, said: Explanation, tools: ToolSet
         if suspect := tools.oversize() or (about_schemas and tools.refusable_schemas()):
             return suspect
     if unexplained:
-        return PROBE_ADVICE if cause is Cause.OTHER else f"{_WORDING[cause][2]} {PROBE_ADVICE}"
+        return PROBE_ADVICE if cause is Cause.OTHER else f"{WORDING[cause][2]} {PROBE_ADVICE}"
     return None
 
 
@@ -135,7 +135,7 @@ def classify(
     if cause is Cause.TOO_LONG and not said.kind and tools.oversize():
         # A host would answer an overflow by compacting, which cannot help here.
         cause = Cause.TOO_MANY_TOOLS
-    code, what, advice = _WORDING[cause]
+    code, what, advice = WORDING[cause]
     if said.is_retryable is False and code in _FINAL_CODES:
         code, advice = _FINAL_CODES[code], "It says that another try will not help."
     if error.http_status:

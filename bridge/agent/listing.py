@@ -5,6 +5,7 @@ once, with its windows and its variants: the sets of parameters that are valid f
 """
 
 import re
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from attrs import field, frozen
@@ -12,8 +13,10 @@ from google.protobuf.message import DecodeError, Message
 
 from bridge.connect.envelope import EnvelopeDecoder, protocol_error
 from bridge.model.requests import AUTO_MODEL, WIRE_AUTO
+from bridge.model.settings import Settings
 from bridge.pb import models_pb2 as pb
 
+DEFAULT_CONTEXT_LIMIT = 200_000
 # "max" here is an effort. Thinking comes before or after it, and the tier is always last.
 _SPELLING = (
     r"(?s)(.+?)(-thinking)?(?:-(none|minimal|low|medium|extra-high|high|xhigh|max))?"
@@ -120,14 +123,27 @@ def parse_listing(body: bytes) -> list[ListedModel]:
     return list(models.values())
 
 
+def users_window(settings: Settings, model: str) -> int | None:
+    """Return the figure that --context-limit gives this model. A bare one is the last resort."""
+    given = reversed(settings.context_limit)
+    matches = [(p == "*", tokens) for p, tokens in given if fnmatchcase(model, p)]
+    return min(matches, key=lambda match: match[0])[1] if matches else None
+
+
+def window_in(parameters: dict[str, str]) -> int | None:
+    """Return the tokens that a `context` parameter such as 200k stands for."""
+    context = parameters.get("context", "").lower()
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)([km]?)", context)
+    return round(float(found[1]) * _WINDOW_UNITS[found[2]]) if found else None
+
+
 def _variant(row: pb.AvailableModel, given: pb.AvailableModel.Variant) -> Variant:
     parameters = {parameter.id: parameter.value for parameter in given.parameter_values}
     context = parameters.get("context", "").lower()
     only_max = row.HasField("supports_non_max_mode") and not row.supports_non_max_mode
     max_mode = given.is_max_mode or context == "1m" or only_max
     window = (max_mode and row.context_token_limit_for_max_mode) or row.context_token_limit
-    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)([km]?)", context):
-        window = round(float(found[1]) * _WINDOW_UNITS[found[2]])
+    window = window_in(parameters) or window
     return Variant(
         parameters=parameters,
         max_mode=max_mode,

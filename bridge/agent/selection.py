@@ -10,9 +10,19 @@ from collections.abc import Sequence
 from attrs import evolve, field, frozen
 
 from bridge.agent.listing import CatalogueModel, ListedModel, Spelling, Variant, same_effort
+from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.quirks import Quirk, Quirks
-from bridge.model.requests import AUTO_MODEL, EFFORT_NAMES, WIRE_AUTO, ModelChoice, ParamValue
+from bridge.model.requests import (
+    AUTO_MODEL,
+    EFFORT_NAMES,
+    WIRE_AUTO,
+    ModelChoice,
+    ParamValue,
+    PlacedRun,
+    Run,
+)
+from bridge.model.settings import Settings
 from bridge.pb import run_pb2
 
 # A host may set these to false even on a model that lacks them.
@@ -110,6 +120,24 @@ class Wish:
         return evolve(self, parameters=rest)
 
 
+def wishes_of(run: Run, settings: Settings) -> list[Wish]:
+    """Return the models to try, in order. Raises FailureError for an invalid parameter."""
+    is_hint = isinstance(run, PlacedRun) and run.effort_is_hint
+    choices = (evolve(choice, model=settings.real_model(choice.model)) for choice in run.choices)
+    return [Wish.of(choice, effort_is_hint=is_hint) for choice in choices]
+
+
+def unused_effort(wish: Wish, form: Selection) -> Notice | None:
+    if (
+        not wish.effort_is_hint
+        or wish.effort is None
+        or same_effort(wish.effort.lower(), form.effort)
+    ):
+        return None
+    said = f"The effort is not used, as {form.name} has none, or its id sets one."
+    return Notice("effort_unused", said)
+
+
 def find_in_catalogue(
     model: str, catalogue: Sequence[CatalogueModel]
 ) -> tuple[CatalogueModel, dict[str, str], list[Variant]] | None:
@@ -130,20 +158,20 @@ def find_in_catalogue(
     return None
 
 
-def _demands(wish: Wish, entry: CatalogueModel) -> dict[str, str]:
+def demands_of(wish: Wish, model: str, known: dict[str, list[str]]) -> dict[str, str]:
     """Return the wish's parameters in the model's own spelling. Raises if it lacks one."""
-    known, demands = entry.parameters, {}
+    demands = {}
     for name, value in wish.parameters.items():
         spellings = EFFORT_NAMES if name in EFFORT_NAMES else ()
         own = next((one for one in spellings if one in known), name)
         if own in known:
             matches = (one for one in known[own] if same_effort(one.lower(), value.lower()))
             if (spelled := next(matches, None)) is None:
-                problem = f"{entry.id} has no {name} {value[:40]!r}."
+                problem = f"{model} has no {name} {value[:40]!r}."
                 raise _invalid(f"{problem} It has: {', '.join(known[own])}.")
             demands[own] = spelled
         elif not (name in _SWITCHES and value == "false"):
-            problem = f"{entry.id} has no parameter {name[:40]!r}."
+            problem = f"{model} has no parameter {name[:40]!r}."
             raise _invalid(f"{problem} It has: {', '.join(known) or 'none'}.")
     return demands
 
@@ -169,7 +197,7 @@ def _nearest_variant(
         implied = {"fast": "false"}
     if not (named or usual.is_default):
         start["thinking"] = "false"
-    demands = implied | _demands(wish, entry)
+    demands = implied | demands_of(wish, entry.id, entry.parameters)
     fitting = [
         one
         for one in entry.variants

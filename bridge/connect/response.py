@@ -56,7 +56,8 @@ class StreamDecoder:
     `feed` raises ServiceError or FailureError only after yielding every good message before it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, content_type: str = STREAM_CONTENT_TYPE) -> None:
+        self._content_type = content_type
         self._envelopes = EnvelopeDecoder(gzip=False)
         self._headers: Mapping[str, str] = {}
         self._refusal: Head | None = None
@@ -78,7 +79,7 @@ class StreamDecoder:
             case bytearray():
                 yield from self._messages(part)
             case Head(status=200):
-                gzip = _is_gzip(part, STREAM_CONTENT_TYPE, "connect-content-encoding")
+                gzip = _is_gzip(part, self._content_type, "connect-content-encoding")
                 self._envelopes = EnvelopeDecoder(gzip=gzip)
                 self._headers = part.headers
             case Head():

@@ -22,7 +22,8 @@ from bridge.model.limits import KIB
 from bridge.system.awake import move_on_after_awake
 
 # Linux's parent-death signal will not do: it follows the spawning thread, and reaches one process.
-_WATCHER = 'read group || exit; read nothing; kill -s KILL -- "-$group"'
+_WATCHER = """read group && { read nothing; kill -s KILL -- "-$group"; }
+[ -z "$1" ] || command -p rm -rf -- "$1" || { command -p sleep 1; command -p rm -rf -- "$1"; }"""
 _REAP_SECONDS = 0.4
 _POLL_SECONDS = 0.005
 _KEPT_STDERR_BYTES = 2 * KIB
@@ -144,20 +145,25 @@ async def started(
     *,
     with_stdin: bool = False,
     descriptors: Sequence[int] = (),
+    private: Path | None = None,
 ) -> AsyncIterator[Child]:
     """Start a command in a process group of its own, and kill the group on the way out.
 
     A string is for the shell. The child inherits `descriptors`. Raises OSError or ValueError.
+    With `private`, a folder for its files, only the owner can read what it writes, and the folder
+    is removed if the bridge is killed. Otherwise that is left to the caller.
     """
     command = command if isinstance(command, str) else await _located(command, environment)
     posix_options: dict[str, Any] = {"start_new_session": True, "pass_fds": descriptors}
+    if private:
+        posix_options["umask"] = 0o077
     await trio.lowlevel.checkpoint_if_cancelled()
     async with AsyncExitStack() as stack:
         with trio.CancelScope(shield=True):
             watcher = None
             if sys.platform != "win32":
                 watcher = await trio.lowlevel.open_process(
-                    ["/bin/sh", "-c", _WATCHER],
+                    ["/bin/sh", "-c", _WATCHER, "sh", private or ""],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

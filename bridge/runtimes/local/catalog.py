@@ -7,7 +7,6 @@ import base64
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any
 
 import trio
@@ -17,10 +16,12 @@ from cachetools import FIFOCache
 from bridge.agent import rpc
 from bridge.agent.listing import (
     CATALOGUE_REQUEST,
+    DEFAULT_CONTEXT_LIMIT,
     CatalogueModel,
     ListedModel,
     parse_catalogue,
     parse_listing,
+    users_window,
 )
 from bridge.agent.selection import Selection, Wish, find_in_catalogue, forms_of, needs_listing
 from bridge.auth.credentials import Credential
@@ -32,7 +33,6 @@ from bridge.model.results import LimitSource, ModelParameter, ModelRow
 from bridge.runtimes.local.lookup import Caller, Lookup
 from bridge.system.files import on_disk, state_folder, write_private
 
-DEFAULT_CONTEXT_LIMIT = 200_000
 _MAX_LEARNED_LIMITS = 1024
 _READ_SECONDS = 2
 # A run's end waits for this.
@@ -138,7 +138,7 @@ class Catalog:
 
     def limit_of(self, model: str, known: int | None) -> int | None:
         """Return a model's window: the user's figure, or the service's `known`, or an old one."""
-        return self._override(model) or known or self._limits.get(model)
+        return users_window(self._caller.settings, model) or known or self._limits.get(model)
 
     def learn(self, model: str, limit: int | None) -> None:
         if limit:
@@ -164,16 +164,11 @@ class Catalog:
         times = [lookup.answered_at for lookup in self._models.lookups.values()]
         return (times, dict(self._limits)) if self._limits or any(times) else None
 
-    def _override(self, model: str) -> int | None:
-        given = reversed(self._caller.settings.context_limit)
-        matches = [(p == "*", tokens) for p, tokens in given if fnmatchcase(model, p)]
-        return min(matches, key=lambda match: match[0])[1] if matches else None
-
     def _row(self, model: ListedModel, catalogue: Sequence[CatalogueModel]) -> ModelRow:
         entry, *_ = find_in_catalogue(model.id, catalogue) or (None,)
         usual, *_ = forms_of(Wish(model.id, {}, None, False), [entry] if entry else [], [model])
         figures: list[tuple[LimitSource, int | None]] = [
-            ("override", self._override(model.id)),
+            ("override", users_window(self._caller.settings, model.id)),
             ("listed", usual.window),
             ("learned", self._limits.get(model.id)),
             ("default", DEFAULT_CONTEXT_LIMIT),

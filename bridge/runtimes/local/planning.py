@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 import trio
-from attrs import evolve, frozen
+from attrs import frozen
 
-from bridge.agent.listing import same_effort
 from bridge.agent.selection import Selection, Wish, in_order
+from bridge.agent.selection import unused_effort as unused_effort
+from bridge.agent.selection import wishes_of as wishes_of
 from bridge.auth.credentials import Credential
 from bridge.core.runtime import Notify
 from bridge.model.content import Content, images_of
@@ -14,8 +15,7 @@ from bridge.model.endpoint import Endpoint
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.quirks import Quirks
-from bridge.model.requests import PlacedRun, Run
-from bridge.model.settings import Settings
+from bridge.model.requests import Run
 from bridge.runtimes.local.catalog import no_catalogue, stale_models
 from bridge.runtimes.local.services import LocalServices
 
@@ -36,13 +36,6 @@ def check_images(selection: Selection, content: Content) -> None:
     if not selection.takes_images and images_of(content):
         problem = f"{selection.name} takes no images, and the prompt or the history has one."
         raise failed(Code.INVALID_REQUEST, f"{problem} Choose another model.")
-
-
-def wishes_of(run: Run, settings: Settings) -> list[Wish]:
-    """Return the models to try, in order. Raises FailureError for an invalid parameter."""
-    is_hint = isinstance(run, PlacedRun) and run.effort_is_hint
-    choices = (evolve(choice, model=settings.real_model(choice.model)) for choice in run.choices)
-    return [Wish.of(choice, effort_is_hint=is_hint) for choice in choices]
 
 
 async def plan_attempt(
@@ -77,17 +70,6 @@ async def plan_attempt(
         check_images(first, run.prompt)
     forms = in_order(selected[wishes.index(wish)], quirks)
     return Plan(credential, quirks, host, forms, unreachable)
-
-
-def unused_effort(wish: Wish, form: Selection) -> Notice | None:
-    if (
-        not wish.effort_is_hint
-        or wish.effort is None
-        or same_effort(wish.effort.lower(), form.effort)
-    ):
-        return None
-    said = f"The effort is not used, as {form.name} has none, or its id sets one."
-    return Notice("effort_unused", said)
 
 
 async def has_moved(services: LocalServices, plan: Plan) -> bool:

@@ -1,0 +1,133 @@
+"""Where Cursor's program is, and the folders and variables that it gets. These calls block."""
+
+import os
+import shutil
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import frozen
+from filelock import FileLock
+
+from bridge.model.failure import Code, failed
+from bridge.model.settings import Settings
+from bridge.net.proxy import ProxyError, proxy_for
+from bridge.system.files import state_folder
+from bridge.system.process import child_environment, programs_named
+
+NAME = "cursor-sdk-bridge"
+_REQUIREMENT = "cursor-sdk>=1.1"
+# All that is passed on. NODE_OPTIONS, or a CURSOR_ variable, could change the child's backend.
+_PASSED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
+_PASSED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "NoDefaultCurrentDirectoryInExePath")
+
+
+def install_command() -> str:
+    """Return the command that puts the program beside this Python, however that was installed."""
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        return f'pipx inject caret-bridge "{_REQUIREMENT}"'
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    with suppress(OSError):
+        if b"\nuv =" in Path(sys.prefix, "pyvenv.cfg").read_bytes():
+            return f'uv pip install --python {python} --upgrade "{_REQUIREMENT}"'
+    return f'{python} -m pip install --upgrade "{_REQUIREMENT}"'
+
+
+def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
+    """Return the program's full path, or raise FailureError. The workspace is never searched."""
+    if named := settings.sdk_bridge:
+        if named.is_file() and os.access(named, os.X_OK):
+            return str(named.absolute())
+        problem = "is not a program" if named.exists() else "does not exist"
+        raise failed(
+            Code.CONNECT_FAILED,
+            f"--sdk-bridge or CURSOR_SDK_BRIDGE_BIN names {named}, which {problem}. "
+            f"Correct it, or unset it and run: {install_command()}",
+        )
+    # pipx and uv do not put the commands of a dependency on PATH.
+    folders = [sysconfig.get_path("scripts"), environ.get("PATH", "")]
+    for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
+        return program
+    raise failed(
+        Code.CONNECT_FAILED,
+        f"The sdk runtime needs Cursor's program {NAME}, which is not installed. "
+        f"Run: {install_command()}",
+    )
+
+
+def check_route(settings: Settings, environ: Mapping[str, str]) -> None:
+    """Refuse a proxy or an authority of the user's, which the child would pass by in silence."""
+    try:
+        proxy = proxy_for(environ, settings.endpoint)
+        problem = f"cannot use {proxy}" if proxy else ""
+    except ProxyError:
+        problem = "cannot use the proxy that HTTPS_PROXY or ALL_PROXY names"
+    if problem:
+        raise failed(
+            Code.INVALID_REQUEST,
+            f"The sdk runtime {problem}: Cursor's SDK Bridge has no setting for one. "
+            f"If it may connect directly, add {settings.endpoint.host} to NO_PROXY.",
+        )
+    if settings.ca_file:
+        raise failed(
+            Code.INVALID_REQUEST,
+            "The sdk runtime cannot use --ca-file: Cursor's SDK Bridge has no setting for it. "
+            "Pass --no-ca-file.",
+        )
+
+
+@frozen
+class Folders:
+    """One child's folders, under `sdk` in the state folder, which the built-in tools cannot read.
+
+    `own` is thrown away with the child. `work` stays empty, and is the same for every child, since
+    an agent resumes only in the folder in which it began.
+    """
+
+    own: Path
+    work: Path
+    _lock: FileLock
+
+    @classmethod
+    def make(cls, settings: Settings) -> "Folders":
+        """Make the folders, and remove those that a power cut has left. Raises OSError."""
+        top = state_folder(settings).absolute() / "sdk"
+        for folder in (top.parent, top, top / "work"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder has no lock for a moment when it is new, and must not pass for an old one then.
+        with _lock_in(top).acquire(timeout=5):
+            for old in top.glob("child-*"):
+                with suppress(OSError):
+                    _lock_in(old).acquire(blocking=False).lock.release()
+                    shutil.rmtree(old)
+            own = Path(tempfile.mkdtemp(prefix="child-", dir=top))
+            lock = _lock_in(own)
+            lock.acquire(blocking=False)
+        for name in ("home", "tmp"):
+            (own / name).mkdir(mode=0o700)
+        return cls(own, top / "work", lock)
+
+    def remove(self) -> None:
+        self._lock.release(force=True)
+        shutil.rmtree(self.own, ignore_errors=True)
+
+    def variables(self, program: str) -> dict[str, str]:
+        """Return the child's whole environment."""
+        is_windows = sys.platform == "win32"
+        passed = _PASSED + _PASSED_ON_WINDOWS if is_windows else _PASSED
+        homes = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA") if is_windows else ("HOME",)
+        variables = {name: text for name, text in child_environment().items() if name in passed}
+        variables |= dict.fromkeys(homes, str(self.own / "home"))
+        variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.own / "tmp"))
+        # After `pip install --user`, the launcher would look for its package in the new home.
+        if Path(program).is_relative_to(site.getuserbase()):
+            variables["PYTHONUSERBASE"] = site.getuserbase()
+        return variables | {"CURSOR_SDK_CLIENT_LANGUAGE": "python"}
+
+
+def _lock_in(folder: Path) -> FileLock:
+    return FileLock(folder / "lock", mode=0o600, thread_local=False)
