@@ -91,6 +91,7 @@ class RunRecord:
     roots: list[Any] = attrs.Factory(list)
     turns: list[Any] = attrs.Factory(list)
     execs: list[Any] = attrs.Factory(list)
+    builtins: list[Any] = attrs.Factory(list)
     tool_results: list[Any] = attrs.Factory(list)
     queries: list[Any] = attrs.Factory(list)
     kv: list[Any] = attrs.Factory(list)

@@ -17,6 +17,7 @@ from bridge.testing import wire
 from bridge.testing.call import RunCall
 from bridge.testing.converter import bounded, need, refuse_unused, suggestion
 from bridge.testing.opening import check_schemas, open_turn
+from bridge.testing.report import clip, keep
 from bridge.testing.steps.base import ScenarioStep
 
 _MAX_FIELD_NUMBER = 2**29 - 1
@@ -74,8 +75,11 @@ class Exec(_Case):
     def __attrs_post_init__(self) -> None:
         self._filled(ExecServerMessage(), "message")
 
+    def message(self, call: RunCall) -> AgentServerMessage:
+        return new_exec(call, self._filled(ExecServerMessage(), "message"))
+
     async def play(self, call: RunCall) -> None:
-        await call.ask(new_exec(call, self._filled(ExecServerMessage(), "message")), self.wait)
+        await call.ask(self.message(call), self.wait)
 
 
 @attrs.frozen
@@ -85,10 +89,40 @@ class Query(_Case):
     def __attrs_post_init__(self) -> None:
         self._filled(InteractionQuery(), "query")
 
-    async def play(self, call: RunCall) -> None:
+    def message(self, call: RunCall) -> AgentServerMessage:
         query = self._filled(InteractionQuery(), "query")
         query.id = call.inbox.new_id("query")
-        await call.ask(AgentServerMessage(interaction_query=query), self.wait)
+        return AgentServerMessage(interaction_query=query)
+
+    async def play(self, call: RunCall) -> None:
+        await call.ask(self.message(call), self.wait)
+
+
+@attrs.frozen
+class Builtin(ScenarioStep):
+    """A call of a built-in tool, by the name and the arguments that a host sees in its events."""
+
+    name: str
+    arguments: dict[str, Any] = attrs.Factory(dict)
+    wait: bool = True
+
+    def __attrs_post_init__(self) -> None:
+        self._as_sent()
+
+    def _as_sent(self) -> Exec | Query:
+        # Imported here, since most scenarios have no such step.
+        from bridge.testing.builtin_forms import service_form
+
+        step, kind, args = service_form(self.name, self.arguments)
+        return (Exec if step == "exec" else Query)(kind, args)
+
+    async def play(self, call: RunCall) -> None:
+        message = self._as_sent().message(call)
+        is_query = message.HasField("interaction_query")
+        sent = message.interaction_query if is_query else message.exec_server_message
+        entry = {"name": self.name, "arguments": clip(self.arguments)}
+        keep(call.record.builtins, entry | {"query" if is_query else "exec": sent.id})
+        await call.ask(message, self.wait)
 
 
 @attrs.frozen
