@@ -29,6 +29,7 @@ from bridge.testing.options import (
     Service,
 )
 from bridge.testing.report import KEPT_ENTRIES, RefusalError
+from bridge.testing.sdk_options import Sdk
 from bridge.testing.steps import ScenarioStep
 from bridge.testing.wire import refuse_constant
 
@@ -58,6 +59,7 @@ class Scenario:
     quota: Quota = attrs.Factory(Quota)
     auth: Auth = attrs.Factory(Auth)
     cloud: Cloud = attrs.Factory(Cloud)
+    sdk: Sdk = attrs.Factory(Sdk)
 
     def __attrs_post_init__(self) -> None:
         refuse_unused(self, self.chaos, 'beside "chaos"', "steps")
@@ -69,6 +71,7 @@ class Scenario:
             "cloud.agents": self.cloud.agents,
             "cloud.page_size": self.cloud.page_size,
             "cloud.faults": [one for one in self.cloud.faults if one.route in ("list", "models")],
+            "sdk": self.sdk.of_the_process(),
         }
 
     def unmet_settings(self, backend: "Scenario") -> list[str]:

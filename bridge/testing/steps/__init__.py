@@ -5,10 +5,10 @@ from typing import Any
 from bridge.testing.converter import container_hook, converter, need, suggestion
 
 # Importing a module registers its steps.
-from bridge.testing.steps import asks, faults, output, tools
+from bridge.testing.steps import asks, faults, output, sdk, tools
 from bridge.testing.steps.base import ScenarioStep, play_steps
 
-__all__ = ["ScenarioStep", "asks", "faults", "output", "play_steps", "tools"]
+__all__ = ["ScenarioStep", "asks", "faults", "output", "play_steps", "sdk", "tools"]
 
 _SCRIPT = tuple[ScenarioStep, ...]
 
@@ -27,7 +27,7 @@ def _is_final(step: ScenarioStep) -> bool:
         return not step.hold
     if isinstance(step, faults.Goaway):
         return step.closes
-    breaks = faults.Http | faults.Reset | faults.Drop | faults.Hang
+    breaks = faults.Http | faults.Reset | faults.Drop | faults.Hang | sdk.SdkDie | sdk.SdkResult
     return isinstance(step, output.Close | output.Finish | breaks)
 
 
