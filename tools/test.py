@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 
-from environment import PYTHON, ROOT, prepare, run
+from environment import LOCK, PYTHON, ROOT, VENV, prepare, run
 
 NODE_PACKAGES = ROOT / "tests" / "outside"
+SDK_PINS = ROOT / "tests" / "outside" / "sdk-program.txt"
+SDK_VENV = VENV / "sdk-program"
 LOOPBACK_ONLY = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # tests/conftest.py makes a group of each folder.
 BY_FOLDER = ["--dist=loadgroup"]
@@ -47,6 +49,15 @@ def install_node_packages() -> None:
         stamp.write_bytes(lock)
 
 
+def install_sdk_program() -> None:
+    stamp, pins = SDK_VENV / "pins.stamp", SDK_PINS.read_bytes() + bytes(SDK_VENV)
+    if not stamp.exists() or stamp.read_bytes() != pins:
+        run(PYTHON, "-m", "venv", "--clear", "--without-pip", SDK_VENV)
+        pip = [PYTHON, "-m", "pip", "--python", SDK_VENV, "install", "--quiet"]
+        run(*pip, "--constraint", LOCK, "--requirement", SDK_PINS)
+        stamp.write_bytes(pins)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument(
@@ -67,6 +78,7 @@ def main() -> None:
         return
     install_system_programs()
     install_node_packages()
+    install_sdk_program()
     if for_pytest:
         run(*pytest)
         return

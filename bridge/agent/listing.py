@@ -12,6 +12,8 @@ from attrs import field, frozen
 from google.protobuf.message import DecodeError, Message
 
 from bridge.connect.envelope import EnvelopeDecoder, protocol_error
+from bridge.model.events import Notice
+from bridge.model.failure import Failure
 from bridge.model.requests import AUTO_MODEL, WIRE_AUTO
 from bridge.model.settings import Settings
 from bridge.pb import models_pb2 as pb
@@ -121,6 +123,10 @@ def parse_listing(body: bytes) -> list[ListedModel]:
         if row.model_id
     }
     return list(models.values())
+
+
+def stale_models(failure: Failure) -> Notice:
+    return Notice("stale_models", f"The listing failed ({failure.code}). {failure.message}")
 
 
 def users_window(settings: Settings, model: str) -> int | None:

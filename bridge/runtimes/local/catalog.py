@@ -23,6 +23,7 @@ from bridge.agent.listing import (
     parse_listing,
     users_window,
 )
+from bridge.agent.listing import stale_models as stale_models
 from bridge.agent.selection import Selection, Wish, find_in_catalogue, forms_of, needs_listing
 from bridge.auth.credentials import Credential
 from bridge.model.content import JsonObject
@@ -44,10 +45,6 @@ _DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, Recur
 def no_catalogue(failure: Failure) -> Notice:
     lost = "The model catalogue could not be fetched, so windows and parameters may not be known"
     return Notice("no_catalogue", f"{lost} ({failure.code}). {failure.message}")
-
-
-def stale_models(failure: Failure) -> Notice:
-    return Notice("stale_models", f"The listing failed ({failure.code}). {failure.message}")
 
 
 class AccountModels:

@@ -7,11 +7,16 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
-from bridge.agent.listing import DEFAULT_CONTEXT_LIMIT, Spelling, users_window, window_in
+from bridge.agent.listing import (
+    DEFAULT_CONTEXT_LIMIT,
+    Spelling,
+    stale_models,
+    users_window,
+    window_in,
+)
 from bridge.agent.selection import Selection, Wish, demands_of
 from bridge.core.runtime import Notify
 from bridge.model.content import JsonObject
-from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import AUTO_MODEL, EFFORT_NAMES, WIRE_AUTO
@@ -146,9 +151,7 @@ class Catalog:
             if key != self._key or failure.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
                 raise
             self._fresh_until = trio.current_time() + _RETRY_SECONDS
-            notify(
-                Notice("stale_models", f"The listing failed ({failure.code}). {failure.message}")
-            )
+            notify(stale_models(failure))
         return _select(wish, self._models)
 
     def limit_of(self, model: str, known: int | None = None) -> int | None:

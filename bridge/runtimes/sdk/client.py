@@ -55,17 +55,21 @@ class Stream:
         self._error: ServiceError | FailureError | None = None
 
     async def receive(self) -> list[JsonObject]:
+        """Return what `payloads` would, parsed."""
+        return list(map(_object, await self.payloads()))
+
+    async def payloads(self) -> list[bytes]:
         """Wait for messages, and return none at the clean end. Cancelling loses nothing.
 
         FailureError is raised only after every good message has been returned.
         """
-        messages: list[JsonObject] = []
+        messages: list[bytes] = []
         decoder = self._decoder
         while not (messages or self._error or decoder.ended_cleanly):
             try:
                 for part in await self._link.receive():
                     for payload in decoder.feed(part):
-                        messages.append(_object(payload))
+                        messages.append(payload)
                 if decoder.body_ended and not decoder.ended_cleanly:
                     decoder.close()
                     self._error = FailureError(_CUT)

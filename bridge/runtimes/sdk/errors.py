@@ -7,6 +7,7 @@ message come next, and then the classifier of the service's errors.
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from attrs import evolve
 from google.protobuf.duration_pb2 import Duration
@@ -150,7 +151,7 @@ def _details(error: ServiceError) -> dict[int, object] | None:
     for detail in error.details:
         if detail.type.endswith("sdk.v1.SdkErrorDetails"):
             with suppress(DecodeError):
-                fields = UnknownFieldSet(Empty.FromString(detail.value))
+                fields: Any = UnknownFieldSet(Empty.FromString(detail.value))
                 return {field.field_number: field.data for field in fields}
     return None
 
