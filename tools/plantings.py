@@ -23,7 +23,7 @@ class Planting(NamedTuple):
 
 
 _ATTEMPT = "bridge/runtimes/local/attempt.py"
-_WATCHDOG = "bridge/runtimes/local/watchdog.py"
+_WATCHDOG = "bridge/core/watchdog.py"
 _JOB = "bridge/core/job.py"
 _FAULTS = "tests/runtimes/local/faults"
 _ENDINGS = f"{_FAULTS}/test_endings.py::test_an_answer_keeps_its_text_and_ends_with_the_true_reason"
@@ -78,7 +78,7 @@ PLANTINGS = [
     ),
     Planting(
         "the stall clock runs in a tool pause",
-        _WATCHDOG,
+        "bridge/agent/turn.py",
         "(Phase.PAUSED, Phase.DRAINING)",
         "(Phase.DRAINING,)",
         _CLOCKS + "a_tool_may_take_ten_stall_periods_with_heartbeats_throughout",

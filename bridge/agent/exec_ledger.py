@@ -27,6 +27,13 @@ from bridge.agent.refusals import Fields, refusal_reason, refuse_exec, refuse_qu
 from bridge.agent.service_files import service_file
 from bridge.agent.tools import PROVIDER, ToolSet, tool_result
 from bridge.agent.values import decode_arguments
+from bridge.model.admission import (
+    MAX_OPEN_CALLS,
+    TOO_MANY,
+    TURN_OVER,
+    goes_straight_to_host,
+    refusal_of,
+)
 from bridge.model.content import Content, JsonObject
 from bridge.model.policy import Policy
 from bridge.model.refusal_loops import RefusalLoops
@@ -38,12 +45,8 @@ if TYPE_CHECKING:
     from bridge.agent.builtins.call import BuiltinCall
     from bridge.model.outcomes import ToolOutcome
 
-# Past this, the model is told to wait for results.
-MAX_OPEN_EXECS = 256
 # How many finished execs a repeat is still recognised among.
 _REMEMBERED_EXECS = 4096
-_TURN_OVER = "The turn has already ended."
-_TOO_MANY = "Too many calls at once. Wait for results, then retry."
 
 
 def is_query(exec_id: int) -> bool:
@@ -162,26 +165,14 @@ class ExecLedger:
     def _admit(self, exec_id: int, call: BuiltinCall, turn_over: bool) -> Sequence[Effect]:
         operation, policy = call.operation, self._policy
         if turn_over:
-            return call.turn_down(_TURN_OVER)
-        if len(self._open) >= MAX_OPEN_EXECS:
-            return call.turn_down(_TOO_MANY, for_good=False)
-        self._loops.check(operation.name, operation.arguments)
-        access = policy.access(operation)
-        if access == "deny":
-            # The model is also told what to do instead, which would only puzzle the user.
-            cause, reason = f"This run does not allow {operation.name}.", self._reason
-            if policy.is_read_only_for(operation):
-                cause = f"The run is in {policy.mode} mode, which is read-only."
-                reason = f"{cause} Change nothing."
-            is_shown = policy.has_builtins or operation.group == "mcp"
-            shown = [ShowRefusal(operation, cause)] if is_shown else []
-            self._loops.refused(operation.name, operation.arguments)
-            return [*call.turn_down(reason), *shown]
-        if flaw := operation.unsupported:
-            self._loops.refused(operation.name, operation.arguments)
-            return [*call.turn_down(flaw, for_good=False), ShowRefusal(operation, flaw)]
+            return call.turn_down(TURN_OVER)
+        if len(self._open) >= MAX_OPEN_CALLS:
+            return call.turn_down(TOO_MANY, for_good=False)
+        if refusal := refusal_of(operation, policy, self._loops, self._reason):
+            shown = [ShowRefusal(operation, refusal.for_user)] if refusal.for_user else []
+            return [*call.turn_down(refusal.for_model, for_good=refusal.is_for_good), *shown]
         self._open[exec_id] = call
-        if access == "host" and not policy.screens_host:
+        if goes_straight_to_host(operation, policy):
             return [CallTool(exec_id, operation.name, operation.arguments, builtin=True)]
         return [Perform(exec_id, operation)]
 
@@ -204,9 +195,9 @@ class ExecLedger:
             call = _builtin_calls().to_server(request, served, arguments)
             return self._admit(request.id, call, turn_over)
         elif turn_over:
-            result = {"rejected": {"reason": _TURN_OVER}}
-        elif len(self._open) >= MAX_OPEN_EXECS:
-            result = {"error": {"reason": _TOO_MANY}}
+            result = {"rejected": {"reason": TURN_OVER}}
+        elif len(self._open) >= MAX_OPEN_CALLS:
+            result = {"error": {"reason": TOO_MANY}}
         else:
             self._open[request.id] = request
             arguments = arguments or decode_arguments(args.args, tool.input_schema)

@@ -1,7 +1,7 @@
 """One turn on one stream: the service's messages in, effects out.
 
 `receive` decodes a message and returns what the Attempt must do about it. Deltas go through the
-OutputSorter, and execs and queries through the ExecLedger. Both move `phase` along the table in
+Speech, and execs and queries through the ExecLedger. Both move `phase` along the table in
 states.py, which decides what the end of the stream means. A step is the output of one model call: a
 tool call ends it, and the call's result starts the next.
 """
@@ -9,7 +9,6 @@ tool call ends it, and the call's result starts the next.
 from __future__ import annotations
 
 import codecs
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -28,18 +27,17 @@ from bridge.agent.effects import (
     WriteServiceFile,
 )
 from bridge.agent.exec_ledger import ExecLedger
-from bridge.agent.markup import Output, OutputSorter
 from bridge.agent.states import ENDINGS, NEXT_PHASE, Ending, Phase, Stop, Trigger
 from bridge.agent.tool_filter import offers
 from bridge.agent.tools import ToolSet
 from bridge.agent.usage import UsageMeter
 from bridge.connect.envelope import protocol_error
 from bridge.model.content import Content, JsonObject
-from bridge.model.events import Notice, Text, Thinking
-from bridge.model.failure import Code, failed
-from bridge.model.limits import MIB
+from bridge.model.events import Notice
+from bridge.model.markup import Output
 from bridge.model.policy import Policy
 from bridge.model.quirks import Quirk, Quirks
+from bridge.model.speech import Speech
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, queries_pb2, run_pb2, updates_pb2
 
 if TYPE_CHECKING:
@@ -60,7 +58,6 @@ _BOOKKEEPING = {
 }
 # The service runs these once they are approved, and their display update counts the call.
 _HOSTED_QUERIES = {"web_search", "exa_search", "web_fetch", "exa_fetch", "generate_image"}
-_MAX_KEPT_THOUGHTS = 2 * MIB
 _SPILLED = Notice(
     "result_in_file",
     "The service moved a long tool result to a file, and the run shows the model no tool to read "
@@ -90,7 +87,7 @@ class Turn:
         model: str,
     ) -> None:
         self._execs = ExecLedger(tools, context, policy)
-        self._sorter = OutputSorter(answers_in_thinking=model.startswith("composer-"))
+        self.speech = Speech(model)
         self._utf8 = {False: _Utf8Decoder("replace"), True: _Utf8Decoder("replace")}
         self._echo_metadata = Quirk.ECHO_KV_METADATA in quirks
         self._omits_shell_start = Quirk.NO_SHELL_START in quirks
@@ -105,28 +102,11 @@ class Turn:
         self.activity = 0
         # Whether the host has seen something that a second attempt would repeat.
         self.has_output = False
-        self._has_used_tool = False
         self._shows_read = offers(policy, "read")
-        # What the model has put out since its last tool call. White space alone does not count.
-        self._has_text = self._has_thinking = False
-        self._thoughts = io.StringIO()
 
     @property
-    def is_empty(self) -> bool:
-        """Whether the model has neither said nor done anything."""
-        return not (self._has_used_tool or self._has_text or self._has_thinking)
-
-    @property
-    def answer_in_thinking(self) -> Notice | None:
-        """A notice if the last step was only thinking. Raises FailureError if that is too long."""
-        if self._has_text or not self._has_thinking:
-            return None
-        said = "The model ended its turn with thinking alone, which may hold its answer."
-        if self._thoughts.tell() > _MAX_KEPT_THOUGHTS:
-            limit = f"It is over {_MAX_KEPT_THOUGHTS // MIB} MiB, too long to be taken for one."
-            raise failed(Code.LIMIT_EXCEEDED, f"{said} {limit} Ask for less, or another model.")
-        words = self._sorter.unclosed_tag + self._thoughts.getvalue()
-        return Notice("answer_in_thinking", said, words)
+    def is_resting(self) -> bool:
+        return self.phase in (Phase.PAUSED, Phase.DRAINING)
 
     @property
     def accepted(self) -> bool:
@@ -183,24 +163,13 @@ class Turn:
         events: list[Output] = []
         for thinking, decoder in self._utf8.items():
             if rest := decoder.decode(b"", final=True):
-                events += self._sorter.feed(rest, thinking=thinking)
-        return self._noted(events + self._sorter.flush())
+                events += self.speech.feed(rest, thinking=thinking)
+        return self._noted(events + self.speech.flush())
 
     def _noted(self, events: list[Output]) -> list[Output]:
-        for event in events:
-            if isinstance(event, Text) and not event.text.isspace():
-                self._has_text = True
-                if self.phase is Phase.WAITING:
-                    self._move(Trigger.TEXT)
-            elif isinstance(event, Thinking) and not self._has_text:
-                self._has_thinking |= not event.text.isspace()
-                if self._thoughts.tell() <= _MAX_KEPT_THOUGHTS:
-                    self._thoughts.write(event.text)
+        if self.phase is Phase.WAITING and self.speech.has_text:
+            self._move(Trigger.TEXT)
         return events
-
-    def _forget_output(self) -> None:
-        self._has_text = self._has_thinking = False
-        self._thoughts = io.StringIO()
 
     def _move(self, trigger: Trigger) -> None:
         self.phase = NEXT_PHASE[self.phase][trigger]
@@ -212,7 +181,7 @@ class Turn:
     def _after_settling(self, effects: list[_E]) -> list[_E]:
         if self.phase is Phase.PAUSED and not self._execs.any_open:
             self._move(Trigger.CALLS_SETTLED)
-            self._forget_output()
+            self.speech.forget()
             if not self.announced.outstanding:
                 self.announced.end_step()
             # The service's silence counts from here, however short the pause was.
@@ -267,10 +236,10 @@ class Turn:
             return ()
         self._advance()
         self.has_output = True
-        is_silent = not (self._has_text or self._has_thinking)
-        if self._has_used_tool and is_silent and self.phase is Phase.WAITING:
+        speech = self.speech
+        if speech.has_used_tool and speech.is_silent and self.phase is Phase.WAITING:
             self.announced.end_step()
-        return self._noted(self._sorter.feed(self._utf8[thinking].decode(raw), thinking=thinking))
+        return self._noted(speech.feed(self._utf8[thinking].decode(raw), thinking=thinking))
 
     def _exec(
         self, request: exec_pb2.ExecServerMessage, arguments: JsonObject | None
@@ -314,9 +283,7 @@ class Turn:
         """End the model's step at a tool call, and return the output that was held back."""
         if self.phase is Phase.DRAINING:
             return []
-        held = self._sorter.flush(at_call=True)
-        self._has_used_tool = True
-        self._forget_output()
+        held = self.speech.use_tool()
         self._move(Trigger.TOOL_USED)
         return held
 

@@ -1,6 +1,5 @@
 """JSON to and from protobuf's Value, in which schemas and tool arguments travel."""
 
-import math
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +7,12 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from bridge.model.arguments import plain_number, types_by_name, unquoted
 from bridge.model.content import JsonObject, JsonSchema
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_NESTING, MAX_VALUES
 from bridge.model.long_json import count_values, decode_long_json
 from bridge.pb import json_pb2 as pb
-
-_LARGEST_EXACT_INTEGER = 2**53
 
 
 def encode_value(value: Any) -> bytes:
@@ -37,13 +35,6 @@ def encode_value(value: Any) -> bytes:
     return message.SerializeToString()
 
 
-def _number(number: float) -> int | float | None:
-    if not math.isfinite(number):
-        return None
-    # Every number travels as a double, and a tool that wants 3 may refuse 3.0.
-    return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT_INTEGER else number
-
-
 class _Budget:
     """The values that the arguments of one call may still hold."""
 
@@ -64,7 +55,7 @@ def _decode(raw: bytes, depth: int, budget: _Budget) -> Any:
         raise DecodeError
     match message.WhichOneof("kind"):
         case "number_value":
-            return _number(message.number_value)
+            return plain_number(message.number_value)
         case "string_value":
             return message.string_value
         case "bool_value" if raw[1:] in (b"\0", b"\1"):
@@ -93,13 +84,7 @@ def _parsed(text: str, budget: _Budget) -> Any:
         return text
 
 
-def _wanted_types(schema: Any) -> list[Any]:
-    wanted = schema.get("type") if isinstance(schema, dict) else None
-    return wanted if isinstance(wanted, list) else [wanted]
-
-
-def _argument(raw: bytes, schema: Any, budget: _Budget) -> Any:
-    wanted = _wanted_types(schema)
+def _argument(raw: bytes, wanted: list[Any], budget: _Budget) -> Any:
     try:
         value = _decode(raw, 0, budget)
     except DecodeError:
@@ -107,19 +92,12 @@ def _argument(raw: bytes, schema: Any, budget: _Budget) -> Any:
         text = raw.decode(errors="replace")
         parsed = _parsed(text, budget)
         return text if wanted == ["string"] and not isinstance(parsed, str) else parsed
-    if isinstance(value, str) and "string" not in wanted:
-        # Observed: models put an object in a string. Nothing else is retyped: "007" stays.
-        parsed = _parsed(value, budget) if "object" in wanted or "array" in wanted else value
-        if isinstance(parsed, dict if "object" in wanted else list):
-            return parsed
-    return value
+    return unquoted(value, wanted, lambda text: _parsed(text, budget))
 
 
 def decode_arguments(raw: Mapping[str, bytes], schema: JsonSchema) -> JsonObject:
     """Decode a call's arguments, in the schema's order and then sorted: a map has no order."""
-    properties = schema.get("properties")
-    known = properties if isinstance(properties, dict) else {}
-    names = [name for name in known if name in raw] + sorted(set(raw) - set(known))
     budget = _Budget()
-    budget.spend(len(names))
-    return {name: _argument(raw[name], known.get(name), budget) for name in names}
+    budget.spend(len(raw))
+    types = types_by_name(raw, schema)
+    return {name: _argument(raw[name], wanted, budget) for name, wanted in types.items()}

@@ -18,6 +18,8 @@ from bridge.model.results import StoredTurn, TurnStatus
 MAX_NAME_CHARACTERS = 1024
 _MAX_EXTRAS_BYTES = 64 * KIB
 _TITLE_CHARACTERS = 80
+# The `account` of an Upstream that the SDK runtime has left. It has no checkpoint.
+SDK_ACCOUNT = "sdk"
 
 
 def check_name(name: str) -> None:
@@ -45,7 +47,7 @@ def new_revision() -> str:
 
 @frozen(kw_only=True)
 class Upstream:
-    """The local runtime's resume state: the conversation as the service knows it."""
+    """The conversation as the service knows it, from which `local` or `sdk` resumes."""
 
     id: str
     account: str

@@ -21,6 +21,7 @@ from bridge.connect.envelope import protocol_error
 from bridge.connect.errors import ServiceError
 from bridge.connect.response import Head, ResponsePart, StreamDecoder
 from bridge.core.runtime import RunContext
+from bridge.core.watchdog import Watchdog
 from bridge.model.events import Notice, Steered, Text, Thinking
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.limits import KIB, MIB
@@ -30,7 +31,6 @@ from bridge.net.call import Call
 from bridge.pb.run_pb2 import AgentServerMessage
 from bridge.runtimes.local.open_execs import OpenExecs
 from bridge.runtimes.local.uplink import Steering, Uplink
-from bridge.runtimes.local.watchdog import Watchdog
 from bridge.store.blobs import Blobs
 from bridge.system.threads import aside
 
@@ -257,10 +257,10 @@ class Attempt:
             notices = [_NO_END_STREAM] if ending is Ending.COMPLETED_UNCONFIRMED else []
             if turn.phase is not Phase.DRAINING:
                 notices.append(_NO_TURN_END)
-            if in_thinking := turn.answer_in_thinking:
+            if in_thinking := turn.speech.answer_in_thinking:
                 notices.append(in_thinking)
                 self._transcript.answered_in_thinking(in_thinking.answer)
-            return _EMPTY_TURN if turn.is_empty else Completed(tuple(notices))
+            return _EMPTY_TURN if turn.speech.is_empty else Completed(tuple(notices))
         if lost and ending is Ending.LOST:
             return lost
         when = {

@@ -8,7 +8,7 @@ model's other form. After those comes the next fallback model.
 import time
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from bridge.agent.causes import Cause, cause_of, explain, required_tool
 from bridge.agent.errors import classify, is_unexplained
@@ -16,11 +16,10 @@ from bridge.agent.listing import Spelling
 from bridge.agent.selection import Selection, Wish
 from bridge.agent.tools import ToolSet
 from bridge.connect.errors import ServiceError
-from bridge.model.events import Notice, NoticeCode
-from bridge.model.failure import TRY_NEXT_MODEL, Code, Failure
-from bridge.model.quirks import PROBE_ADVICE
+from bridge.core.retries import Attempts
+from bridge.core.retries import Retry as Retry
+from bridge.model.failure import Code, Failure
 
-MAX_ATTEMPTS_PER_MODEL = 3
 # A longer Retry-After is left to the host, which can tell its user.
 _LONGEST_WAIT_SECONDS = 5
 
@@ -58,35 +57,15 @@ class Setback:
         return self.cause is Cause.LOST_BLOB or (is_known and self.is_unexplained)
 
 
-@frozen
-class Retry:
-    notice: Notice
-    delay: float = 0
-
-
-class Retries:
-    """Which model and form is next, and which remedies are left. It lasts for one run."""
+class Retries(Attempts[Wish]):
+    """Adds plain retries, and a model's two forms, to the attempts of one run."""
 
     def __init__(self, wishes: list[Wish], first_delay: float, limit: int) -> None:
-        self.wishes = wishes
-        self.wish, *self._fallbacks = wishes
+        super().__init__(wishes, limit)
         # Whether the wish is tried in its second form.
         self.is_other_form = False
         self._first_delay = first_delay
-        self._limit = limit
-        self._attempts = 1
-        self._remedies_used: set[str] = set()
-        self._first: Failure | None = None
         self._of_first_form: Failure | None = None
-
-    def may_use(self, remedy: str) -> bool:
-        """Whether this remedy is still unused in the run, and the model has an attempt left."""
-        return remedy not in self._remedies_used and self._attempts < self._limit
-
-    def use(self, remedy: str, code: NoticeCode, what: str, failure: Failure) -> Retry:
-        self._remedies_used.add(remedy)
-        self._attempts += 1
-        return self._retry(code, what, failure)
 
     def rebuild(self, setback: Setback, *, is_known: bool) -> Retry | None:
         if not (self.may_use("rebuild") and setback.blames_state(is_known=is_known)):
@@ -100,22 +79,13 @@ class Retries:
         return self._again(failure) or self._other_form(setback, forms) or self._next(failure)
 
     def final(self, setback: Setback) -> Failure:
-        """Return the run's failure. It adds the first attempt's reason, if that was another."""
-        last, first = self._reason(setback), self._first
-        if first is None or (first.code, first.message) == (last.code, last.message):
-            return last
-        earlier = f"The first attempt failed as {first.code}: {first.message}"
-        return evolve(last, message=f"{last.message} {earlier.replace(PROBE_ADVICE, '')}".strip())
+        return self.ending_in(self._reason(setback))
 
     def _reason(self, setback: Setback) -> Failure:
         """Return the failure to report: the first form's, if the second form is just unknown."""
         if self._of_first_form and setback.cause is Cause.UNKNOWN_MODEL:
             return self._of_first_form
         return setback.failure
-
-    def _retry(self, code: NoticeCode, what: str, failure: Failure, delay: float = 0) -> Retry:
-        self._first = self._first or failure
-        return Retry(Notice(code, f"{what}, after {failure.code}: {failure.message}"), delay)
 
     def _again(self, failure: Failure) -> Retry | None:
         if failure.code not in _TRANSIENT or self._attempts >= self._limit:
@@ -141,8 +111,6 @@ class Retries:
         return self._retry("retrying", what, setback.failure)
 
     def _next(self, failure: Failure) -> Retry | None:
-        if failure.code not in TRY_NEXT_MODEL or not self._fallbacks:
-            return None
-        before, self.wish = self.wish.model, self._fallbacks.pop(0)
-        self._attempts, self.is_other_form, self._of_first_form = 1, False, None
-        return self._retry("model_fallback", f"Trying {self.wish.model} for {before}", failure)
+        if retry := self.next_model(failure):
+            self.is_other_form, self._of_first_form = False, None
+        return retry

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 from attrs import frozen
 
 from bridge.auth.credentials import Credential, Credentials
+from bridge.core.retries import MAX_ATTEMPTS_PER_MODEL
 from bridge.model.failure import Code, FailureError
 from bridge.model.requests import Environment
 from bridge.model.settings import Settings
 from bridge.runtimes.local.catalog import Catalog
 from bridge.runtimes.local.client import Client
 from bridge.runtimes.local.lookup import Caller
-from bridge.runtimes.local.retries import MAX_ATTEMPTS_PER_MODEL
 from bridge.runtimes.local.routing import Routing
 
 if TYPE_CHECKING:

@@ -1,9 +1,8 @@
 """The clocks of one attempt. None runs while the service is waiting for us."""
 
 from collections.abc import Callable
+from typing import Protocol
 
-from bridge.agent.states import Phase
-from bridge.agent.turn import Turn
 from bridge.core.tools.calls import OpenCalls
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure
@@ -15,11 +14,27 @@ _NOTICE_SECONDS = 15
 _MAX_GRACES = 5
 
 
+class Watched(Protocol):
+    """A turn, as its clocks see it."""
+
+    @property
+    def progress(self) -> int:
+        """Counts the messages that have moved the turn on."""
+
+    @property
+    def activity(self) -> int:
+        """Counts all messages but heartbeats."""
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether the service owes us no progress: a call is open, or the turn is over."""
+
+
 class Watchdog:
     """Times the service's progress and the host's answers. Its Attempt owns it."""
 
     def __init__(
-        self, settings: Settings, turn: Turn, calls: OpenCalls, notify: Callable[[Notice], None]
+        self, settings: Settings, turn: Watched, calls: OpenCalls, notify: Callable[[Notice], None]
     ) -> None:
         self._settings = settings
         self._turn = turn
@@ -45,7 +60,7 @@ class Watchdog:
                     f"The host did not answer the call to {call.name} within "
                     f"{settings.tool_timeout:g} s. Answer every call, or raise --tool-timeout.",
                 )
-            waits_for_us = self.host_is_behind or turn.phase in (Phase.PAUSED, Phase.DRAINING)
+            waits_for_us = self.host_is_behind or turn.is_resting
             if waits_for_us or progress != turn.progress:
                 idle, next_notice, progress = 0.0, _NOTICE_SECONDS, turn.progress
             limit = settings.progress_timeout if progress else settings.first_progress_timeout
