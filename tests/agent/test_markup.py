@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.agent.markup import OutputSorter
+from bridge.model.markup import OutputSorter
 from bridge.model.events import Notice, Text, Thinking
 
 FINAL, END = "<\uff5cfinal\uff5c>", "<\uff5c/final\uff5c>"
