@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.model.markup import OutputSorter
 from bridge.model.events import Notice, Text, Thinking
+from bridge.model.markup import OutputSorter
 
 FINAL, END = "<\uff5cfinal\uff5c>", "<\uff5c/final\uff5c>"
 
