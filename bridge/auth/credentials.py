@@ -86,7 +86,7 @@ class Credentials:
         return token
 
     async def api_key(self) -> str:
-        """Return the key itself, for the cloud API, which takes no access token."""
+        """Return the key itself, for the cloud API and the SDK, which take no access token."""
         source = await find_source(self._environ, self.stored, keys_only=True)
         if source and isinstance(source.secret, ApiKey):
             return source.secret.key
@@ -116,8 +116,6 @@ class Credentials:
         await self.stored.save(login)
         return login
 
-    async def log_in_with_key(self, key: ApiKey) -> None:
-        """Try the key and then store it, so that a mistyped key replaces no working login."""
-        await self.stored.check_replaceable()
-        await self._api.exchange("the API key", key.key, "Check the key, or make a new one.")
-        await self.stored.save(key)
+    async def try_key(self, key: str) -> None:
+        """Raise FailureError if the agent endpoint's service refuses the key."""
+        await self._api.exchange("the API key", key, "Check the key, or make a new one.")

@@ -40,8 +40,8 @@ _RUN_A_PROGRAM = ("launch", "conform")
 _DESCRIPTION = """\
 Use the models of your own Cursor account from any program.
 
-Unofficial: not affiliated with Cursor, untested against its private endpoint, and using that
-can cost you the account (see the README)."""
+Not affiliated with Cursor, and untested against its service. The default route is its private
+endpoint, which can cost you the account. `--runtime sdk` uses Cursor's published SDK Bridge."""
 
 
 class Command(Protocol):

@@ -10,7 +10,6 @@ from bridge.cli.output import give_up_stdout, tell_trouble
 from bridge.cli.wiring import Opening, run_command
 from bridge.core.bridge import Bridge
 from bridge.core.job import Job, follow
-from bridge.core.services import Services
 from bridge.model.events import End, Event, Status
 from bridge.model.failure import FailureError
 from bridge.model.requests import Request
@@ -75,9 +74,7 @@ def run_job(
     return run_command(settings, command, stop)
 
 
-def run_request(
-    settings: Settings, request: Request | Callable[[Services], Job], show: Show
-) -> int:
+def run_request(settings: Settings, request: Request | Callable[[Bridge], Job], show: Show) -> int:
     """Run a request, and return the exit status.
 
     For work that no request describes, `request` is a function that makes the job.
@@ -86,7 +83,7 @@ def run_request(
     async def start(bridge: Bridge, tasks: trio.Nursery) -> Job:
         if not callable(request):
             return bridge.start(request)
-        job = request(bridge.services)
+        job = request(bridge)
         tasks.start_soon(job.supervise, lambda: None)
         return job
 

@@ -1,5 +1,6 @@
 """Answers the requests about the login."""
 
+from collections.abc import Callable
 from functools import partial
 
 from attrs import evolve
@@ -7,11 +8,11 @@ from attrs import evolve
 from bridge.auth.sources import STORED, Source
 from bridge.auth.stored import ApiKey
 from bridge.auth.tokens import shown_time
-from bridge.core.job import Emit, Job, Query
+from bridge.core.job import Emit, Job, Query, follow
 from bridge.core.services import Services
 from bridge.model.events import End, LoginUrl, Notice, Status
-from bridge.model.failure import FailureError
-from bridge.model.requests import Login, LoginRequest
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.requests import CheckKey, Login, LoginRequest
 from bridge.model.results import AccountResult, LoginResult, LogoutResult, Result
 
 
@@ -19,9 +20,13 @@ def login_job(services: Services, request: LoginRequest) -> Job:
     return Query(partial(_log_in if isinstance(request, Login) else _log_out, services))
 
 
-def key_login_job(services: Services, key: ApiKey) -> Job:
+def key_login_job(services: Services, start: Callable[[CheckKey], Job], key: ApiKey) -> Job:
+    """Try the key on the usual runtime, and then store it. So a mistyped one replaces nothing."""
+
     async def log_in(emit: Emit) -> LoginResult:
-        await services.credentials.log_in_with_key(key)
+        await services.credentials.stored.check_replaceable()
+        (await follow(start(CheckKey(key.key)))).result_as(AccountResult)
+        await services.credentials.stored.save(key)
         return _logged_in(services, emit, Source(STORED, key))
 
     return Query(log_in)
@@ -38,6 +43,11 @@ def _logged_in(services: Services, emit: Emit, source: Source) -> LoginResult:
 
 
 async def _log_in(services: Services, emit: Emit) -> Result | End:
+    if services.settings.runtime == "sdk":
+        raise failed(
+            Code.INVALID_REQUEST,
+            "The SDK runtime cannot use a browser login. Run `caret-bridge login --api-key`.",
+        )
     login = await services.credentials.log_in_with_browser(lambda url: emit(LoginUrl(url)))
     return _logged_in(services, emit, Source(STORED, login))
 

@@ -117,7 +117,9 @@ def _export_to_stdout(settings: Settings, request: requests.ConversationExport) 
             await Output(1).write(data)
         tell_trouble(event)
 
-    return run_request(settings, lambda it: ConversationJob(it.conversations, request, piped), show)
+    return run_request(
+        settings, lambda it: ConversationJob(it.services.conversations, request, piped), show
+    )
 
 
 def _stdin() -> Piped:

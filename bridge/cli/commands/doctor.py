@@ -25,7 +25,7 @@ from bridge.model.settings import GRANTS, Settings, declarations
 from bridge.system.files import usual_settings_file
 
 _WIDTH = 100
-_SHOWN_WHOLE = ("transport", "client_version", "model", "mode", "sandbox")
+_SHOWN_WHOLE = ("runtime", "transport", "client_version", "model", "mode", "sandbox")
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
 
 

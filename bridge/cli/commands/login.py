@@ -17,8 +17,15 @@ from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
 from bridge.model.requests import Login
 from bridge.model.settings import Settings
+from bridge.system.files import usual_settings_file
 
 _MAX_KEY_BYTES = 64 * KIB
+_ROUTES = """\
+there are two routes to your account's models. This login is for {runtime}.
+  local  Cursor's private endpoint, with any login. Cursor's staff are reported to say that
+         using it can cost you the account.
+  sdk    Uses Cursor's published SDK Bridge, with an API key and the package cursor-sdk.
+To pick one for good, put runtime = "sdk" or runtime = "local" in {file}"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +83,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             "Run `caret-bridge login --api-key`, and give the key on stdin"
         )
 
+    file = settings.config or usual_settings_file() or "the settings file"
+    tell(_ROUTES.format(runtime=settings.runtime, file=file))
+
     async def show(event: Event) -> None:
         if isinstance(event, LoginUrl):
             tell("open this page, on any device, and approve the login. Ctrl-C cancels.")
@@ -93,4 +103,4 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if not arguments.api_key:
         return run_request(settings, Login(), show)
     key = _read_key()
-    return run_request(settings, lambda services: key_login_job(services, key), show)
+    return run_request(settings, lambda it: key_login_job(it.services, it.start, key), show)

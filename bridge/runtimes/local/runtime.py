@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from bridge.agent import rpc
+from bridge.agent.listing import stale_models
+from bridge.agent.selection import wishes_of
 from bridge.auth.credentials import Credential
 from bridge.core.run_job import RunJob
 from bridge.core.runtime import Notify
@@ -15,6 +17,7 @@ from bridge.model.events import End, Notice, Status
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.requests import (
     Account,
+    CheckKey,
     Diagnose,
     Environment,
     ListModels,
@@ -25,13 +28,19 @@ from bridge.model.requests import (
     RunRequest,
     RuntimeQuery,
 )
-from bridge.model.results import Diagnosed, ModelsResult, PrewarmResult, QuotaResult, Result
+from bridge.model.results import (
+    AccountResult,
+    Diagnosed,
+    ModelsResult,
+    PrewarmResult,
+    QuotaResult,
+    Result,
+)
 from bridge.model.settings import Settings
-from bridge.runtimes.local.catalog import Catalog, no_catalogue, stale_models
+from bridge.runtimes.local.catalog import Catalog, no_catalogue
 from bridge.runtimes.local.client import Client
 from bridge.runtimes.local.execution import LocalExecution
 from bridge.runtimes.local.lookup import Caller
-from bridge.runtimes.local.planning import wishes_of
 from bridge.runtimes.local.routing import Routing
 from bridge.runtimes.local.services import LocalServices
 
@@ -140,6 +149,9 @@ class LocalRuntime:
                 from bridge.core.account import describe_account
 
                 return await describe_account(self._shared)
+            case CheckKey():
+                await services.credentials.try_key(query.key)
+                return AccountResult(logged_in=True, kind="api_key")
             case ListModels():
                 return await _list_models(services, notify, refresh=query.refresh)
             case Quota():
