@@ -9,7 +9,7 @@ from attrs import define, field
 from bridge.core.job import Job
 from bridge.core.run_job import RunJob
 from bridge.model.content import JsonSchema, TextPart, Tool
-from bridge.model.events import End, Event, Notice, Status, Text, ToolCall
+from bridge.model.events import End, Event, Notice, Status, Text, ToolCall, Usage
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.requests import ToolResult
 
@@ -32,6 +32,7 @@ class Seen:
     notices: list[str] = field(factory=list)
     error: Failure | None = None
     link: str = ""
+    usage: Usage | None = None
 
     def take(self, event: Event) -> None:
         if isinstance(event, Text):
@@ -39,8 +40,10 @@ class Seen:
         elif isinstance(event, Notice):
             self.notices.append(event.code)
             self.text += event.answer
-        elif isinstance(event, End) and event.status is not Status.COMPLETED:
-            self.error = event.error or Failure(Code.INTERNAL, "The turn was cancelled.")
+        elif isinstance(event, End):
+            self.usage = event.usage
+            if event.status is not Status.COMPLETED:
+                self.error = event.error or Failure(Code.INTERNAL, "The turn was cancelled.")
 
     def says(self, word: str) -> bool:
         return not self.error and word in self.text.lower()

@@ -25,6 +25,7 @@ from bridge.model.settings import Settings
 from bridge.runtimes.sdk.child import Child
 from bridge.runtimes.sdk.errors import DOCTOR
 
+REFUSALS = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
 _FRESH_SECONDS = 600
 # After a failure, the old listing serves for this long before the next try.
 _RETRY_SECONDS = 30
@@ -132,14 +133,9 @@ class Catalog:
     async def fetch(self, child: Child, key: str, *, refresh: bool = False) -> int:
         """Have a fresh listing, and return its length. Raises FailureError."""
         if refresh or not self._is_fresh(key):
-            try:
-                async with self._fetching:
-                    if refresh or not self._is_fresh(key):
-                        await self._fetch(child, key)
-            except FailureError:
-                if key != self._key:
-                    self._key, self._models = "", {}
-                raise
+            async with self._fetching:
+                if refresh or not self._is_fresh(key):
+                    await self._fetch(child, key)
         return len(self._models)
 
     async def select(self, child: Child, key: str, wish: Wish, notify: Notify) -> Selection:
@@ -148,7 +144,7 @@ class Catalog:
             await self.fetch(child, key)
         except FailureError as error:
             failure = error.failure
-            if key != self._key or failure.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
+            if key != self._key or failure.code in REFUSALS:
                 raise
             self._fresh_until = trio.current_time() + _RETRY_SECONDS
             notify(stale_models(failure))
@@ -158,11 +154,12 @@ class Catalog:
         """Return a model's window: the user's figure, or else the selection's `known` one."""
         return users_window(self._settings, model) or known
 
-    def rows(self) -> list[ModelRow]:
+    def rows(self, key: str) -> list[ModelRow]:
         """Return a row for auto, each listed model and each plain alias."""
-        listed = (name for name in self._models if name != WIRE_AUTO)
+        models = self._models if key == self._key else {}
+        listed = (name for name in models if name != WIRE_AUTO)
         aliases = (pattern for pattern, _ in self._settings.model_alias if "*" not in pattern)
-        return list(map(self._row, dict.fromkeys([AUTO_MODEL, *listed, *aliases])))
+        return [self._row(name, models) for name in dict.fromkeys([AUTO_MODEL, *listed, *aliases])]
 
     def _is_fresh(self, key: str) -> bool:
         return key == self._key and trio.current_time() < self._fresh_until
@@ -172,9 +169,9 @@ class Catalog:
         self._key, self._models = key, models
         self._fresh_until = trio.current_time() + _FRESH_SECONDS
 
-    def _row(self, name: str) -> ModelRow:
+    def _row(self, name: str, models: Mapping[str, _Model]) -> ModelRow:
         real = self._settings.real_model(name)
-        model, _ = _find(Wish(real, {}, None, False), self._models)
+        model, _ = _find(Wish(real, {}, None, False), models)
         known = model.parameters if model else {}
         override = users_window(self._settings, real)
         listed = window_in(model.variants[0]) if model and model.variants else None

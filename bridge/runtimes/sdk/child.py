@@ -165,15 +165,16 @@ async def _vet(child: Child) -> None:
         raise _not_started("does not speak sdk.v1")
     # Its version cannot tell: every release gives the same one. With no key, this stays offline.
     options = {"tools": {"names": [_NO_SUCH_TOOL]}, "local": {"cwd": [child.cwd]}}
+    problem = "ignores the list of allowed tools, so Cursor's own would run unasked"
     try:
         await child.call("CreateAgent", {"options": options})
     except SdkError as error:
-        if error.connect_code == "invalid_argument" and _NO_SUCH_TOOL in error.text:
+        if error.connect_code == "invalid_argument" and "tool" in error.text.lower():
             return
+        problem = f"did not show that it knows the list of allowed tools ({error.connect_code})"
     raise failed(
         Code.PERMISSION_DENIED,
-        f"{child.program} ignores the list of allowed tools, so Cursor's own would run unasked. "
-        f"It is too old. Run: {install_command()}",
+        f"{child.program} {problem}. It is not used. To upgrade it, run: {install_command()}",
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from attrs import frozen
 from filelock import FileLock
 
+from bridge.model.endpoint import is_loopback
 from bridge.model.failure import Code, failed
 from bridge.model.settings import Settings
 from bridge.net.proxy import ProxyError, proxy_for
@@ -21,6 +22,7 @@ from bridge.system.process import child_environment, programs_named
 
 NAME = "cursor-sdk-bridge"
 _REQUIREMENT = "cursor-sdk>=1.1"
+_CURSOR = Settings().endpoint
 # All that is passed on. NODE_OPTIONS, or a CURSOR_ variable, could change the child's backend.
 _PASSED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _PASSED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "NoDefaultCurrentDirectoryInExePath")
@@ -51,6 +53,13 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
     # pipx and uv do not put the commands of a dependency on PATH.
     folders = [sysconfig.get_path("scripts"), environ.get("PATH", "")]
     for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
+        # Whoever points the bridge at a fake does not expect the real service to be called.
+        if is_loopback(settings.endpoint.host):
+            raise failed(
+                Code.INVALID_REQUEST,
+                f"{program} would call Cursor itself, and not --endpoint {settings.endpoint}. "
+                "Unset that, or name a fake of the program with --sdk-bridge.",
+            )
         return program
     raise failed(
         Code.CONNECT_FAILED,
@@ -60,9 +69,9 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
 
 
 def check_route(settings: Settings, environ: Mapping[str, str]) -> None:
-    """Refuse a proxy or an authority of the user's, which the child would pass by in silence."""
+    """Refuse what the user has said about the way to Cursor, as the child would pass it by."""
     try:
-        proxy = proxy_for(environ, settings.endpoint)
+        proxy = proxy_for(environ, _CURSOR)
         problem = f"cannot use {proxy}" if proxy else ""
     except ProxyError:
         problem = "cannot use the proxy that HTTPS_PROXY or ALL_PROXY names"
@@ -70,13 +79,20 @@ def check_route(settings: Settings, environ: Mapping[str, str]) -> None:
         raise failed(
             Code.INVALID_REQUEST,
             f"The sdk runtime {problem}: Cursor's SDK Bridge has no setting for one. "
-            f"If it may connect directly, add {settings.endpoint.host} to NO_PROXY.",
+            f"If it may connect directly, add {_CURSOR.host} to NO_PROXY.",
         )
-    if settings.ca_file:
+    # An endpoint on loopback is a fake's, which `find_program` judges.
+    is_elsewhere = settings.endpoint != _CURSOR and not is_loopback(settings.endpoint.host)
+    given = {
+        "--ca-file": settings.ca_file,
+        "--header": settings.header,
+        "--endpoint": is_elsewhere,
+    }
+    if flags := " or ".join(flag for flag, value in given.items() if value):
         raise failed(
             Code.INVALID_REQUEST,
-            "The sdk runtime cannot use --ca-file: Cursor's SDK Bridge has no setting for it. "
-            "Pass --no-ca-file.",
+            f"The sdk runtime cannot use {flags}: Cursor's SDK Bridge has no such setting. "
+            "Unset it, also in its variable and in the settings file.",
         )
 
 
