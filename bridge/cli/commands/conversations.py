@@ -149,6 +149,6 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         tell_trouble(event)
 
     status = run_request(
-        settings, lambda it: ConversationJob(it.conversations, request, piped), show
+        settings, lambda it: ConversationJob(it.services.conversations, request, piped), show
     )
     return status or int(is_unsaved)
