@@ -1,107 +1,125 @@
-"""Checkpoints in memory, for hosts that keep their own transcript. A lost one costs a rebuild."""
+"""A run's branch of a transient conversation: where it starts, and the turn that it leaves.
 
-import trio
-from attrs import define, evolve
-from cachetools import TTLCache
+A checkpoint is a value, so every branch gets it. What a runtime keeps in `extras` names something
+that its next run will change, such as an agent of the SDK. So it is moved: one branch gets it, and
+the others are rebuilt.
+"""
+
+import uuid
+from collections.abc import Callable, Reversible
+from contextlib import suppress
+from functools import partial
+
+from attrs import evolve
 
 from bridge.core.conversations.lease import ConversationLease, Queues
+from bridge.core.conversations.saved_turns import Layer, SavedTurn, SavedTurns
 from bridge.core.job import Job
-from bridge.model.limits import MIB
+from bridge.model.failure import FailureError
+from bridge.model.requests import Run
 from bridge.store.blobs import BlobPool, BlobSet
-from bridge.store.records import Change, Record
+from bridge.store.disk import use_storage
+from bridge.store.records import Change, digest
+from bridge.system.threads import aside
 
-_MAX_CONVERSATIONS = 128
-_MAX_BYTES = 256 * MIB
-
-
-@define
-class _Parked:
-    record: Record
-    blobs: BlobSet
+_READ_SECONDS = 10
 
 
-def _size(parked: _Parked) -> int:
-    """Count each as an equal share of the bytes at least, which bounds their number too."""
-    upstream = parked.record.upstream
-    size = parked.blobs.size + (len(upstream.checkpoint or b"") if upstream else 0)
-    return max(size, _MAX_BYTES // _MAX_CONVERSATIONS)
-
-
-class Transients(TTLCache[str, _Parked]):
-    """The transient conversations that are between two runs. The process has one such cache.
-
-    An open run has taken its own out. One that is evicted or expires has its blobs freed.
-    """
-
-    def __init__(self, idle_seconds: float) -> None:
-        super().__init__(_MAX_BYTES, idle_seconds, trio.current_time, _size)
-        self.queues: Queues = {}
-
-    def popitem(self) -> tuple[str, _Parked]:
-        key, parked = super().popitem()
-        parked.blobs.close()
-        return key, parked
-
-    def expire(self, time: float | None = None) -> list[tuple[str, _Parked]]:
-        expired = list(super().expire(time))
-        for _, parked in expired:
-            parked.blobs.close()
-        return expired
-
-    def park(self, record: Record, blobs: BlobSet) -> None:
-        if rival := self.pop(record.name, None):
-            rival.blobs.close()
-        if _size(parked := _Parked(record, blobs)) <= self.maxsize:
-            self[record.name] = parked
-        else:
-            blobs.close()
-
-    def restate(self, saved: Record, mark: str) -> None:
-        parked = self.get(saved.name)
-        if parked and parked.record is saved and (upstream := saved.upstream):
-            if upstream.covers == saved.fingerprint:
-                upstream = evolve(upstream, covers=mark)
-            parked.record = evolve(saved, fingerprint=mark, upstream=upstream)
+async def _read(blobs: dict[bytes, bytes], key: bytes) -> bytes | None:
+    return blobs.get(key)
 
 
 class CachedLease(ConversationLease):
-    """The lease on a transient conversation. Its job owns it until `release`.
+    """The lease on one branch of a transient conversation. Its job owns it until `release`.
 
-    Unrelated chats can share a key, so an open run is neither waited for nor cancelled.
+    Its name is that of a whole session, so an open run is neither waited for nor cancelled.
     """
 
-    def __init__(self, key: str, job: Job, pool: BlobPool, transients: Transients) -> None:
-        super().__init__(key, job, pool, transients.queues)
-        self._transients = transients
-        self._known = BlobSet(pool)
-        self._ahead = [lease for lease in self._ahead if lease.is_ending]
+    def __init__(
+        self, name: str, job: Job, pool: BlobPool, queues: Queues, turns: SavedTurns
+    ) -> None:
+        super().__init__(name, job, pool, queues)
+        self._turns = turns
+        self._ahead = []
+        self._system, self._has_tools = "", False
+        # The turn that it goes on from, if it may speak for that turn.
+        self._origin: SavedTurn | None = None
+        self._below: Layer | None = None
+        self._inherited: dict[bytes, bytes] = {}
+        self._saved: SavedTurn | None = None
 
-    async def take(self) -> None:
+    async def branch_from(self, marks: Reversible[str], run: Run) -> None:
+        self._system = await aside(partial(digest, run.system), len(run.system))
+        self._has_tools = bool(run.tools)
+        if not (turn := self._turns.find(self.record.name, marks, self._system)):
+            return
+        record, self._below = turn.record, turn.blobs
+        # A request without tools asks about a conversation that has them.
+        is_on_the_side = self.is_dead_end or (turn.had_tools and not run.tools)
+        if is_on_the_side or turn.system != self._system:
+            record = evolve(record, extras={})
+        else:
+            self._origin = turn
+            if record.extras:
+                self._turns.take_state(turn)
+        if upstream := record.upstream:
+            # The service must never have two open runs under one id.
+            self._ahead = [one for one in self._queues[record.name] if _id(one) == upstream.id]
+            if is_on_the_side or not all(one.is_ending for one in self._ahead):
+                record = evolve(record, upstream=evolve(upstream, id=str(uuid.uuid4())))
+                self._ahead = []
+        self.record = record
         await self._wait_for_those_ahead()
-        if parked := self._transients.pop(self.record.name, None):
-            self.record, self._known = parked.record, parked.blobs
-        self.is_taken = True
 
     def _known_blobs(self) -> BlobSet:
-        return self._known
-
-    def _drop_blobs(self) -> None:
-        if self._blobs is not self._known:
-            super()._drop_blobs()
+        self._inherited = self._below.flattened() if self._below else {}
+        return BlobSet(self._pool, partial(_read, self._inherited))
 
     async def save(self, change: Change | None) -> None:
-        if change:
-            self.record = change.applied_to(self.record)
-        if not (self.record.upstream and self.record.upstream.checkpoint):
-            self._known.close()
-        elif change and change.upstream and self._blobs and not self._resumes:
-            self._known.close()
-            self._known = self._blobs
+        if not change:
+            return
+        # What the run was given stands for an earlier turn.
+        self.record = change.applied_to(evolve(self.record, extras={}))
+        if change.status is None or not (change.upstream or change.extras):
+            return
+        has_checkpoint = change.upstream and change.upstream.checkpoint
+        if change.upstream and not has_checkpoint and self._resumes and self._origin:
+            self._turns.distrust(self._origin)
+        record = self.record if change.upstream else evolve(self.record, upstream=None)
+        turn = self._saved = SavedTurn(record, self._system, self._has_tools, None)
+        if has_checkpoint and not self.is_dead_end:
+            turn.blobs = await self._new_layer()
+        if not turn.blobs:
+            turn.drop_checkpoint()
+
+    async def _new_layer(self) -> Layer | None:
+        """Return the blobs of the latest attempt, or None if they cannot be kept."""
+        if not (blobs := self._blobs) or blobs.size > self._turns.budget:
+            return None
+        items, known = blobs.items(), self._inherited if self._resumes else {}
+
+        def new() -> dict[bytes, bytes]:
+            return {key: data for key, data in items() if known.get(key) != data}
+
+        with self.job.time_limit(_READ_SECONDS), suppress(FailureError):
+            own = await use_storage("A checkpoint", new) if self._pool.spilled_bytes else new()
+            return Layer(own, self._below if self._resumes else None)
+        return None
 
     def stands_for(self, fingerprint: str) -> None:
-        self._transients.restate(self.record, fingerprint)
+        if self._saved:
+            self._turns.restate(self._saved, fingerprint)
 
-    def release(self) -> None:
-        if self.record.upstream:
-            self._transients.park(self.record, self._known)
+    def release(self, discard: Callable[[], None] | None = None) -> None:
+        if self._saved and not self.is_dead_end:
+            self._saved.discard = discard
+            self._turns.add(self._saved)
+        elif discard:
+            discard()
         super().release()
+        self._origin = self._below = self._blobs = None
+        self._inherited = {}
+
+
+def _id(lease: ConversationLease) -> str | None:
+    return lease.record.upstream.id if lease.record.upstream else None

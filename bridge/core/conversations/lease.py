@@ -4,7 +4,7 @@ A job asks for its lease in `_admit`, which fixes its place in the conversation'
 the lease in `_work`, and releases it in `_wrap_up`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Reversible, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from bridge.core.job import Job
 from bridge.model.content import Message
 from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed, failure_from
-from bridge.model.requests import Cancel
+from bridge.model.requests import Cancel, Run
 from bridge.store.blobs import BlobPool, BlobSet
 from bridge.store.records import Change, Record, check_name
 
@@ -50,6 +50,8 @@ class ConversationLease:
         self.is_taken = False
         # Whether a run that comes meanwhile should wait for it, and not fail.
         self.is_brief = False
+        # Whether no later run will go on from this one, as from a request for a title.
+        self.is_dead_end = False
         self._pool = pool
         self._queues = queues
         self._ahead = list(queues.get(name, ()))
@@ -60,6 +62,9 @@ class ConversationLease:
 
     async def take(self) -> None:
         """Wait for the conversation, and load its `record`. Raises FailureError."""
+
+    async def branch_from(self, marks: Reversible[str], run: Run) -> None:
+        """Load a transient conversation's `record`, given the fingerprints of the run's history."""
 
     async def messages(self) -> tuple[Message, ...]:
         return ()
@@ -109,7 +114,8 @@ class ConversationLease:
             await self._ahead[-1]._released.wait()
             self._ahead.pop()
 
-    def release(self) -> None:
+    def release(self, discard: Callable[[], None] | None = None) -> None:
+        """Leave the conversation. `discard` is that of the saved turn's TurnSummary."""
         self._drop_blobs()
         self._ahead = []
         self._queues[self.record.name].remove(self)
@@ -249,7 +255,7 @@ class StoredLease(ConversationLease):
         if blobs:
             blobs.close(stored_as=self.record.revision)
 
-    def release(self) -> None:
+    def release(self, discard: Callable[[], None] | None = None) -> None:
         self._watching.cancel()
         if self._lock:
             self._lock.release(for_good=not self.record.revision)

@@ -18,7 +18,7 @@ from bridge.store.records import check_name
 from bridge.system.threads import import_in_thread
 
 if TYPE_CHECKING:
-    from bridge.core.conversations.cached_lease import Transients
+    from bridge.core.conversations.saved_turns import SavedTurns
     from bridge.store.store import Store
 
 # Closing only tidies the write-ahead log, so it need not finish.
@@ -27,6 +27,8 @@ _CLOSE_SECONDS = 0.1
 _SWEEPS = 4
 # To stop and save a run takes about 2 ms of CPU, and the machine may be busy.
 _SECONDS_FOR_EACH = 0.02
+# The saved turns of transient conversations may take so many times `blob_memory`.
+_SAVED_TURNS_SHARE = 4
 
 
 class Conversations:
@@ -38,7 +40,8 @@ class Conversations:
         self._tasks = tasks
         self._store: Store | None = None
         self._queues: Queues = {}
-        self._transients: Transients | None = None
+        self._transients: SavedTurns | None = None
+        self._transient_queues: Queues = {}
         self._is_expiring = False
 
     @property
@@ -77,12 +80,12 @@ class Conversations:
         return ConversationLease("", job, self.pool, {})
 
     def cached_lease(self, key: str, job: Job) -> ConversationLease:
-        from bridge.core.conversations.cached_lease import CachedLease, Transients
+        from bridge.core.conversations.cached_lease import CachedLease
+        from bridge.core.conversations.saved_turns import SavedTurns
 
         if self._transients is None:
-            self._transients = Transients(self._settings.blob_idle)
-        self._keep_expiring()
-        return CachedLease(key, job, self.pool, self._transients)
+            self._transients = SavedTurns(_SAVED_TURNS_SHARE * self._settings.blob_memory)
+        return CachedLease(key, job, self.pool, self._transient_queues, self._transients)
 
     async def blob_stats(self) -> JsonObject:
         return self.pool.stats() | {"transient_conversations": len(self._transients or ())}
@@ -97,13 +100,10 @@ class Conversations:
         while self._is_expiring:
             await trio.sleep(self._settings.blob_idle / _SWEEPS)
             self._is_expiring = self.pool.expire() or bool(self._queues)
-            if (transients := self._transients) is not None:
-                transients.expire()
-                self._is_expiring |= bool(transients or transients.queues)
 
     async def close(self) -> None:
-        while self._transients:
-            self._transients.popitem()
+        if self._transients:
+            self._transients.clear()
         if self._store:
             with trio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(FailureError):
                 await self._store.close()

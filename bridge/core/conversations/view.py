@@ -56,7 +56,10 @@ class TurnSummary:
     # The mode in force when the turn ended, since the model can switch it.
     mode: Mode | None = None
     # The runtime's own small state, under the runtime's name. It comes back in `record.extras`.
+    # Of the branches of a transient conversation, only the first gets it.
     extras: JsonObject = field(factory=dict)
+    # Called once if a transient conversation drops those extras, and no run has had them.
+    discard: Callable[[], None] | None = None
     # Whether this is the rest of the last stored turn, whose prompt an earlier run saved.
     continues: bool = False
 
@@ -113,6 +116,15 @@ class ConversationView:
     def record(self) -> Record:
         return self._lease.record
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether the host keeps the transcript, and the record is only a cache."""
+        return not self._lease.keeps_messages
+
+    def mark_dead_end(self) -> None:
+        """Before a transient run begins, note that it is about its history and will not join it."""
+        self._lease.is_dead_end = True
+
     async def take(self, request: RunRequest) -> None:
         """Wait for the conversation, and compare the run's history with it. Raises FailureError."""
         await self._lease.take()
@@ -125,6 +137,7 @@ class ConversationView:
             if results and len(results) == len(history) and self._lease.keeps_messages:
                 history = _with_results(await self._stored_messages(), results)
             self._marks = await aside(partial(prefixes, history), weight_of(history))
+            await self._lease.branch_from(self._marks, request)
             known = self._marks.get(self.record.fingerprint)
             count = self.record.message_count
             if known is None and 0 < count < len(history) and not starts_a_turn(history[count]):
@@ -226,7 +239,7 @@ class ConversationView:
         try:
             return evolve(end, saved=await self._save_turn(end, turn), turn=self._turn)
         finally:
-            self._lease.release()
+            self._lease.release(turn.discard if turn else None)
 
     def stands_for(self, mark: str) -> None:
         """After a transient run, note the fingerprint of its host's transcript, with the answer."""

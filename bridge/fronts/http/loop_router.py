@@ -2,15 +2,12 @@
 
 A request that repeats one with tool results gets the same Segment. Otherwise the ids of its calls
 find the paused run, which goes on if it can take the request as it is. Failing that, a new run is
-built from the request's history. If that extends a completed turn, it keeps the conversation.
+built from the request's history. The core finds the last turn of it that has a checkpoint.
 """
 
-import hashlib
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
 
 import trio
 from cachetools import TTLCache
@@ -23,23 +20,13 @@ from bridge.fronts.http.tool_loop import ToolLoop
 from bridge.model.content import JsonObject
 from bridge.model.limits import KIB, MIB
 
-_KNOWN_HISTORIES, _HISTORY_SECONDS = 1024, 24 * 3600
 _KEPT_ANSWER_BYTES, _ANSWER_SECONDS = 32 * MIB, 600
-_TURNS_LOOKED_AT = 1000
 _SWEEP_SECONDS = 30
-
-
-def _scope(request: CompletionRequest, caller: Caller) -> str:
-    """Return a key that keeps sessions apart, and requests with tools from those without.
-
-    A request without tools asks about a conversation that has them, and never continues it.
-    """
-    return hashlib.sha256(f"{caller.session}:{bool(request.tools)}".encode()).hexdigest()
 
 
 def _resend_key(request: CompletionRequest, caller: Caller) -> str | None:
     """Return the key that a resend shares. Without tool results, a repeat asks for a new answer."""
-    return _scope(request, caller) + request.identity if request.answered else None
+    return caller.session + request.identity if request.answered else None
 
 
 class LoopRouter:
@@ -52,11 +39,6 @@ class LoopRouter:
         self._paused: dict[ToolLoop, float] = {}
         # Paused runs whose client has asked for a summary of them.
         self._compacted: set[ToolLoop] = set()
-        # By scope and a history's fingerprint, the conversation that has that history.
-        self._conversations = TTLCache[str, str](
-            _KNOWN_HISTORIES, _HISTORY_SECONDS, trio.current_time
-        )
-        self._in_use: dict[str, ToolLoop] = {}
         # By resend key, the answers that are being read, and those that are complete.
         self._answering: dict[str, Segment] = {}
         self._answered = TTLCache[str, Segment](
@@ -71,7 +53,6 @@ class LoopRouter:
         while True:
             await trio.sleep(min(_SWEEP_SECONDS, max(self._settings.tool_timeout, 1)))
             self._answered.expire()
-            self._conversations.expire()
             for loop, expiry in list(self._paused.items()):
                 if expiry < trio.current_time():
                     self.release(loop)
@@ -110,21 +91,17 @@ class LoopRouter:
             self.release(next(iter(self._paused)))
 
     def complete(self, loop: ToolLoop, mark: str | None) -> None:
-        if loop.conversation and mark:
-            self._conversations[_scope(loop.request, loop.caller) + mark] = loop.conversation
-            if loop.in_step:
-                loop.run.conversation.stands_for(mark)
+        if mark:
+            loop.run.conversation.stands_for(mark)
         self.release(loop)
 
     def release(self, loop: ToolLoop) -> None:
         self._unpause(loop)
         loop.cancel()
-        if loop.conversation and self._in_use.get(loop.conversation) is loop:
-            del self._in_use[loop.conversation]
 
     def rebuild(self, loop: ToolLoop, reminder: str = "") -> ToolLoop:
         self.release(loop)
-        return self._start(loop.request, loop.caller, loop.conversation, reminder)
+        return ToolLoop(self._bridge, loop.request, loop.caller, reminder)
 
     def _unpause(self, loop: ToolLoop) -> None:
         self._paused.pop(loop, None)
@@ -141,40 +118,18 @@ class LoopRouter:
         named = self._named(request)
         asks_about_a_pause = named and request.new_remarks and not request.tools
         if caller.is_side_request or asks_about_a_pause:
-            return self._start(request, caller, None)
-        conversation = None
+            return ToolLoop(self._bridge, request, caller)
         for loop in named:
             if request.answered & loop.shown.keys() and loop.resume(request):
                 self._unpause(loop)
                 return loop
             # The client has gone on without this run.
             self.release(loop)
-            conversation = loop.conversation
         for loop in [loop for loop in self._compacted if loop.caller.session == caller.session]:
             self.release(loop)
-        return self._start(request, caller, conversation or self._conversation(request, caller))
+        return ToolLoop(self._bridge, request, caller)
 
     def _named(self, request: CompletionRequest) -> list[ToolLoop]:
         """Return the paused runs whose open calls the request mentions."""
         mentioned = request.mentions.keys()
         return [loop for loop in self._paused if not mentioned.isdisjoint(loop.shown)]
-
-    def _conversation(self, request: CompletionRequest, caller: Caller) -> str:
-        """Return the conversation that this history extends, or a new one if that is busy."""
-        scope = _scope(request, caller)
-        latest = islice(reversed(request.turn_marks), _TURNS_LOOKED_AT)
-        known = (self._conversations.get(scope + mark) for mark in latest)
-        key = next(filter(None, known), None)
-        return key if key and key not in self._in_use else str(uuid.uuid4())
-
-    def _start(
-        self,
-        request: CompletionRequest,
-        caller: Caller,
-        conversation: str | None,
-        reminder: str = "",
-    ) -> ToolLoop:
-        loop = ToolLoop(self._bridge, request, caller, conversation, reminder)
-        if conversation:
-            self._in_use[conversation] = loop
-        return loop

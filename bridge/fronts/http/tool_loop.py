@@ -127,23 +127,20 @@ class ToolLoop:
     """One run and its open calls. A Segment drives it, and the LoopRouter keeps it while paused."""
 
     def __init__(
-        self,
-        bridge: Bridge,
-        request: CompletionRequest,
-        caller: Caller,
-        conversation: str | None,
-        reminder: str = "",
+        self, bridge: Bridge, request: CompletionRequest, caller: Caller, reminder: str = ""
     ) -> None:
         """`reminder` is said to the model after the request's own messages."""
         # The latest request that the run has taken in.
         self.request = request
         self._demanded = request.demanded
         self.caller = caller
-        self.conversation = conversation
         self.meter = ResponseMeter()
         translator = _TRANSLATORS.get(caller.client)
         self._relays = Relays(request.tools, translator(request.tools) if translator else None)
-        self.run = bridge.start_transient(run_for(request, conversation, self._relays, reminder))
+        session = f"session:{caller.session}"
+        self.run = bridge.start_transient(run_for(request, session, self._relays, reminder))
+        if caller.is_side_request:
+            self.run.conversation.mark_dead_end()
         self._unread: deque[Event] = deque()
         # Calls that the client has yet to see, and those that it owes a result for.
         self.waiting: dict[str, _OpenCall] = {}
@@ -196,8 +193,11 @@ class ToolLoop:
             self._answer(ToolResult(call, (TextPart(said),), is_error=True))
 
     async def mark_with(self, answer: list[str]) -> str | None:
-        """Return the fingerprint of the client's transcript once it holds this answer."""
-        if not self.conversation or (size := sum(map(len, answer))) > _MAX_KNOWN_ANSWER:
+        """Return the fingerprint of the client's transcript once it holds this answer.
+
+        Return None if the run's checkpoint does not stand for that transcript.
+        """
+        if not self.in_step or (size := sum(map(len, answer))) > _MAX_KNOWN_ANSWER:
             return None
         whole = (*self.request.messages, AssistantMessage((TextPart("".join(answer)),)))
         return await aside(partial(fingerprint, whole), self.request.size + size)

@@ -5,7 +5,8 @@ that we store. A run resumes from that checkpoint if it belongs to the same acco
 prompt, and holds all the messages before the prompt. Otherwise the history is rebuilt: it is sent
 as one message over an empty state. A rebuild loses nothing of the transcript, but costs the
 service's prompt cache and summaries, so a long history resumes even from an older checkpoint,
-with the missing messages beside it.
+with the missing messages beside it. So does a transient conversation, whose host may ask a side
+question in the middle of a turn.
 """
 
 import uuid
@@ -43,6 +44,9 @@ from bridge.system.threads import aside
 # A longer history may not fit the model's window, though its checkpoint, which the service has
 # summarised, does. So that is the better start even if it lacks the latest messages.
 _LONG_HISTORY = 512 * KIB
+# The missing messages go in the prompt, which the service is reported to summarise badly. So for
+# the cache's sake alone, they may be only this large, or as large as what the checkpoint holds.
+_SMALL_GAP = 64 * KIB
 _SUSPECT = (Code.UPSTREAM_ERROR, Code.RESOURCE_EXHAUSTED, Code.STORAGE_ERROR)
 
 
@@ -174,7 +178,12 @@ class ResumePlanner:
         if self._is_current():
             return ()
         history, known = await self._conversation.history(), self._record.upstream
-        if not known or sum(map(size_of, history)) <= _LONG_HISTORY:
+        size = sum(map(size_of, history))
+        if self._conversation.is_transient and self._unseen:
+            gap = sum(map(size_of, self._unseen))
+            if gap <= max(_SMALL_GAP, size - gap) or size > _LONG_HISTORY:
+                return self._unseen
+        if not known or size <= _LONG_HISTORY:
             return None
         held = (await aside(partial(prefixes, history))).get(known.covers)
         return None if held is None else history[held:]
