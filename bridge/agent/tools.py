@@ -1,15 +1,15 @@
 """The tools that a run declares, in the forms that the service takes and gives."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from attrs import evolve
 
 from bridge.agent.values import encode_value
 from bridge.model.content import Content, ImagePart, TextPart, Tool, images_of, text_of
-from bridge.model.limits import STRETCH
+from bridge.model.tool_names import free_name
+from bridge.model.tool_names import tools_weight as tools_weight
 from bridge.model.workspace import ServedTool
 from bridge.pb import tools_pb2 as pb
 
@@ -18,8 +18,6 @@ PROVIDER = "caret-bridge"
 # Reported: the service refuses a run at about these sizes.
 _TOOL_CEILING = 330
 _TOOL_BYTES_CEILING = 120_000
-_MAX_NAME_LENGTH = 44
-_VALUE_WEIGHT = 16
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
@@ -49,24 +47,6 @@ def _definition(tool: Tool) -> pb.McpToolDefinition:
     )
 
 
-def _free_name(wanted: str, taken: Container[str]) -> str:
-    """Return an unused name that model vendors take, with room for the service's prefix."""
-    stem = re.sub(r"[^A-Za-z0-9_-]", "_", wanted)[:_MAX_NAME_LENGTH]
-    names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-    return next(name for name in names if name not in taken)
-
-
-def tools_weight(tools: Sequence[Tool]) -> int:
-    """Estimate the bytes that a ToolSet must encode. The count stops at STRETCH."""
-    weight, unread = 0, [part for tool in tools for part in (tool.description, tool.input_schema)]
-    while unread and weight < STRETCH:
-        value = unread.pop()
-        weight += _VALUE_WEIGHT + (len(value) if isinstance(value, str) else 0)
-        if isinstance(value, dict | list):
-            unread += value.values() if isinstance(value, dict) else value
-    return weight
-
-
 class ToolSet:
     """The host's tools, under their own names, and those of MCP servers. It lasts for one run."""
 
@@ -84,7 +64,7 @@ class ToolSet:
         self.served: dict[str, ServedTool] = {}
         for each in served:
             key = each.server, each.tool.name
-            name = self._given[key] = self._given.get(key) or _free_name("_".join(key), self._taken)
+            name = self._given[key] = self._given.get(key) or free_name("_".join(key), self._taken)
             self._taken.add(name)
             self._tools[name] = evolve(each.tool, name=name)
             self.served[name] = each

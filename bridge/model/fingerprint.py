@@ -17,7 +17,7 @@ from bridge.model.content import (
     TextPart,
     ToolMessage,
     UserMessage,
-    images_of,
+    attachments_of,
     text_of,
 )
 from bridge.model.long_json import dump_long_json
@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
 
 
 def _is_only_images(message: Message) -> bool:
-    if not images_of(message.content):
+    if not attachments_of(message.content):
         return False
     text = _trimmed(message.content)
     return not text or bool(_CAPTION.fullmatch(text))
@@ -90,7 +90,7 @@ def _essence(turn: Sequence[Message]) -> bytes:
             if message.call not in unanswered:
                 calls.append([])
             unanswered.pop(message.call, calls[-1]).append(_trimmed(message.content))
-        images += [hashlib.sha256(image.data).digest() for image in images_of(message.content)]
+        images += [hashlib.sha256(image.data).digest() for image in attachments_of(message.content)]
     rounds = sorted(dump_long_json(call, sort_keys=True) for call in calls)
     return dump_long_json([asked, "".join(said), rounds]).encode() + b"".join(sorted(images))
 

@@ -80,11 +80,11 @@ class CachedLease(ConversationLease):
             return
         # What the run was given stands for an earlier turn.
         self.record = change.applied_to(evolve(self.record, extras={}))
-        if change.status is None or not (change.upstream or change.extras):
-            return
         has_checkpoint = change.upstream and change.upstream.checkpoint
         if change.upstream and not has_checkpoint and self._resumes and self._origin:
             self._turns.distrust(self._origin)
+        if change.status != "completed" or not (change.upstream or change.extras):
+            return
         record = self.record if change.upstream else evolve(self.record, upstream=None)
         turn = self._saved = SavedTurn(record, self._system, self._has_tools, None)
         if has_checkpoint and not self.is_dead_end:

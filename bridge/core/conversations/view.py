@@ -152,8 +152,9 @@ class ConversationView:
             run = with_kept_model(run, self.record, self._settings)
         if run.model is None and self._settings.model:
             run = evolve(run, model=self._settings.model)
-        if self._lease.keeps_messages:
-            self._run = run
+        if self._lease.keeps_messages and self._run:
+            # The runtime's prompt may have instructions added, which are not stored.
+            self._run = evolve(run, prompt=self._run.prompt)
         return run
 
     async def _stored_messages(self) -> tuple[Message, ...]:

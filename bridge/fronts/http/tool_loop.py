@@ -28,7 +28,7 @@ from bridge.model.content import (
     TextPart,
     ToolMessage,
     UserMessage,
-    images_of,
+    attachments_of,
     text_of,
 )
 from bridge.model.events import CallCancelled, End, Event, Status, ToolCall
@@ -111,7 +111,7 @@ def _news(
         return results, remarks
     pictured = [r for r in results if "image" in text_of(r.content)[:40].lower()]
     pictured = pictured or [r for r in results if r.call not in built_in]
-    images = images_of(remarks[0].content)
+    images = attachments_of(remarks[0].content)
     if len(pictured) == len(images) > 1:
         added: list[Content] = [(image,) for image in images]
         added[-1] += (TextPart(text_of(remarks[0].content)),)
@@ -251,7 +251,9 @@ class ToolLoop:
     def _can_take(self, request: CompletionRequest, remarks: list[UserMessage]) -> bool:
         before = self.request
         # A steer is text, and comes after the results.
-        can_steer = tuple(remarks) == request.messages[-1:] and not images_of(remarks[0].content)
+        can_steer = tuple(remarks) == request.messages[-1:] and not attachments_of(
+            remarks[0].content
+        )
         declared = {name: known.tool for name, known in self._relays.tools.items()}
         return (
             (request.model, request.model_params) == (before.model, before.model_params)

@@ -38,7 +38,7 @@ from bridge.model.quirks import Quirk, Quirks
 from bridge.model.requests import Run
 from bridge.pb.conversation_pb2 import ConversationState
 from bridge.store.blobs import BlobSet
-from bridge.store.records import Upstream, digest
+from bridge.store.records import SDK_ACCOUNT, Upstream, digest
 from bridge.system.threads import aside
 
 # A longer history may not fit the model's window, though its checkpoint, which the service has
@@ -145,9 +145,31 @@ class ResumePlanner:
         self._refused = False
         return self.start
 
+    async def go_on(
+        self,
+        prompt: Content,
+        said: Sequence[Message],
+        checkpoint: ConversationState | None,
+        instructions: str,
+        quirks: Quirks,
+    ) -> None:
+        """Start the next attempts after a completed one, whose messages are `said`."""
+        start, system = self.start, self._run.system
+        assert start
+        if checkpoint and Quirk.ALWAYS_REBUILD not in quirks and await self.usable(checkpoint):
+            replay = resumed(checkpoint, (), prompt, system, quirks)
+        else:
+            history = [*await self._conversation.history(), *said]
+            rebuild = partial(rebuilt, history, prompt, system, instructions, quirks)
+            replay = await aside(rebuild, weight_of(history))
+            await start.blobs.admit(replay.blobs)
+        self.start = evolve(start, replay=replay, is_known=True)
+
     def _checkpoint(self, wanted: Upstream) -> ConversationState | str:
         """Return the stored checkpoint, or the reason why it cannot be used."""
         known = self._record.upstream
+        if known and known.account == SDK_ACCOUNT:
+            return "its last turn ran on another runtime"
         if known and known.account != wanted.account:
             return "the account has changed"
         if self._unseen is None and not (known and known.id == wanted.id):

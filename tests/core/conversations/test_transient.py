@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 import trio
 
 from bridge.cli.wiring import open_bridge
-from bridge.core.conversations import cached_lease as transient
 from bridge.model.content import AssistantMessage, TextPart, UserMessage
 from bridge.model.endpoint import Endpoint
 from bridge.model.events import End, Status
@@ -69,18 +68,14 @@ async def test_two_chats_with_one_key_do_not_disturb_each_other(backend, tmp_pat
         assert not waiting.finished
 
 
-async def test_the_cache_is_bounded_in_count_and_age(backend, tmp_path, monkeypatch):
-    monkeypatch.setattr(transient, "_MAX_CONVERSATIONS", 2)
-    fake = backend(MEMORY)
-    async with running(fake, tmp_path) as runtime:
+async def test_the_cache_is_bounded_in_size_and_not_in_age(backend, tmp_path):
+    fake, long = backend(MEMORY), "word " * 8000
+    # Room for two of these turns. Their blobs overflow into a file while they run.
+    async with running(fake, tmp_path, blob_memory=50_000, blob_idle=0.01) as runtime:
         for key in "abc":
-            await complete(runtime, "one", key=key)
-        for key, resumed in [("c", True), ("a", False)]:
-            await complete(runtime, "two", exchange("one"), key=key)
+            await complete(runtime, long, key=key)
+        await trio.sleep(0.1)
+        for key, resumed in [("c", True), ("b", True), ("a", False)]:
+            await complete(runtime, "two", exchange(long), key=key)
             assert last(fake)["from_checkpoint"] is resumed
-    async with running(fake, tmp_path, blob_idle=0.05) as runtime:
-        await complete(runtime, "one")
-        while any((await runtime.services.conversations.blob_stats()).values()):  # noqa: ASYNC110
-            await trio.sleep(0.02)
-        await complete(runtime, "two", exchange("one"))
-        assert not last(fake)["from_checkpoint"]
+        assert (await runtime.services.conversations.blob_stats())["spilled_bytes"] == 0

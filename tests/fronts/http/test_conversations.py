@@ -87,8 +87,9 @@ def test_two_branches_of_one_history_each_see_only_their_own(rig):
     right = Chat(rig.server, "")
     right.history = list(left.history)
     turn(rig, left.user("went-left")), turn(rig, right.user("went-right"))
-    roots = json.dumps(turn(rig, left)["prepended"])
-    assert ("went-left" in roots, "went-right" in roots) == (True, False)
+    for talk, own, other in [(left, "went-left", "went-right"), (right, "went-right", "went-left")]:
+        roots = json.dumps(turn(rig, talk)["roots"])
+        assert (own in roots, other in roots) == (True, False)
 
 
 def test_usage_is_the_contexts_size_and_never_the_runs_sum(rig, api):
