@@ -1,6 +1,7 @@
 """A request for an answer, in the terms that the three APIs share."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -11,20 +12,26 @@ from attrs import frozen
 from bridge.fronts.http.stops import Stops
 from bridge.model.content import (
     AssistantMessage,
+    JsonObject,
     JsonSchema,
     Message,
     Tool,
     ToolMessage,
     UserMessage,
+    attachments_of,
+    documents_of,
     estimate_tokens,
     images_of,
     text_of,
 )
 from bridge.model.fingerprint import fingerprint, prefixes
 from bridge.model.requests import ParamValue
+from bridge.model.workspace import Access
 
-# About what providers charge for a picture of screen size.
+# About what providers charge for a picture of screen size, or for a page of a PDF.
 _IMAGE_TOKENS = 1500
+# A PDF that compresses its objects hides these, and counts as one page.
+_PAGE = re.compile(rb"/Type ?/Page\b")
 _MESSAGE_BYTES = 32
 
 ToolKind = Literal["function", "custom", "search"]
@@ -37,11 +44,33 @@ def qualified(namespace: str | None, name: str) -> str:
 
 @frozen
 class Strict:
-    """The promise that a tool is called only with arguments that fit this schema."""
+    """The promise that a tool's arguments, or the answer, fit this schema."""
 
     schema: JsonSchema
     # Where the schema stands in the request, for errors.
     path: str
+
+
+@frozen
+class SearchOffer:
+    """The request lets the service search the web."""
+
+    # The answer counts only if it follows a search. The request then has no other tool.
+    required: bool = False
+    max_uses: int | None = None
+
+
+@frozen
+class Compaction:
+    """The request asks for a summary of its history, which is to stand for that from then on."""
+
+    instructions: str = ""
+    # Below this many input tokens, the request is answered as usual. None compacts in any case.
+    threshold: int | None = None
+    # Whether the answer follows the summary in the same response.
+    goes_on: bool = False
+    # The items that the compacted history keeps ahead of the summary.
+    kept: tuple[JsonObject, ...] = ()
 
 
 @frozen
@@ -87,7 +116,8 @@ def estimate_message(message: Message) -> int:
     characters = len(text_of(message.content))
     if isinstance(message, AssistantMessage):
         characters += sum(len(c.name) + json_length(c.arguments) for c in message.tool_calls)
-    return estimate_tokens(characters) + _IMAGE_TOKENS * len(images_of(message.content))
+    pages = sum(len(_PAGE.findall(pdf.data)) or 1 for pdf in documents_of(message.content))
+    return estimate_tokens(characters) + _IMAGE_TOKENS * (len(images_of(message.content)) + pages)
 
 
 @frozen(kw_only=True)
@@ -108,6 +138,12 @@ class CompletionRequest:
     stream: bool
     # The codes of notices about what the model does not get.
     notices: tuple[str, ...] = ()
+    # The schema of a JSON answer.
+    output: Strict | None = None
+    search: SearchOffer | None = None
+    compaction: Compaction | None = None
+    # What the ResponseStore knows its input by, if its response is to be stored.
+    trail: bytes | None = None
 
     def precompute(self) -> None:
         """Make every pass over the messages, so that the event loop has none to make."""
@@ -127,8 +163,8 @@ class CompletionRequest:
     def identity(self) -> str:
         """A digest that two requests share if they ask for the same answer."""
         asked = self.model, self.model_params, self.stop, self.marks[-1], sorted(self.answered)
-        tools = list(self.tools.values()), self.must_call, self.parallel_calls
-        digest = hashlib.sha256(repr((asked, tools)).encode())
+        tools = list(self.tools.values()), self.must_call, self.parallel_calls, self.search
+        digest = hashlib.sha256(repr((asked, tools, self.output_schema)).encode())
         digest.update(self.system.encode())
         return digest.hexdigest()
 
@@ -164,6 +200,17 @@ class CompletionRequest:
         return [m for m in self.messages[self.news_start :] if isinstance(m, UserMessage)]
 
     @property
+    def output_schema(self) -> JsonSchema | None:
+        return self.output.schema if self.output else None
+
+    @property
+    def web_access(self) -> Access:
+        """The policy of the `web` tools. To limit the searches, the Segment is asked about each."""
+        if not self.search:
+            return "deny"
+        return "allow" if self.search.max_uses is None else "ask"
+
+    @property
     def model_params(self) -> dict[str, ParamValue]:
         params: dict[str, ParamValue] = {"effort": self.effort} if self.effort else {}
         return params | ({"fast": True} if self.fast else {})
@@ -171,8 +218,8 @@ class CompletionRequest:
     @cached_property
     def size(self) -> int:
         """A rough measure, in bytes, of the time that a pass over the messages takes."""
-        images = sum(len(image.data) for m in self.messages for image in images_of(m.content))
-        return 4 * self.estimated_tokens + images + _MESSAGE_BYTES * len(self.messages)
+        files = sum(len(part.data) for m in self.messages for part in attachments_of(m.content))
+        return 4 * self.estimated_tokens + files + _MESSAGE_BYTES * len(self.messages)
 
     @cached_property
     def estimated_tokens(self) -> int:
