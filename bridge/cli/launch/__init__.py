@@ -1,0 +1,1 @@
+"""What `caret-bridge launch` knows of each coding client, and how it runs one."""
