@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,15 +19,25 @@ _PI_APIS = {
     "responses": "openai-responses",
     "messages": "anthropic-messages",
 }
-_CODEX_CONFIG = """
-model = "{model}"
-model_provider = "caret-bridge"
-model_context_window = 200000
+_OFFLINE = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF.split()} | {
+    "npm_config_offline": "true",
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+}
+_CODEX_OFFLINE = """
 check_for_update_on_startup = false
 approval_policy = "never"
 sandbox_mode = "workspace-write"
 analytics.enabled = false
-features = {{ plugins = false, apps = false, daemon_auto_start = false }}
+features.plugins = false
+features.apps = false
+"""
+_CODEX_CONFIG = """
+features.daemon_auto_start = false
+model = "{model}"
+model_provider = "caret-bridge"
+model_context_window = 200000
 
 [model_providers.caret-bridge]
 name = "caret-bridge"
@@ -44,9 +55,13 @@ class Client:
         self.project.mkdir(exist_ok=True)
         self.environment = clean_environment(self.home, PWD=self.project, **variables)
 
+    @property
+    def command(self):
+        return [next(_INSTALLED.glob(self.program))]
+
     def start(self, *arguments):
         return subprocess.Popen(
-            [next(_INSTALLED.glob(self.program)), *arguments],
+            [*self.command, *arguments],
             cwd=self.project,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -73,10 +88,8 @@ class Opencode(Client):
     program, batch = "opencode-linux-*/bin/opencode", ("run", "--format", "json")
 
     def __init__(self, folder, config, **variables):
-        off = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF.split()}
         content = json.dumps({"share": "disabled", "enabled_providers": ["cursor"]} | config)
-        own = {"OPENCODE_CONFIG_CONTENT": content, "npm_config_offline": "true"}
-        super().__init__(folder, **off, **own, **variables)
+        super().__init__(folder, OPENCODE_CONFIG_CONTENT=content, **_OFFLINE, **variables)
 
     @classmethod
     def on(cls, server, folder, api="chat", model="auto"):
@@ -97,7 +110,38 @@ class Codex(Client):
         super().__init__(folder, CARET_BRIDGE_TOKEN=server.token)
         (self.home / ".codex").mkdir(exist_ok=True)
         config = _CODEX_CONFIG.format(model=model, url=server.url, provider=provider)
-        (self.home / ".codex" / "config.toml").write_text(config)
+        (self.home / ".codex" / "config.toml").write_text(_CODEX_OFFLINE + config)
+
+
+class ClaudeCode(Client):
+    program = "@anthropic-ai/claude-code-linux-*/claude"
+    batch = ("--output-format", "json", "--allowedTools", "Read,Edit,Write,Bash,Agent", "-p")
+
+
+class Launched(Client):
+    """A client that `caret-bridge launch` starts, with nothing set up but its being offline."""
+
+    def __init__(self, name, folder, *flags, **variables):
+        kind = {"claude": ClaudeCode, "codex": Codex, "opencode": Opencode}[name]
+        path = f"{next(_INSTALLED.glob(kind.program)).parent}{os.pathsep}{os.environ['PATH']}"
+        self._watched = folder / "requests.jsonl"
+        super().__init__(folder, PATH=path, WATCH=self._watched, **_OFFLINE | variables)
+        self.batch, self._words = kind.batch, ["launch", name, *map(str, flags), "--"]
+        if name == "codex":
+            (self.home / ".codex").mkdir(exist_ok=True)
+            (self.home / ".codex" / "config.toml").write_text(_CODEX_OFFLINE)
+
+    @property
+    def command(self):
+        return [sys.executable, Path(__file__).with_name("watched_bridge.py"), *self._words]
+
+    @property
+    def requests(self):
+        return [json.loads(line) for line in self._watched.read_text().splitlines()]
+
+    @property
+    def refusals(self):
+        return [(one["path"], one["refusal"]) for one in self.requests if "refusal" in one]
 
 
 class NodeClient(Client):

@@ -11,6 +11,11 @@ from bridge.fronts.http.front import App
 _serve = App.__call__
 
 
+def _note(request):
+    with Path(os.environ["WATCH"]).open("a") as file:
+        print(json.dumps(request), file=file)
+
+
 async def _watched(app, scope, receive, send):
     body = bytearray()
     seen = {"path": scope["path"], "query": scope["query_string"].decode()}
@@ -30,8 +35,7 @@ async def _watched(app, scope, receive, send):
     try:
         await _serve(app, scope, receiving, sending)
     finally:
-        with Path(os.environ["WATCH"]).open("a") as file:
-            print(json.dumps(seen | {"body": json.loads(body or "null")}), file=file)
+        _note(seen | {"body": json.loads(body or "null")})
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from bridge.model.content import JsonObject
 from bridge.model.results import ModelRow
 
 _PROVIDER = "caret-bridge"
-TOKEN_VARIABLE = "CARET_BRIDGE_TOKEN"  # noqa: S105 - only its name
-_CLAUDE_TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"  # noqa: S105 - only its name
+TOKEN_VARIABLE = "CARET_BRIDGE_TOKEN"
+_CLAUDE_TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _CLAUDE_FAMILIES = ("haiku", "sonnet", "opus", "fable")
 # With one of these, Claude Code would go to another service, or send us the user's real key.
 _CLAUDE_CLEARED = (

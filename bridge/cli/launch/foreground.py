@@ -30,7 +30,9 @@ def _has_terminal() -> bool:
     return False
 
 
-async def _pass_on(signals: AsyncIterator[int], process: trio.Process, wait: trio.CancelScope) -> None:
+async def _pass_on(
+    signals: AsyncIterator[int], process: trio.Process, wait: trio.CancelScope
+) -> None:
     async for number in signals:
         if signal.Signals(number).name in _PASSED_ON:
             process.send_signal(number)
