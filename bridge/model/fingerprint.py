@@ -71,6 +71,10 @@ def _turn_ends(messages: Sequence[Message]) -> Iterator[int]:
         yield len(messages)
 
 
+def _unspaced(content: Content) -> bytes:
+    return text_of(content).strip().encode().translate(None, _SPACE)
+
+
 def _essence(turn: Sequence[Message]) -> bytes:
     asked = _trimmed(turn[0].content) if isinstance(turn[0], UserMessage) else None
     said: list[str] = []
@@ -79,7 +83,7 @@ def _essence(turn: Sequence[Message]) -> bytes:
     unanswered: dict[str, list[Any]] = {}
     for message in turn:
         if isinstance(message, AssistantMessage):
-            said.append(text_of(message.content).strip().encode().translate(None, _SPACE).decode())
+            said.append(_unspaced(message.content).decode())
             for call in message.tool_calls:
                 if not call.call.startswith(OWN_CALL_PREFIX):
                     calls.append([call.name, _plain(call.arguments)])
@@ -107,3 +111,26 @@ def prefixes(messages: Sequence[Message], earlier: str = "") -> dict[str, int]:
 def fingerprint(messages: Sequence[Message], earlier: str = "") -> str:
     """Return the fingerprint of these messages. `earlier` is that of the turns before them."""
     return next(reversed(prefixes(messages, earlier)))
+
+
+def message_marks(messages: Sequence[Message]) -> list[str]:
+    """Return a list whose item n is a digest of the first n messages.
+
+    It ignores in each message what a fingerprint would, but is far cheaper, and is never stored.
+    """
+    running, marks = hashlib.sha256(), [""]
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            calls = ([call.name, _plain(call.arguments)] for call in message.tool_calls)
+            rounds = sorted(dump_long_json(call, sort_keys=True).encode() for call in calls)
+            pieces = [b"assistant", _unspaced(message.content), *rounds]
+        else:
+            role = b"user" if isinstance(message, UserMessage) else b"tool"
+            pieces = [role, _trimmed(message.content).encode()]
+        pieces += [part.data for part in attachments_of(message.content)]
+        running.update(b"%d;" % len(pieces))
+        for piece in pieces:
+            running.update(b"%d:" % len(piece))
+            running.update(piece)
+        marks.append(running.hexdigest())
+    return marks
