@@ -1,6 +1,6 @@
-"""What the cloud runtime does with each field of a run. The local runtime honours them all.
+"""What the cloud and SDK runtimes do with each field of a run. The local one honours them all.
 
-The cloud's check and the manual's table both come from here.
+Their checks and the manual's table come from here.
 """
 
 CLOUD_HONOURS = (
@@ -29,4 +29,12 @@ CLOUD_REFUSES = {
     "allowed_tools": _OWN_TOOLS,
     "disallowed_tools": _OWN_TOOLS,
     "sandbox": _OWN_TOOLS,
+}
+# The SDK runtime honours every field. These are the value and the setting that it refuses.
+SDK_REFUSES = {
+    "builtin_tools.web": (
+        '"ask" is not possible on the SDK runtime, where Cursor\'s web tools never ask. Use '
+        '"allow" or "host", or set builtin_tools.fetch to "ask".'
+    ),
+    "--record": "The SDK runtime has no frames of the service to record. Leave it out.",
 }

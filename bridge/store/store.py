@@ -14,8 +14,9 @@ from bridge.model.content import Message
 from bridge.model.events import Notice
 from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
-from bridge.store import tables
+from bridge.store import agent_files, tables
 from bridge.store.database import Database
+from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock
 from bridge.store.mirror import Mirror
 from bridge.store.records import MAX_NAME_CHARACTERS, Archive, Change, Record
@@ -207,6 +208,8 @@ class Store:
         # A store that cannot be opened must not cost the mirror its copy.
         revision = await self._read(name, lambda rows: rows.revision, "")
         has_draft = await self._read(name, lambda rows: bool(rows.draft_heading()), False)
+        agents = agent_files.folder_of(self._folder, name)
+        await use_storage(f"The folder {agents}", partial(agent_files.remove, agents))
         # The mirror first, or an outage would bring the conversation back later.
         mirrored = await self._mirror.delete(name) if self._mirror else False
         if revision or has_draft:

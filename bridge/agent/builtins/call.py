@@ -4,14 +4,15 @@ from attrs import define
 
 from bridge.agent.builtins.from_host import host_outcome
 from bridge.agent.builtins.parsing import exec_operation, query_operation
-from bridge.agent.builtins.replies import exec_results, is_refusal, query_response
+from bridge.agent.builtins.replies import exec_results, query_response
 from bridge.agent.builtins.shell_replies import output_events
 from bridge.agent.effects import Send, exec_answer, exec_messages
 from bridge.model.content import Content, JsonObject
-from bridge.model.operations import McpCall, Operation, SwitchMode
+from bridge.model.operations import McpCall, Operation
 from bridge.model.outcomes import Problem, ToolOutcome
 from bridge.model.policy import Policy
 from bridge.model.refusal_loops import RefusalLoops
+from bridge.model.settling import note_end
 from bridge.model.workspace import ServedTool
 from bridge.pb.exec_pb2 import ExecServerMessage
 from bridge.pb.queries_pb2 import InteractionQuery
@@ -55,13 +56,7 @@ class BuiltinCall:
         return self._answer(Problem(reason, "refused" if for_good else "failed"))
 
     def settle(self, outcome: ToolOutcome, policy: Policy, loops: RefusalLoops) -> list[Send]:
-        operation = self.operation
-        if is_refusal(outcome):
-            loops.refused(operation.name, operation.arguments)
-        else:
-            loops.got_somewhere()
-        if isinstance(operation, SwitchMode) and not outcome.is_error:
-            policy.switch_to(operation.mode)
+        note_end(self.operation, outcome, policy, loops)
         return self._answer(outcome)
 
     def _answer(self, outcome: ToolOutcome) -> list[Send]:

@@ -1,6 +1,6 @@
 """Puts a run's calls to the gate, whether the bridge or the host carries them out."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from attrs import define, evolve
@@ -106,6 +106,20 @@ class Screen:
             )
             return ToolResult(result.call, (TextPart(said),), is_error=True)
         return result
+
+    async def guard_of_web(self, names: Sequence[str]) -> str | None:
+        for operation in (ops.WebSearch(""), ops.WebFetch(())):
+            if operation.name in names:
+                try:
+                    gate, reasons = await self._judge(operation)
+                except ToolError as error:
+                    return f"a guard of {operation.name} says: {str(error).rstrip('.')}"
+                if isinstance(operation, ops.WebFetch):
+                    denials = (each for each in gate.denials if each.kind == "webfetch")
+                    reasons += tuple(f"{each.source} denies some" for each in denials)
+                if reasons:
+                    return f"for {operation.name}, {reasons[0]}"
+        return None
 
     async def _vet_file(self, call: str, read: ops.Read) -> None:
         _, reasons = await self._judge(read)

@@ -90,6 +90,10 @@ class ToolSession:
         """Take out of a host's result what may not leave the workspace."""
         return await self._own_tools().vet(result, operation)
 
+    async def guard_of_web(self, names: Sequence[str]) -> str | None:
+        """Return in words what would judge single calls of these web tools, if anything does."""
+        return await self._own_tools().screen.guard_of_web(names)
+
     def _own_tools(self) -> Toolbox:
         from bridge.core.tools.toolbox import Toolbox
 

@@ -86,7 +86,7 @@ class Toolbox:
         self.briefing = Briefing()
 
     @cached_property
-    def _screen(self) -> "Screen":
+    def screen(self) -> "Screen":
         from bridge.core.tools.screening import Screen
 
         known = self._workbench.workspace if self._workbench else None
@@ -99,13 +99,13 @@ class Toolbox:
     ) -> ToolOutcome:
         """Carry out a call. For a built-in that the host runs, return ForHost or a refusal."""
         if self._policy.of_group(operation.group) == "host":
-            return await self._screen.before_host(call, operation)
+            return await self.screen.before_host(call, operation)
         shows_changes = bool(self._editor)
         consent = Consent(self._policy, self._backlog, self._calls, self._screened, shows_changes)
         return await consent.perform(call, operation, on_output)
 
     async def vet(self, result: ToolResult, operation: ops.Operation | None) -> ToolResult:
-        return await self._screen.after_host(result, operation)
+        return await self.screen.after_host(result, operation)
 
     @asynccontextmanager
     async def opened(self, on_served: _OnServed) -> AsyncIterator[Sequence[ServedTool]]:
@@ -158,7 +158,7 @@ class Toolbox:
     async def _screened(self, operation: ops.Operation) -> Proposal:
         if operation.group == "plan":
             return propose_query(operation, self._policy)
-        return await self._screen.proposal(operation, self._propose)
+        return await self.screen.proposal(operation, self._propose)
 
     async def _propose(self, operation: ops.Operation, gate: "Gate") -> Proposal:
         settings = self._services.settings

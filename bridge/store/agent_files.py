@@ -1,0 +1,28 @@
+"""The folders in which Cursor's SDK Bridge keeps the agents of stored conversations.
+
+A conversation has one folder, with a folder for its agent inside. They are a cache that holds the
+conversation's text, so they are private, and go when the conversation does. These calls block.
+"""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from bridge.store.records import digest
+
+
+def folder_of(state: Path, conversation: str) -> Path:
+    return state / "sdk-agents" / digest(conversation)[:32]
+
+
+def remove(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def replace_agent(agent: Path) -> None:
+    """Make an empty folder for an agent, in place of all that its conversation has."""
+    # A child that is still stopping the last agent may write there, and that is removed later.
+    shutil.rmtree(agent.parent, ignore_errors=True)
+    for folder in (agent.parent.parent, agent.parent, agent):
+        folder.mkdir(mode=0o700, exist_ok=True)
