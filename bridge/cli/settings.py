@@ -18,7 +18,7 @@ from bridge.cli.settings_file import read_keys, usual_file
 from bridge.model.quirks import DISPUTES
 from bridge.model.settings import GRANTS, Declaration, Settings, declarations
 
-_REPLACED_BY_FAKE = ("endpoint", "agent_endpoint", "cloud_endpoint")
+_REPLACED_BY_FAKE = ("endpoint", "agent_endpoint", "cloud_endpoint", "sdk_bridge")
 _GIVEN_TWICE = "given twice, with different values. Keep one"
 _JOINED = ("ask", "deny", "sandbox_hide")
 # With these, the fake's runs would reach the user's real conversations, servers and screen.

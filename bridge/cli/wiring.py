@@ -5,7 +5,7 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from bridge.core.bridge import Bridge, Runtimes, bridge_with
 from bridge.core.runtime import Runtime
 from bridge.core.services import Services
 from bridge.model.endpoint import Endpoint
+from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_OPEN_RUNS
 from bridge.model.log import Log
 from bridge.model.settings import Settings
@@ -42,15 +43,27 @@ def _cloud_runtime(services: Services) -> Runtime:
     return CloudRuntime(services)
 
 
+def _sdk_runtime(
+    services: Services, environ: Mapping[str, str], fake_program: Callable[[], Path] | None
+) -> Runtime:
+    from bridge.runtimes.sdk.runtime import SdkRuntime
+
+    if fake_program:
+        services = evolve(services, settings=evolve(services.settings, sdk_bridge=fake_program()))
+    return SdkRuntime(services, environ)
+
+
 def open_bridge(
     settings: Settings,
     environ: Mapping[str, str],
     log: Log | None = None,
     connect: Connect = trio.open_tcp_stream,
+    fake_program: Callable[[], Path] | None = None,
 ) -> Opening:
     """Return a Bridge with every runtime. No other module names them."""
     runtimes: Runtimes = {
         "local": partial(LocalRuntime.of, environ=environ),
+        "sdk": partial(_sdk_runtime, environ=environ, fake_program=fake_program),
         "cloud": _cloud_runtime,
     }
     return bridge_with(runtimes, settings, environ, log, connect)
@@ -103,9 +116,26 @@ def _fake_scenario(settings: Settings) -> "Scenario | None":
         raise UsageError(str(error)) from None
 
 
+def _write_fake_program(settings: Settings, stack: ExitStack) -> Path:
+    """Write a fake of Cursor's SDK Bridge, which lasts as long as `stack`. Raises FailureError."""
+    import tempfile
+
+    from bridge.testing.scenario import ScenarioError
+    from bridge.testing.sdk.launcher import write_launcher
+
+    try:
+        with ExitStack() as attempt:
+            folder = attempt.enter_context(tempfile.TemporaryDirectory(prefix="caret-bridge-"))
+            program = write_launcher(settings.scenario or "default", Path(folder), report=False)
+            stack.push(attempt.pop_all())
+            return program
+    except (ScenarioError, OSError) as error:
+        raise failed(Code.INVALID_REQUEST, str(error)) from None
+
+
 @asynccontextmanager
 async def _open_on_fake(
-    scenario: "Scenario", settings: Settings, log: Log
+    scenario: "Scenario", settings: Settings, log: Log, program: Callable[[], Path]
 ) -> AsyncIterator[Bridge]:
     from bridge.testing.backend import FakeBackend
 
@@ -117,7 +147,7 @@ async def _open_on_fake(
         environ = {"CURSOR_API_KEY": (auth.api_keys or ["fake-key"])[0]}
         if not auth.check_tokens:
             environ["CURSOR_ACCESS_TOKEN"] = "fake-token"
-        async with open_bridge(settings, environ, log) as bridge:
+        async with open_bridge(settings, environ, log, fake_program=program) as bridge:
             yield bridge
 
 
@@ -137,9 +167,10 @@ def run_command(
             stop()
 
     async def main(log: Log) -> int:
-        opening = (
-            _open_on_fake(fake, settings, log) if fake else open_bridge(settings, os.environ, log)
-        )
+        if fake:
+            opening: Opening = _open_on_fake(fake, settings, log, fake_program)
+        else:
+            opening = open_bridge(settings, os.environ, log)
         with stop_signals() as signals:
             async with trio.open_nursery() as tasks:
                 tasks.start_soon(stop_on, signals)
@@ -148,8 +179,13 @@ def run_command(
         return 128 + caught[0] if caught else status
 
     with ExitStack() as stack:
+        fake_program = cache(partial(_write_fake_program, settings, stack))
         try:
+            if fake and settings.runtime == "sdk":
+                fake_program()
             log = stack.enter_context(open_log(settings))
+        except FailureError as error:
+            raise UsageError(str(error)) from None
         except OSError as error:
             raise UsageError(f"--log-file: {error.strerror}: {settings.log_file}") from None
         return trio.run(main, log)

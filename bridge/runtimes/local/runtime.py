@@ -1,7 +1,5 @@
 """The runtime on Cursor's agent endpoint, and its answers to `models`, `quota` and `prewarm`."""
 
-import os
-import platform
 from collections.abc import Mapping
 
 from attrs import evolve
@@ -19,7 +17,6 @@ from bridge.model.requests import (
     Account,
     CheckKey,
     Diagnose,
-    Environment,
     ListModels,
     Prewarm,
     Probe,
@@ -43,6 +40,7 @@ from bridge.runtimes.local.execution import LocalExecution
 from bridge.runtimes.local.lookup import Caller
 from bridge.runtimes.local.routing import Routing
 from bridge.runtimes.local.services import LocalServices
+from bridge.system.machine import this_machine
 
 
 def _without(failure: Failure, notice: Notice, notify: Notify, result: Result) -> End:
@@ -99,13 +97,6 @@ async def _prewarm(services: LocalServices) -> PrewarmResult:
     return PrewarmResult(warmed=True)
 
 
-def _this_machine(environ: Mapping[str, str]) -> Environment:
-    shell = environ.get("COMSPEC" if os.name == "nt" else "SHELL", "")
-    return Environment(
-        f"{platform.system().lower()} {platform.release()}", shell.encode(errors="replace").decode()
-    )
-
-
 class LocalRuntime:
     """Opens the runs on the agent endpoint, and answers for the account. The Bridge has one."""
 
@@ -130,7 +121,7 @@ class LocalRuntime:
             catalog=Catalog(caller),
             routing=Routing(caller),
             recorder=recorder,
-            machine=_this_machine(environ),
+            machine=this_machine(environ),
         )
         return cls(shared, services)
 
