@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     for name in ("allow", "ask"):
         if not set(arguments.flagged.get(name, ())) <= DEFAULT_ACCESS.keys():
             raise UsageError(f"--{name}: the groups are {', '.join(DEFAULT_ACCESS)}")
+    if settings.runtime == "sdk" and grants.setdefault("web", "deny") == "ask":
+        raise UsageError("--ask web: the sdk runtime cannot ask before a search. Allow or deny it")
     defaults = Defaults(
         access={**DEFAULT_ACCESS, **grants},
         mcp_reads_unasked=grants.get("mcp") != "ask",
