@@ -19,6 +19,7 @@ from bridge.fronts.http.builtins.relays import (
     read_failed,
     usable_tools,
 )
+from bridge.fronts.http.builtins.scripts import asked_lines, quoted_path, script_for
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.model.content import JsonObject, present
 from bridge.model.limits import KIB
@@ -38,11 +39,6 @@ _EXITED = re.compile(
     r"(?:Original token count: \d+\n)?Output:\n"
 )
 _CUT = "Warning: truncated output"
-_GREP_SWITCHES = {"ignore_case": "-i", "literal": "-F", "multiline": "-U"}
-_GREP_OPTIONS = {"glob": "-g", "type": "-t"}
-_GREP_MODES = {"files_with_matches": "-l", "count": "-c"}
-# The arguments of a listing or a search that the scripts cannot honour.
-_NO_FORM = {"context_before", "context_after", "sort", "ignore"}
 
 
 def _ended(text: str) -> tuple[str, int]:
@@ -77,7 +73,7 @@ def _lines(text: str, given: JsonObject, *, none_found: int = 0) -> str:
     command_output(output, 0 if code == none_found and not output else code)
     if output.startswith(_CUT):
         raise UnmappableError("The result is too long to come back whole.")
-    return "".join(re.findall(r".+\n?", output)[given.get("offset", 0) :][: given.get("limit")])
+    return asked_lines(output, given)
 
 
 def _read_script(path: str, offset: int | None, limit: int | None) -> str:
@@ -89,20 +85,8 @@ def _read_script(path: str, offset: int | None, limit: int | None) -> str:
     return f"{exists}; head -c 1 -- {path} >/dev/null && {show} | wc -c && {show}"
 
 
-def _grep_script(given: JsonObject, path: str) -> str:
-    words = ["rg", "-H", _GREP_MODES.get(given.get("output_mode", ""), "-n")]
-    words += [flag for name, flag in _GREP_SWITCHES.items() if given.get(name)]
-    for name, flag in _GREP_OPTIONS.items():
-        words += [flag, str(given[name])] if given.get(name) else []
-    return f"{shlex.join([*words, '-e', given['pattern']])} --sort path -- {path}"
-
-
 def _script(name: str, given: JsonObject) -> tuple[str, Callable[[str], str]]:
-    if lost := sorted(given.keys() & _NO_FORM):
-        raise UnmappableError(f"The built-in {name} takes no {lost[0]} here.")
-    # A lone dash would mean standard input.
-    path = shlex.quote(re.sub("^-", "./-", given.get("path") or "."))
-    found = partial(_lines, given=given, none_found=1)
+    path = quoted_path(given)
     match name:
         case "read":
             return _read_script(path, given.get("offset"), given.get("limit")), _file
@@ -111,14 +95,8 @@ def _script(name: str, given: JsonObject) -> tuple[str, Callable[[str], str]]:
             emit = f"printf %s {shlex.quote(given['content'])}{decode}"
             return f'mkdir -p -- "$(dirname -- {path})" && {emit} > {path}', _output
         case "delete":
-            return f"rm -- {path}", _output
-        case "ls":
-            return f"ls -1Ap -- {path}", partial(_lines, given=given)
-        case "grep":
-            return _grep_script(given, path), found
-        case "glob":
-            return f"rg --files -g {shlex.quote(given['pattern'])} --sort path -- {path}", found
-    raise UnmappableError(f"The built-in {name} is not available here.")
+            return script_for(name, given), _output
+    return script_for(name, given), partial(_lines, given=given, none_found=int(name != "ls"))
 
 
 class Codex:

@@ -8,8 +8,6 @@ grep searches the parent of a file or of a missing folder, and a page looks like
 import re
 from collections.abc import Mapping
 
-from cachetools import FIFOCache
-
 from bridge.fronts.http.builtins.relays import (
     Relay,
     ToolFailedError,
@@ -20,6 +18,7 @@ from bridge.fronts.http.builtins.relays import (
     read_failed,
     usable_tools,
 )
+from bridge.fronts.http.builtins.rewrites import Reads, as_edit
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.model.content import JsonObject, present
 from bridge.model.limits import MIB
@@ -29,6 +28,8 @@ _PARAMETERS = {
     "write": ("filePath", "content"),
     "edit": ("filePath", "oldString", "newString"),
     "bash": ("command", "workdir", "timeout"),
+    # GPT models get this in place of write and edit.
+    "apply_patch": ("patchText",),
 }
 # For each built-in, the tools that it needs.
 _JOBS = {
@@ -38,7 +39,12 @@ _JOBS = {
     "edit": {"write", "edit"},
     "shell": {"bash"},
 }
-_REMEMBERED_READS = 32
+_PATCHED = {"write", "edit", "delete"}
+_CHANGED = (
+    "Wrote file successfully.",
+    "Edit applied successfully.",
+    "Success. Updated the following files:",
+)
 # Without a limit, opencode's read stops at 2,000 lines. It always stops at 50 KB of text.
 _ALL_LINES = 100_000
 # Far more than opencode shows of a file or a folder. It bounds the time of a match.
@@ -81,7 +87,7 @@ def _folder(text: str) -> str:
 
 
 def _change(text: str) -> str:
-    if not text.startswith(("Wrote file successfully.", "Edit applied successfully.")):
+    if not text.startswith(_CHANGED):
         raise ToolFailedError(text)
     return text
 
@@ -93,44 +99,25 @@ def _output(text: str) -> str:
     return command_output(output, int(code[1]))
 
 
-def _shared(one: list[str], other: list[str]) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
-
-
-def as_edit(old: str, new: str) -> tuple[str, str]:
-    """Return a few whole lines that are found once in `old`, and what they become in `new`."""
-    before, after = old.split("\n"), new.split("\n")
-    head = _shared(before, after)
-    tail = _shared(before[head:][::-1], after[head:][::-1])
-    # Lines that are only added or removed need an unchanged one on each side.
-    context = int(head + tail == min(len(before), len(after)))
-    while True:
-        head, tail, context = max(head - context, 0), max(tail - context, 0), 2 * context or 1
-        found, put = ("\n".join(lines[head : len(lines) - tail]) for lines in (before, after))
-        if not (head or tail) or (found.strip() and old.find(found) == old.rfind(found)):
-            return found, put
+def _marked(mark: str, text: str) -> list[str]:
+    return [mark + line for line in text.split("\n")]
 
 
 class Opencode:
-    """The Translator for opencode. It remembers what the run has read.
-
-    The agent edits by reading a file and writing it back. A read does not show line endings, so
-    such a write goes to the edit tool as a change, which keeps them.
-    """
+    """The Translator for opencode. It remembers what the run has read."""
 
     def __init__(self, tools: Mapping[str, ClientTool]) -> None:
         self._tools = usable_tools(tools, _PARAMETERS)
         if "bash" in self._tools and not _POSIX_SHELL.search(tools["bash"].tool.description):
             del self._tools["bash"]
         self.jobs = {job for job, needed in _JOBS.items() if needed <= self._tools.keys()}
-        # By path, the text of the latest whole reads, while it is sure to be current.
-        self._current = FIFOCache[str, str](_REMEMBERED_READS)
-        # Every path whose text the model has had without its line endings.
-        self._read: set[str] = set()
+        self._patches = "write" not in self.jobs and "apply_patch" in self._tools
+        if self._patches:
+            self.jobs |= _PATCHED
+        self._reads = Reads()
 
     def files_may_change(self) -> None:
-        self._current.clear()
+        self._reads.current.clear()
 
     def relay(self, name: str, given: JsonObject) -> Relay:
         match name:
@@ -140,6 +127,9 @@ class Opencode:
                 return self._write(given["path"], given["content"])
             case "edit" if len(given["edits"]) == 1 and given["edits"][0]["old_text"]:
                 return self._edit(given["path"], *given["edits"][0].values())
+            case "delete":
+                self._reads.forget(given["path"])
+                return self._patch("Delete", given["path"], [])
             case "ls" if given.keys() == {"path"}:
                 return Relay(self._tools["read"], {"filePath": given["path"]}, _folder)
             case "shell" if "background" not in given:
@@ -148,32 +138,47 @@ class Opencode:
 
     def _read_file(self, path: str, offset: int | None, limit: int | None) -> Relay:
         def read_back(shown: str) -> str:
-            self._current.pop(path, None)
-            if shown.startswith("File not found: "):
-                self._read.discard(path)
+            self._reads.forget(path, is_missing=shown.startswith("File not found: "))
             text = _file(shown, offset, limit)
-            self._read.add(path)
-            if (offset or 1) == 1 and text.count("\n") != limit:
-                self._current[path] = text
+            self._reads.note(path, text, is_whole=(offset or 1) == 1 and text.count("\n") != limit)
             return text
 
         span = present(filePath=path, offset=offset, limit=limit or _ALL_LINES)
         return Relay(self._tools["read"], span, read_back, "Image read successfully")
 
     def _write(self, path: str, content: str) -> Relay:
-        old = self._current.pop(path, None)
-        # A CR did not come from a read, so the model has chosen the line endings.
-        keeps_nothing = not content or "\r" in content or (old is not None and not old.strip())
-        if path not in self._read or keeps_nothing:
-            return Relay(self._tools["write"], {"filePath": path, "content": content}, _change)
+        old = self._reads.replaced_by(path, content)
+        if self._patches:
+            return self._write_by_patch(path, old, content)
         if old is None:
-            raise UnmappableError("The file was read in part, or may have changed since.")
+            return Relay(self._tools["write"], {"filePath": path, "content": content}, _change)
         return self._edit(path, *as_edit(old.removesuffix("\n"), content.removesuffix("\n")))
 
     def _edit(self, path: str, old: str, new: str) -> Relay:
-        self._current.pop(path, None)
+        if self._patches:
+            # A patch takes whole lines, which only the file's text can give.
+            text = self._reads.current.get(path, "")
+            if not 0 <= text.find(old) == text.rfind(old):
+                raise UnmappableError("That text is not just once in a fresh read of the file.")
+            return self._write(path, text.replace(old, new))
+        self._reads.forget(path)
         change = {"filePath": path, "oldString": old, "newString": new}
         return Relay(self._tools["edit"], change, _change)
+
+    def _write_by_patch(self, path: str, old: str | None, new: str) -> Relay:
+        # Observed: a patch ends each file with a newline, and an update drops a last blank line.
+        if new[-1:] not in ("", "\n") or (old and f"\n{new}".endswith("\n\n")):
+            raise UnmappableError("The user's tool can only write a text that ends in one newline.")
+        if old is None:
+            return self._patch("Add", path, _marked("+", new) if new else [])
+        found, put = as_edit(old.removesuffix("\n"), new.removesuffix("\n"))
+        return self._patch("Update", path, ["@@", *_marked("-", found), *_marked("+", put)])
+
+    def _patch(self, action: str, path: str, lines: list[str]) -> Relay:
+        if path != path.strip() or "\n" in path:
+            raise UnmappableError("A patch cannot name that path.")
+        patch = ["*** Begin Patch", f"*** {action} File: {path}", *lines, "*** End Patch"]
+        return Relay(self._tools["apply_patch"], {"patchText": "\n".join(patch)}, _change)
 
     def _shell(self, command: str, cwd: str | None, seconds: float | None) -> Relay:
         self.files_may_change()

@@ -12,7 +12,7 @@ from typing import NoReturn, Protocol
 from attrs import frozen
 
 from bridge.fronts.http.completion_request import ClientTool
-from bridge.model.content import Content, JsonObject, TextPart, ToolMessage, images_of, text_of
+from bridge.model.content import Content, JsonObject, TextPart, ToolMessage, attachments_of, text_of
 from bridge.model.events import ToolCall
 from bridge.model.refusal_loops import RefusalLoops
 from bridge.model.requests import ToolResult
@@ -45,8 +45,10 @@ class Relay:
     arguments: JsonObject
     # Turns the tool's text into the built-in's. It may raise UnmappableError or ToolFailedError.
     read_back: Callable[[str], str] = str
-    # The words with which the tool announces an image, if the built-in can take one.
+    # The words with which the tool announces an image or a PDF, if the built-in can take one.
     image_caption: str | None = None
+    # Takes the place of `read_back` for a result that is flagged as an error. It must raise.
+    read_error: Callable[[str], object] | None = None
 
 
 class Translator(Protocol):
@@ -106,7 +108,10 @@ def exact_text(text: str) -> str:
 
 def _read_back(relay: Relay, given: ToolMessage) -> Content:
     text = text_of(given.content)
-    if relay.image_caption and text.startswith(relay.image_caption) and images_of(given.content):
+    if given.is_error and relay.read_error:
+        relay.read_error(text)
+    caption = relay.image_caption
+    if caption is not None and text.startswith(caption) and attachments_of(given.content):
         return given.content
     content = (TextPart(relay.read_back(text)),)
     if given.is_error:
