@@ -6,7 +6,15 @@ from bridge.agent.effects import Send
 from bridge.agent.history import Replay
 from bridge.agent.selection import Selection
 from bridge.agent.tools import ToolSet
-from bridge.model.content import Content, TextPart, images_of, is_empty, text_of
+from bridge.model.content import (
+    Content,
+    TextPart,
+    attachments_of,
+    documents_of,
+    images_of,
+    is_empty,
+    text_of,
+)
 from bridge.model.quirks import Quirk, Quirks
 from bridge.model.requests import WIRE_AUTO
 from bridge.model.workspace import Mode
@@ -28,6 +36,13 @@ def _fill(
     for index, image in enumerate(images_of(content)):
         message.selected_context.selected_images.add(
             uuid=_derived_id(message_id, index), mime_type=image.mime_type, data=image.data
+        )
+    for index, document in enumerate(documents_of(content)):
+        message.selected_context.selected_documents.add(
+            uuid=_derived_id(message_id, f"document {index}"),
+            filename=document.filename,
+            mime_type=document.mime_type,
+            data=document.data,
         )
 
 
@@ -71,7 +86,7 @@ def run_request(
         request.action.resume_action.SetInParent()
         return Send(whole.SerializeToString())
     if is_continuation and not text_of(content):
-        content = (*images_of(content), _CONTINUE)
+        content = (*attachments_of(content), _CONTINUE)
     if prefix:
         content = (TextPart(f"{prefix}\n"), *content)
     action = request.action.user_message_action

@@ -1,21 +1,26 @@
 """One run, on any runtime: the steps that all runs share, around the runtime's Execution."""
 
 import uuid
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 
 from bridge.core.conversations.lease import ConversationLease
 from bridge.core.conversations.view import ConversationView
-from bridge.core.images import load_run_images, names_image_files
+from bridge.core.images import load_run_files, names_files
 from bridge.core.job import Job
 from bridge.core.runtime import Progress, Runtime, StopReason, Summary
 from bridge.core.services import Services
 from bridge.core.tools.session import ToolSession
-from bridge.model.content import Content
-from bridge.model.events import CANCELLED, End
+from bridge.model.content import Content, Message
+from bridge.model.events import CANCELLED, End, Status
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
 from bridge.model.requests import Cancel, FollowUp, Run, RunRequest, Steer
+
+if TYPE_CHECKING:
+    from bridge.core.json_answer import JsonAnswer
 
 
 class RunJob(Job):
@@ -29,6 +34,12 @@ class RunJob(Job):
         self, services: Services, runtime: Runtime, request: RunRequest, *, transient: bool = False
     ) -> None:
         super().__init__()
+        self._answer: JsonAnswer | None = None
+        if isinstance(request, Run) and request.output_schema is not None:
+            from bridge.core import json_answer
+
+            self._answer = json_answer.JsonAnswer(request.output_schema)
+            self.backlog = self._answer.backlog
         self._services = services
         self._runtime = runtime
         self._transient = transient
@@ -57,7 +68,11 @@ class RunJob(Job):
         return End.failed(Failure(Code.DEADLINE_EXCEEDED, f"{problem} Raise it, or ask less."))
 
     async def review(self) -> Content | None:
-        return None
+        return await self._answer.review() if self._answer else None
+
+    @property
+    def exchange(self) -> Sequence[Message]:
+        return self._answer.exchange if self._answer else ()
 
     def awaits(self, call: str) -> bool:
         """Whether a reply to this call can still be taken."""
@@ -99,6 +114,8 @@ class RunJob(Job):
             name = None
         settings = self._services.settings
         self.conversation = ConversationView(self._lease(name), settings, self.backlog.put)
+        if self._answer:
+            self.conversation.transcript = self._answer.transcript
 
     def _lease(self, name: str | None) -> ConversationLease:
         conversations, request = self._services.conversations, self.request
@@ -108,23 +125,35 @@ class RunJob(Job):
             return conversations.cached_lease(name, self)
         if not isinstance(request, Run):
             return conversations.lease(name, self)
-        is_vetted = not names_image_files(request)
+        is_vetted = not (names_files(request) or self._answer)
         return conversations.lease(name, self, preempt=request.preempt, is_vetted=is_vetted)
 
     async def _work(self) -> End:
         with trio.move_on_at(self.deadline) as preparing:
-            if isinstance(self.request, Run) and names_image_files(self.request):
-                self.request = await load_run_images(self.request)
+            if self._answer:
+                await self._answer.vet()
+            if isinstance(self.request, Run) and names_files(self.request):
+                self.request = await load_run_files(self.request)
                 self._runtime.check(self.request)
             await self.conversation.take(self.request)
+        if self._answer and isinstance(self.request, Run):
+            self.request = self._answer.shown_in(self.request)
         return self.timed_out if preparing.cancelled_caught else await self._execution.run(self)
 
     async def _wrap_up(self, outcome: End) -> End:
         self.tools.calls.on_open = None
+        if self._answer and outcome.status is Status.COMPLETED:
+            if self._answer.is_accepted:
+                self._answer.record()
+            else:
+                # A cloud run that has ended stays completed when it is stopped before its review.
+                outcome = self.timed_out if trio.current_time() >= self.deadline else CANCELLED
         try:
             summary = await self._execution.close(self, outcome)
         except Exception as error:
             summary = Summary(End.failed(failure_from(error)))
         end = await self.conversation.close(summary.end, summary.turn)
+        if self._answer and end.status is Status.COMPLETED:
+            end = self._answer.deliver(end)
         self.log.end(end, trio.current_time() - self._began)
         return end

@@ -9,7 +9,7 @@ A RunJob calls down into its Execution, and passes itself as the RunContext of e
 Execution does not keep that context, so an ended run is in no reference cycle.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Protocol
 
@@ -19,7 +19,7 @@ from attrs import field, frozen
 from bridge.core.backlog import Backlog
 from bridge.core.conversations.view import ConversationView, TurnSummary
 from bridge.core.tools.session import ToolSession
-from bridge.model.content import Content
+from bridge.model.content import Content, Message
 from bridge.model.events import End, Notice, Usage
 from bridge.model.log import Log
 from bridge.model.requests import RunRequest, RuntimeQuery
@@ -62,7 +62,7 @@ class RunContext(Protocol):
 
     @property
     def request(self) -> RunRequest:
-        """The request, with its attachments loaded."""
+        """The request, with its attachments loaded, and any output schema shown in its prompt."""
 
     @property
     def backlog(self) -> Backlog: ...
@@ -91,6 +91,10 @@ class RunContext(Protocol):
         next, in the same conversation and with the same tools. It is no part of the transcript.
         Raises FailureError if the answer is no good and the tries are used up.
         """
+
+    @property
+    def exchange(self) -> Sequence[Message]:
+        """All of this turn before the message that `review` gave, for a model that has lost it."""
 
     def time_limit(self, seconds: float) -> trio.CancelScope:
         """Return a deadline for one wait at a time in `close`. A shutdown cuts it short."""

@@ -90,6 +90,15 @@ class Question:
 
 
 @frozen
+class Source:
+    """A page that the service's web search found."""
+
+    title: str
+    url: str
+    excerpt: str
+
+
+@frozen
 class Activity:
     call: str
     name: str
@@ -99,6 +108,8 @@ class Activity:
     path: str | None = None
     diff: str | None = None
     change: FileChange | None = field(default=None, metadata={"in_lines": False})
+    # Not None at the end of a tool that the service ran by itself. Only a search has any.
+    sources: tuple[Source, ...] | None = field(default=None, metadata={"in_lines": False})
 
 
 @frozen
@@ -195,6 +206,11 @@ def with_subagents(own: Usage | None, theirs: Sequence[Usage]) -> Usage | None:
     # A run that was cut off has told no input, so the sum is too low.
     is_guess = any(run.estimated or run.input_tokens is None for run in runs)
     return evolve(total, estimated=True if is_guess else None)
+
+
+def with_earlier(latest: Usage | None, earlier: Sequence[Usage | None]) -> Usage | None:
+    """Add the totals of a JSON answer's earlier tries to those of the latest."""
+    return with_subagents(latest, [one or Usage() for one in earlier]) if any(earlier) else latest
 
 
 class Status(StrEnum):

@@ -17,15 +17,17 @@ from bridge.cli.output import printable, tell, tell_trouble
 from bridge.cli.prompts import ToolConsole
 from bridge.cli.terminal import run_job
 from bridge.core.bridge import Bridge
+from bridge.core.documents import attached_file
 from bridge.core.job import Job
-from bridge.model.content import ImageFile, TextPart
+from bridge.model.content import ImageFile, JsonSchema, Part, TextPart
 from bridge.model.events import End, Event, Notice, Started, Text, Thinking
 from bridge.model.failure import Code, FailureError, failed
-from bridge.model.json_text import whole_unicode
+from bridge.model.json_text import decode_json, whole_unicode
 from bridge.model.limits import MAX_LINE_BYTES, MIB
 from bridge.model.requests import Choices, Request, Run
 from bridge.model.settings import Settings
 from bridge.model.text import NotTextError, argument_text, decode_text
+from bridge.system.files import cause
 from bridge.system.stdio import Output
 
 _SPINNER = "|/-\\"
@@ -48,6 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--image", action="append", default=[], metavar="FILE", help="PNG, JPEG, GIF or WebP"
+    )
+    parser.add_argument(
+        "--document", action="append", default=[], metavar="FILE", help="A PDF or a text file"
+    )
+    parser.add_argument(
+        "--output-schema",
+        metavar="FILE",
+        help="A JSON Schema. The answer is JSON that is valid against it, or the command fails",
     )
     parser.add_argument(
         "--workspace", metavar="DIR", help="Where the agent's tools work (default: this folder)"
@@ -86,7 +96,7 @@ def _piped_text() -> str:
     data = _read_stdin()
     if len(data) > MAX_LINE_BYTES:
         raise UsageError(f"stdin holds more than {MAX_LINE_BYTES // MIB} MiB")
-    advice = "Pipe in UTF-8 text, or give a picture with --image"
+    advice = "Pipe in UTF-8 text, or give a picture with --image, or a PDF with --document"
     try:
         text = decode_text(data, "stdin")
     except NotTextError as error:
@@ -94,6 +104,35 @@ def _piped_text() -> str:
     if "\0" in text:
         raise UsageError(f"stdin is not text: it has the byte 0x00. {advice}")
     return text
+
+
+def _file_bytes(flag: str, name: str) -> bytes:
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            data = file.read(MAX_LINE_BYTES + 1)
+    except (OSError, RuntimeError) as error:
+        why = cause(error) if isinstance(error, OSError) else "not a valid path"
+        raise UsageError(f"{flag}: {name!r} cannot be read: {why}") from None
+    if len(data) > MAX_LINE_BYTES:
+        raise UsageError(f"{flag}: {name!r} holds more than {MAX_LINE_BYTES // MIB} MiB")
+    return data
+
+
+def _document(name: str) -> Part:
+    try:
+        return attached_file(whole_unicode(Path(name).name), _file_bytes("--document", name))
+    except FailureError as error:
+        raise UsageError(f"--document: {name!r}: {error}") from None
+
+
+def _schema(name: str) -> JsonSchema:
+    try:
+        schema = decode_json(_file_bytes("--output-schema", name))
+    except FailureError as error:
+        raise UsageError(f"--output-schema: {error}") from None
+    if not isinstance(schema, dict):
+        raise UsageError("--output-schema: the file must hold a JSON object")
+    return JsonSchema(schema)
 
 
 def _with_tools(run: Run, workspace: str | None, settings: Settings) -> Run:
@@ -116,6 +155,7 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
     """Build the run from the command line and stdin. `_completed` adds what they leave open."""
     typed = argument_text(" ".join(arguments.prompt), "The prompt")
     flagged, conversation = arguments.flagged, arguments.conversation
+    schema_file = arguments.output_schema
     if "mirror" in flagged and conversation is None:
         raise UsageError("--mirror needs --conversation, since nothing else is stored")
     # The flags are checked before the wait for stdin, so the prompt is filled in last.
@@ -126,16 +166,18 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
         system=(settings.system or "") if "system" in flagged else "",
         mode=settings.mode,
         conversation=conversation and argument_text(conversation, "--conversation"),
+        output_schema=None if schema_file is None else _schema(schema_file),
     )
+    attached = (*map(ImageFile, arguments.image), *map(_document, arguments.document))
     check_cloud_flags(arguments)
     if arguments.cloud:
         run = with_cloud(run, arguments)
     else:
         run = _with_tools(run, arguments.workspace, settings)
     text = "\n\n".join(filter(None, [typed, _piped_text()]))
-    if not text.strip() and not arguments.image:
+    if not text.strip() and not attached:
         raise UsageError("ask needs a prompt, as an argument or on stdin")
-    return evolve(run, prompt=(TextPart(text), *map(ImageFile, arguments.image)))
+    return evolve(run, prompt=(TextPart(text), *attached))
 
 
 async def _completed(run: Run, flagged: Set[str], settings: Settings, bridge: Bridge) -> Run:

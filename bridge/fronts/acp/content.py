@@ -3,16 +3,27 @@
 import base64
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
+from bridge.core.documents import is_meant_as_pdf
 from bridge.core.images import image_type
 from bridge.fronts.shared.fields import Field
-from bridge.model.content import Content, ImagePart, JsonObject, Part, TextPart, is_empty
+from bridge.model.content import (
+    PDF,
+    Content,
+    DocumentPart,
+    ImagePart,
+    JsonObject,
+    Part,
+    TextPart,
+    is_empty,
+    pdf_problem,
+)
 from bridge.model.text import NotTextError, decode_text
 
 # Escaped, this many characters stay under the 64 KiB at which some line readers give up.
 CHUNK_CHARACTERS = 4096
-_UNREADABLE = "neither text nor a PNG, JPEG, GIF or WebP."
+_UNREADABLE = "neither text nor a PDF, PNG, JPEG, GIF or WebP."
 _ATTACHED = re.compile(r'<attached uri="([^"\n]*)">\n(.*)\n</attached>', re.DOTALL)
 
 
@@ -51,6 +62,10 @@ def _resource(resource: Field) -> Part:
         raise resource["text"].error("a resource has either text or a blob.")
     elif mime_type := image_type(data := resource["blob"].read(bytes)):
         return ImagePart(mime_type, data)
+    elif resource["mimeType"].value == PDF or is_meant_as_pdf(uri, data):
+        if flaw := pdf_problem(data):
+            raise resource["blob"].error(f"it {flaw}.")
+        return DocumentPart(PDF, data, unquote(uri.rpartition("/")[2]) or None)
     else:
         try:
             text = decode_text(data, "It")
@@ -103,6 +118,12 @@ def blocks_of(content: Content) -> Iterator[JsonObject]:
         if isinstance(part, ImagePart):
             data = base64.b64encode(part.data).decode()
             yield {"type": "image", "mimeType": part.mime_type, "data": data}
+        elif isinstance(part, DocumentPart):
+            uri, blob = (
+                f"attachment:///{quote(part.filename)}",
+                base64.b64encode(part.data).decode(),
+            )
+            yield {"type": "resource", "resource": {"uri": uri, "mimeType": PDF, "blob": blob}}
         elif isinstance(part, TextPart):
             if found := _ATTACHED.fullmatch(part.text):
                 yield {"type": "resource", "resource": {"uri": found[1], "text": found[2]}}

@@ -8,7 +8,15 @@ from typing import Any
 import attrs
 
 from bridge.model.cloud import CloudOptions
-from bridge.model.content import JsonObject, TextPart, images_of, present, text_of
+from bridge.model.content import (
+    DocumentFile,
+    DocumentPart,
+    JsonObject,
+    TextPart,
+    images_of,
+    present,
+    text_of,
+)
 from bridge.model.failure import Code, failed
 from bridge.model.limits import MIB
 from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
@@ -71,7 +79,8 @@ def _problems(run: Run) -> Iterator[str]:
     yield from _field_problems(run)
     if run.mode == "ask":
         yield "mode: the cloud has only agent and plan."
-    if not text_of(run.prompt).strip():
+    has_document = any(isinstance(part, DocumentPart | DocumentFile) for part in run.prompt)
+    if not (text_of(run.prompt).strip() or has_document):
         yield "prompt: a cloud run needs text."
     if any(choice.model == AUTO_MODEL and choice.model_params for choice in run.choices):
         yield "model_params: a cloud run takes them only with a named model."

@@ -17,6 +17,7 @@ from attrs import evolve
 from bridge.core.backlog import Backlog
 from bridge.core.runtime import Notify, Progress, RunContext, StopReason, Summary
 from bridge.model.cloud import Attach
+from bridge.model.content import Content
 from bridge.model.events import (
     CANCELLED,
     COMPLETED,
@@ -28,6 +29,7 @@ from bridge.model.events import (
     Steered,
     Text,
     Usage,
+    with_earlier,
 )
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.requests import AUTO_MODEL, Run, RunRequest
@@ -78,6 +80,9 @@ class CloudExecution:
         self._outcome: End | None = None
         self._branches: tuple[Branch, ...] = ()
         self._usage: Usage | None = None
+        # The last of the runs whose JSON answers were rejected, and the usage of each.
+        self._rejected: RunRef | None = None
+        self._earlier_usages: list[Usage | None] = []
 
     @property
     def _may_be_running(self) -> bool:
@@ -102,7 +107,8 @@ class CloudExecution:
         context.backlog.put(Steered(text, "undelivered"))
 
     def progress(self, context: RunContext) -> Progress:
-        return Progress(accepted=self._run is not None, usage=self._usage, link="HTTPS")
+        usage = with_earlier(self._usage, self._earlier_usages)
+        return Progress(accepted=bool(self._run or self._rejected), usage=usage, link="HTTPS")
 
     def _emit(self, context: RunContext, event: Event) -> None:
         self._last_news = trio.current_time()
@@ -126,14 +132,32 @@ class CloudExecution:
 
     async def _begin_and_follow(self, context: RunContext, api: Api) -> End:
         try:
-            return await self._follow(context, api, await self._begin(context, api))
+            end = await self._follow(context, api, await self._begin(context, api))
+            while end is COMPLETED and (again := await context.review()):
+                end = await self._follow(context, api, await self._ask_again(context, api, again))
+            return end
         except FailureError as error:
+            if self._verdict:
+                return End.failed(error.failure)
             is_moot = self._is_stopping or not self._may_be_running
             return (
                 self._stop_outcome
                 if self._stop_outcome and is_moot
                 else self._give_up(error.failure)
             )
+
+    async def _ask_again(self, context: RunContext, api: Api, message: Content) -> RunRef:
+        """Start the next try. Until it has begun, a stop finds things as before the first."""
+        request, launch, rejected = context.request, self._launch, self._run
+        assert isinstance(request, Run)
+        assert launch
+        assert rejected
+        self._earlier_usages.append(self._usage)
+        self._rejected, self._run, self._verdict, self._usage = rejected, None, None, None
+        self._submission.in_doubt, self._is_started = False, trio.Event()
+        run = self._run = await launch.ask_again(api, request, rejected.agent, message)
+        self._is_started.set()
+        return run
 
     async def _begin(self, context: RunContext, api: Api) -> RunRef:
         request = context.request
@@ -242,13 +266,14 @@ class CloudExecution:
             result=self._result(launch),
             model=launch.model,
             model_params=launch.params or None,
-            usage=self._usage,
+            usage=self.progress(context).usage,
         )
-        has_ended = self._verdict or self._is_stopping
+        has_ended = self._verdict or self._is_stopping or not self._may_be_running
+        run = run or self._rejected
         return Summary(end, turn=launch.binding.answered(run) if run and has_ended else None)
 
     def _result(self, launch: Launch) -> CloudRunResult | None:
-        if run := self._run:
+        if run := self._run or self._rejected:
             return CloudRunResult(agent=run.agent, url=run.url, branches=list(self._branches))
         if (agent := launch.agent) and self._submission.in_doubt:
             return CloudRunResult(agent=agent, url=agent_url(agent), branches=[])

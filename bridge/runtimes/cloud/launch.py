@@ -2,8 +2,9 @@
 
 from attrs import evolve
 
+from bridge.core.documents import documents_as_text
 from bridge.model.cloud import Attach
-from bridge.model.content import JsonObject, TextPart, present, text_of
+from bridge.model.content import Content, JsonObject, TextPart, documents_of, present, text_of
 from bridge.model.events import Notice
 from bridge.model.failure import TRY_NEXT_MODEL, Code, FailureError, failed
 from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
@@ -65,6 +66,9 @@ class Launch:
             record = retold(steps_of(history))
             api.secrets.append(text_of(record))
             run = evolve(run, prompt=(*record, TextPart("The new message:"), *run.prompt))
+        if documents_of(run.prompt):
+            run = evolve(run, prompt=await documents_as_text(run.prompt, api.notify))
+            api.secrets.append(text_of(run.prompt))
         bodies.check(run)
         if agent:
             self.agent = agent.id
@@ -83,6 +87,12 @@ class Launch:
             before, choice = choice.model, fallbacks.pop(0)
             said = f"Trying {choice.model}, as {before} failed with {failure.code}"
             api.notify(Notice("model_fallback", f"{said}: {failure.message}"))
+
+    async def ask_again(self, api: Api, run: Run, agent: str, message: Content) -> RunRef:
+        """Send the run's agent one more message, which the conversation does not keep."""
+        api.secrets.append(text_of(message))
+        body = bodies.turn_body(evolve(run, prompt=message), None)
+        return await self._submission.follow_up(api, await api.agent(agent), body, preempt=False)
 
     async def _model(self, api: Api, agent: Agent | None, choice: ModelChoice) -> JsonObject | None:
         self.model, self.params = choice.model, {}

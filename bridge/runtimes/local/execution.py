@@ -3,7 +3,8 @@
 Each attempt gets a plan (credential, host, form of the model), a starting point (checkpoint or
 rebuilt history) and a stream of its own. A failed attempt is followed by another only while
 nothing has been shown or run. Then a cause that the service named is cured first, a refused state
-is rebuilt next, and plain retries and fallback models come last.
+is rebuilt next, and plain retries and fallback models come last. If the core rejects a completed
+attempt's JSON answer, the next attempt goes on from where that one ended.
 """
 
 import uuid
@@ -20,6 +21,7 @@ from bridge.agent.selection import Selection
 from bridge.agent.tools import ToolSet, tools_weight
 from bridge.agent.turn import Turn
 from bridge.core.conversations.view import TurnSummary
+from bridge.core.documents import documents_as_text
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.model.briefing import Briefing
 from bridge.model.content import UserMessage, estimate_tokens, is_empty, text_of, weight_of
@@ -32,11 +34,13 @@ from bridge.model.events import (
     Status,
     Steered,
     Usage,
+    with_earlier,
     with_subagents,
 )
 from bridge.model.failure import Code, FailureError
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run
+from bridge.pb.conversation_pb2 import ConversationState
 from bridge.runtimes.local.attempt import Attempt, AttemptResult, Completed
 from bridge.runtimes.local.planning import (
     Plan,
@@ -74,11 +78,14 @@ class LocalExecution:
         self._selection: Selection | None = None
         self._host: Endpoint = services.settings.run_endpoint
         self._turn: Turn | None = None
+        # The Turns that completed with an answer that was rejected.
+        self._rejected: list[Turn] = []
 
     @property
     def _has_acted(self) -> bool:
         """Whether another attempt would repeat output or a side effect."""
-        return bool(self._turn and self._turn.has_output) or self._steering.any_delivered
+        turn = None if self._turn in self._rejected else self._turn
+        return bool(turn and turn.has_output) or self._steering.any_delivered
 
     def stop(self, why: StopReason) -> End:
         return CANCELLED
@@ -91,7 +98,7 @@ class LocalExecution:
         if not (turn := self._turn):
             return Progress(link=link)
         return Progress(
-            accepted=turn.accepted,
+            accepted=turn.accepted or bool(self._rejected),
             announced_calls=turn.announced.outstanding,
             has_made_all_calls=turn.announced.is_whole,
             usage=self._usage(context),
@@ -131,12 +138,21 @@ class LocalExecution:
             # For a conversation in which the service would ignore the rules.
             schemas = tools_in_words(self._tools) if Quirk.HISTORY_AS_ROOTS in plan.quirks else ""
             instructions = self._briefing.in_words() + schemas
-            start = await planner.start_for(plan.credential.account, instructions, plan.quirks)
+            start = planner.start
+            if not (start and self._rejected):
+                start = await planner.start_for(plan.credential.account, instructions, plan.quirks)
             result = await self._attempt(context, plan, self._selection, start)
             if isinstance(result, Completed):
                 for notice in result.notices:
                     notify(notice)
-                return COMPLETED
+                if not (again := await context.review()):
+                    return COMPLETED
+                assert self._turn
+                self._rejected.append(self._turn)
+                checkpoint = self._whole_checkpoint(context)
+                await planner.go_on(again, context.exchange, checkpoint, instructions, plan.quirks)
+                self.request_id = str(uuid.uuid4())
+                continue
             token, history = plan.credential.token, start.replay.prepended
             secrets = [token, text_of(run.prompt), run.system, history]
             explain = partial(Setback.of, result, secrets, self._tools)
@@ -144,7 +160,9 @@ class LocalExecution:
             if self._has_acted:
                 return End.failed(retries.final(setback))
             retry = await self._remedy(setback, retries, plan)
-            if retry is None and (retry := retries.rebuild(setback, is_known=start.is_known)):
+            # A rebuild starts from the prompt, so it would repeat what a rejected Turn has done.
+            may_rebuild = retry is None and not self._rejected
+            if may_rebuild and (retry := retries.rebuild(setback, is_known=start.is_known)):
                 planner.refuse()
             if not (retry := retry or retries.after(setback, plan.forms)):
                 self._selection = plan.forms[0]
@@ -158,6 +176,11 @@ class LocalExecution:
         self, context: RunContext, plan: Plan, selection: Selection, start: StartingPoint
     ) -> AttemptResult:
         check_images(selection, start.replay.prompt)
+        replay = start.replay
+        if not selection.takes_images:
+            # A model that cannot see would not be able to read a PDF's pages.
+            text = await documents_as_text(replay.prompt, context.backlog.put)
+            replay = evolve(replay, prompt=text)
         self._attempts += 1
         context.log.write("info", "dialling", attempt=self._attempts, attempt_id=self.request_id)
         if plan.unreachable:
@@ -172,7 +195,7 @@ class LocalExecution:
             rules.tools.extend(self._tools.definitions)
         build = partial(
             run_request,
-            replay=start.replay,
+            replay=replay,
             is_continuation=is_empty(self._run.prompt),
             prefix=prefix,
             conversation_id=start.upstream.id,
@@ -183,7 +206,7 @@ class LocalExecution:
             mode=policy.mode,
             with_builtins=policy.has_builtins,
         )
-        size = len(start.replay.prepended) + weight_of([UserMessage(start.replay.prompt)])
+        size = len(replay.prepended) + weight_of([UserMessage(replay.prompt)])
         request = await aside(build, size)
         self._turn = Turn(self._tools, rules, quirks, policy, selection.model_id)
         self._steering.address(policy, run_id, quirks)
@@ -228,7 +251,14 @@ class LocalExecution:
         start = self._planner and self._planner.start
         carried = start.tokens if start else None
         guess = carried and carried + estimate_tokens(context.conversation.transcript.size)
-        return with_subagents(self._turn.meter.usage(guess), context.tools.subagent_usages)
+        earlier = [turn.meter.usage() for turn in self._rejected if turn is not self._turn]
+        own = with_earlier(self._turn.meter.usage(guess), earlier)
+        return with_subagents(own, context.tools.subagent_usages)
+
+    def _whole_checkpoint(self, context: RunContext) -> ConversationState | None:
+        """Return the latest checkpoint, unless the turn has gone on since."""
+        turn, additions = self._turn, context.conversation.transcript.additions
+        return turn.checkpoint if turn and turn.checkpoint_covers == additions else None
 
     async def close(self, context: RunContext, outcome: End) -> Summary:
         for text in self._steering.give_up():
@@ -257,13 +287,12 @@ class LocalExecution:
     async def _turn_summary(self, context: RunContext, outcome: End) -> TurnSummary | None:
         planner, turn, conversation = self._planner, self._turn, context.conversation
         # A turn that failed before any output is left out, so that to retry does not repeat it.
-        took_place = outcome.status is not Status.FAILED or self._has_acted
+        took_place = outcome.status is not Status.FAILED or self._has_acted or self._rejected
         if not (took_place and turn and planner and planner.start and conversation.record.name):
             return None
         checkpoint = None
-        is_current = turn.checkpoint_covers == conversation.transcript.additions
-        if outcome.status is Status.COMPLETED and is_current:
+        if outcome.status is Status.COMPLETED:
             with context.time_limit(_CHECK_SECONDS):
-                checkpoint = await planner.usable(turn.checkpoint)
+                checkpoint = await planner.usable(self._whole_checkpoint(context))
         upstream = planner.upstream_after(checkpoint, outcome.error)
         return TurnSummary(upstream=upstream, mode=context.tools.policy.mode)

@@ -1,0 +1,238 @@
+"""Checks JSON against a host's JSON Schema. Import and call it in a thread.
+
+No `$ref` is fetched. Patterns run on Rust's engine, in linear time: Python's can backtrack for
+hours, and holds every other thread up while it does.
+"""
+
+import hashlib
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import jsonschema
+import pydantic_core
+import referencing
+import referencing.exceptions
+import referencing.jsonschema
+from attrs import frozen
+from cachetools import LRUCache, cached
+from jsonschema import validators
+
+from bridge.model.content import JsonObject
+from bridge.model.json_text import encode_json
+from bridge.model.limits import KIB
+
+T = TypeVar("T")
+
+# Twice what the service is reported to take of all tools.
+MAX_SCHEMA_BYTES = 256 * KIB
+_CHECK_SECONDS = 5
+_REMEMBERED_SCHEMAS = 4096
+_REMEMBERED_PATTERNS = 64
+_SHOWN_CHARACTERS = 400
+# An escape or a class in a pattern, in which a bracket or a bar has no special meaning.
+_ATOM = r"\\.|\[(?:\\.|[^\]\\])*+\]?"
+_LEADING_LOOKAHEAD = re.compile(rf"\^\(\?([=!])((?:{_ATOM}|[^()])*+)\)(?![*+?{{])")
+_NOTHING_REMOTE: referencing.Registry[Any] = referencing.Registry()
+_FORMATS = jsonschema.FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
+# The rest of the formats that OpenAI or Anthropic promise. Every repeat is bounded or possessive.
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d++)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_LABEL = r"[a-z\d]([a-z\d-]{0,61}[a-z\d])?"
+_SHAPES = {
+    "time": _TIME,
+    "duration": r"P(\d++W|(?=.)(\d++Y)?(\d++M)?(\d++D)?(T(?=.)(\d++H)?(\d++M)?(\d++S)?)?)",
+    "hostname": rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*+\.?",
+    "uri": r"[a-z][a-z\d+.-]*+:(?!.*%(?![\da-f]{2}))[\w.~:/?#\[\]@!$&'()*+,;=%-]*+",
+}
+
+
+class UncheckableError(Exception):
+    """The schema is invalid, or asks for a check that cannot be made. The text says why."""
+
+
+@frozen
+class Misfit:
+    """One way in which a value breaks a schema."""
+
+    # For the model. It quotes the value, so it may not go into an error.
+    detail: str
+    # The place of the keyword in the schema, such as #/properties/age/type.
+    rule: str
+
+
+def _has_shape(shape: str, value: object) -> bool:
+    return not isinstance(value, str) or bool(re.fullmatch(shape, value, re.ASCII | re.IGNORECASE))
+
+
+for _name, _shape in _SHAPES.items():
+    _FORMATS.checks(_name)(partial(_has_shape, _shape))
+
+
+@_FORMATS.checks("date-time")
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or (
+        _FORMATS.conforms(value[:10], "date") and _has_shape(f"T{_TIME}", value[10:])
+    )
+
+
+def _multiple_of(
+    validator: Any, step: float, value: object, _: Any
+) -> Iterator[jsonschema.ValidationError]:
+    """Check `multipleOf` in decimal. In binary, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"it is not a multiple of {step}")
+
+
+def _canonical(value: Any) -> Any:
+    """Return a hashable form that is equal for equal JSON, in which 1 is 1.0 and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _canonical(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_canonical, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def _unique_items(
+    _: Any, is_asked: bool, value: object, __: Any
+) -> Iterator[jsonschema.ValidationError]:
+    """Check `uniqueItems` in linear time. jsonschema compares each object with every other."""
+    if is_asked and isinstance(value, list) and len(set(map(_canonical, value))) < len(value):
+        yield jsonschema.ValidationError("it holds the same item twice")
+
+
+def _has_branches(pattern: str) -> bool:
+    """Whether the pattern has a `|` outside all groups."""
+    depth = 0
+    for piece in re.findall(rf"{_ATOM}|[()|]", pattern):
+        depth += (piece == "(") - (piece == ")")
+        if piece == "|" and not depth:
+            return True
+    return False
+
+
+@lru_cache(_REMEMBERED_PATTERNS)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    # A lookahead at the start, as in Zod's pattern for an email, is a second match of its own.
+    if (ahead := _LEADING_LOOKAHEAD.match(pattern)) and not _has_branches(pattern):
+        first, rest = _matcher(f"^(?:{ahead[2]})"), _matcher(f"^{pattern[ahead.end() :]}")
+        return lambda text: first(text) == (ahead[1] == "=") and rest(text)
+    try:
+        schema = pydantic_core.core_schema.str_schema(pattern=pattern)
+        return pydantic_core.SchemaValidator(schema).isinstance_python
+    except pydantic_core.SchemaError:
+        raise UncheckableError(
+            "a pattern is invalid, or has a lookaround or a backreference"
+        ) from None
+
+
+def _pattern(_: Any, pattern: str, value: object, __: Any) -> Iterator[jsonschema.ValidationError]:
+    if isinstance(value, str) and not _matcher(pattern)(value):
+        yield jsonschema.ValidationError(f"it does not match {pattern!r}")
+
+
+def _plain(value: Any) -> Any:
+    """Return a schema without `$schema`, at which jsonschema would go back to its own keywords."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain = {k: _plain(v) for k, v in value.items() if k != "$schema" or not isinstance(v, str)}
+    # OpenAPI's spelling, which some schema libraries write for these APIs.
+    if plain.get("nullable") is True and isinstance(plain.get("type"), str):
+        plain["type"] = [plain["type"], "null"]
+    return plain
+
+
+def _draft(schema: JsonObject) -> Any:
+    named = schema if isinstance(schema.get("$schema"), str) else {}
+    return validators.validator_for(named, default=jsonschema.Draft202012Validator)
+
+
+def _require_checkable(schema: Any) -> None:
+    if "patternProperties" in schema:
+        raise UncheckableError("it has patternProperties")
+
+
+def _vet_parts(resource: Any, resolver: Any) -> None:
+    if isinstance(schema := resource.contents, dict):
+        _require_checkable(schema)
+        if "pattern" in schema:
+            _matcher(schema["pattern"])
+        if "$ref" in schema:
+            resolver.lookup(schema["$ref"])
+    for part in resource.subresources():
+        _vet_parts(part, resolver.in_subresource(part))
+
+
+# Every request of a tool loop brings the same schemas again.
+@cached(LRUCache(_REMEMBERED_SCHEMAS), key=lambda digest, _: digest, lock=threading.Lock())
+def _vet(_digest: bytes, schema: JsonObject) -> None:
+    draft = _draft(schema)
+    draft.check_schema(schema, format_checker=None)
+    dialect = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
+    root = dialect.create_resource(schema)
+    _vet_parts(root, _NOTHING_REMOTE.resolver_with_root(root))
+
+
+def _blaming_schema(work: Callable[[], T]) -> T:
+    """Return the result of `work`, or raise an UncheckableError that says what is wrong."""
+    try:
+        return work()
+    except jsonschema.SchemaError as error:
+        why = f"it is not a valid JSON Schema at {error.json_path[:100]}"
+    except referencing.exceptions.Unresolvable:
+        why = "a $ref leads nowhere in the schema, and none is ever fetched"
+    except RecursionError:
+        why = "it refers to itself without end, or is nested too deeply"
+    except UncheckableError as error:
+        why = str(error)
+    except (ValueError, TypeError, AttributeError, ArithmeticError):
+        # A $ref can lead to any value, which the metaschema has not checked as a schema.
+        why = "it is not a valid JSON Schema"
+    raise UncheckableError(why)
+
+
+def vet(schema: JsonObject, room: int = MAX_SCHEMA_BYTES) -> int:
+    """Return the schema's size, which must fit in `room`. Raises UncheckableError."""
+    text = encode_json(schema)
+    if len(text) > room:
+        raise UncheckableError(f"the schemas are over {MAX_SCHEMA_BYTES // KIB} KiB in all")
+    _blaming_schema(partial(_vet, hashlib.sha256(text.encode()).digest(), schema))
+    return len(text)
+
+
+def _misfit(error: jsonschema.ValidationError) -> Misfit:
+    error = jsonschema.exceptions.best_match([error])
+    # The message begins with the value, which may be long, and ends with the reason.
+    detail = f"{error.json_path[:_SHOWN_CHARACTERS]}: {error.message[-_SHOWN_CHARACTERS:]}"
+    rule = "/".join(["#", *map(str, error.absolute_schema_path)])
+    return Misfit(detail, rule[:_SHOWN_CHARACTERS])
+
+
+def misfits(schema: JsonObject, instance: object, limit: int) -> list[Misfit]:
+    """Return the first ways in which a value breaks a vetted schema. Raises UncheckableError."""
+    deadline = time.thread_time() + _CHECK_SECONDS
+
+    def bounded(keyword: Callable[..., Any]) -> Callable[..., Any]:
+        def check(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
+            if time.thread_time() > deadline:
+                raise UncheckableError(f"one check takes more than {_CHECK_SECONDS} s")
+            _require_checkable(schema)
+            return keyword(validator, rule, value, schema)
+
+        return check
+
+    draft = _draft(schema)
+    ours = {"pattern": _pattern, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
+    keywords = draft.VALIDATORS | ours
+    keywords = {name: bounded(keyword) for name, keyword in keywords.items()}
+    checker = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]  # in its stubs
+    validator = checker(_plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS)
+    return _blaming_schema(
+        lambda: [_misfit(error) for error in islice(validator.iter_errors(instance), limit)]
+    )
