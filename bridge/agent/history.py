@@ -19,6 +19,7 @@ from bridge.agent.tools import PROVIDER
 from bridge.model.content import (
     AssistantMessage,
     Content,
+    DocumentPart,
     ImagePart,
     JsonObject,
     Message,
@@ -26,7 +27,7 @@ from bridge.model.content import (
     TextPart,
     ToolMessage,
     UserMessage,
-    images_of,
+    attachments_of,
     is_empty,
     size_of,
     text_of,
@@ -66,6 +67,9 @@ def _parts(content: Content) -> list[JsonObject]:
         elif isinstance(part, ImagePart):
             url = f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}"
             parts.append({"type": "image", "image": url, "mediaType": part.mime_type})
+        elif isinstance(part, DocumentPart):
+            said = f"[The document {part.filename!r} is attached to the newest message.]"
+            parts.append({"type": "text", "text": said})
     return parts
 
 
@@ -179,7 +183,9 @@ def _as_roots(steps: Sequence[Step], prompt: Content, system: str, instructions:
     state = pb.ConversationState(
         root_prompt_messages_json=list(map(keep, roots)), turns=_turns(steps[fold:], keep)
     )
-    return Replay(state, prompt, blobs=blobs)
+    # No client reports a root that holds a PDF, so they go with the prompt.
+    documents = (document for step in steps for document in step.documents)
+    return Replay(state, (*documents, *prompt), blobs=blobs)
 
 
 def _as_text(
@@ -191,8 +197,8 @@ def _as_text(
     if in_prompt:
         lead = "Continue from there." if is_empty(prompt) else "The new message:"
         return Replay(state, (*record, TextPart(lead), *prompt))
-    # No client reports that a prepended message can hold an image, so they go with the prompt.
-    return Replay(state, (*images_of(record), *prompt), text_of(record))
+    # No client reports that a prepended message can hold a file, so those go with the prompt.
+    return Replay(state, (*attachments_of(record), *prompt), text_of(record))
 
 
 def _whole_steps(history: Sequence[Message]) -> list[Step]:

@@ -112,6 +112,3 @@ async def load_result(result: ToolResult, notify: Callable[[Notice], None]) -> T
         notify(Notice("unreadable_image" if is_image else "unreadable_document", problem))
         rest = [part for part in result.content if not isinstance(part, FilePart)]
         return evolve(result, content=(*rest, TextPart(problem)), is_error=True)
-
-
-load_result_images = load_result

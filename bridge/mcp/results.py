@@ -16,7 +16,16 @@ from mcp import types
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
-from bridge.model.content import Content, ImagePart, JsonObject, TextPart, text_of
+from bridge.model.content import (
+    PDF,
+    Content,
+    DocumentPart,
+    ImagePart,
+    JsonObject,
+    TextPart,
+    pdf_problem,
+    text_of,
+)
 from bridge.model.failure import FailureError
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
@@ -28,7 +37,7 @@ _MAX_BINARY_BYTES = 8 * MIB
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml|yaml|toml|javascript)")
 
-_Part = TextPart | ImagePart
+_Part = TextPart | ImagePart | DocumentPart
 _CHECKING_CPU_SECONDS = 2
 _MAX_MISMATCH_CHARACTERS = 300
 
@@ -38,10 +47,11 @@ def bounded(parts: Sequence[_Part]) -> Content:
     kept: list[_Part] = []
     characters, size = _MAX_TEXT_CHARACTERS, _MAX_BINARY_BYTES
     for index, part in enumerate(parts):
-        if isinstance(part, ImagePart):
+        if not isinstance(part, TextPart):
             fits = len(part.data) <= size
             size -= len(part.data) if fits else 0
-            said = f"[An image of {len(part.data):,} bytes was cut: the result is too large.]"
+            what = "An image" if isinstance(part, ImagePart) else "A PDF"
+            said = f"[{what} of {len(part.data):,} bytes was cut: the result is too large.]"
             kept.append(part if fits else TextPart(said))
             continue
         kept.append(TextPart(whole_unicode(part.text[:characters])))
@@ -68,6 +78,9 @@ def _binary_part(mime_type: str | None, encoded: str) -> _Part:
         return TextPart(f"[Data of {kind} that is not valid base64.]")
     if kind in _IMAGE_TYPES and data:
         return ImagePart(kind, data)
+    if kind == PDF:
+        flaw = pdf_problem(data)
+        return TextPart(f"[Data of {kind} that {flaw}.]") if flaw else DocumentPart(PDF, data)
     if _TEXT_TYPE.fullmatch(kind):
         with suppress(FailureError):
             return TextPart(decode_text(data, kind))
@@ -137,7 +150,7 @@ def read_outcome(contents: Sequence[Any]) -> ToolOutcome:
             return Binary(f"[{len(data):,} bytes of {mime_type}.]", data, mime_type)
     parts = [
         TextPart(f"[{len(part.data):,} bytes of {part.mime_type}. Read its URI alone to see it.]")
-        if isinstance(part, ImagePart)
+        if not isinstance(part, TextPart)
         else part
         for resource in contents
         for part in _resource_parts(resource)

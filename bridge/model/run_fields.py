@@ -5,6 +5,7 @@ Their checks and the manual's table come from here.
 
 CLOUD_HONOURS = (
     "prompt",
+    "output_schema",
     "model",
     "model_params",
     "fallback_models",

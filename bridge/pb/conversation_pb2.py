@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62ridge/pb/conversation.proto\x12\x0c\x63\x61ret_bridge\"\xdf\x01\n\x11\x43onversationState\x12!\n\x19root_prompt_messages_json\x18\x01 \x03(\x0c\x12\x1a\n\x12pending_tool_calls\x18\x04 \x03(\x0c\x12\x43\n\rtoken_details\x18\x05 \x01(\x0b\x32,.caret_bridge.ConversationState.TokenDetails\x12\r\n\x05turns\x18\x08 \x03(\x0c\x1a\x37\n\x0cTokenDetails\x12\x13\n\x0bused_tokens\x18\x01 \x01(\r\x12\x12\n\nmax_tokens\x18\x02 \x01(\r\"\x8f\x01\n\x10\x43onversationTurn\x12I\n\x17\x61gent_conversation_turn\x18\x01 \x01(\x0b\x32(.caret_bridge.ConversationTurn.AgentTurn\x1a\x30\n\tAgentTurn\x12\x14\n\x0cuser_message\x18\x01 \x01(\x0c\x12\r\n\x05steps\x18\x02 \x03(\x0c\"\x80\x01\n\x10\x43onversationStep\x12J\n\x11\x61ssistant_message\x18\x01 \x01(\x0b\x32/.caret_bridge.ConversationStep.AssistantMessage\x1a \n\x10\x41ssistantMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x90\x01\n\x0bUserMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\t\x12<\n\x10selected_context\x18\x03 \x01(\x0b\x32\x1d.caret_bridge.SelectedContextH\x00\x88\x01\x01\x12\x0c\n\x04mode\x18\x04 \x01(\x05\x42\x13\n\x11_selected_context\"\x87\x01\n\x0fSelectedContext\x12<\n\x0fselected_images\x18\x01 \x03(\x0b\x32#.caret_bridge.SelectedContext.Image\x1a\x36\n\x05Image\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x11\n\tmime_type\x18\x07 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x08 \x01(\x0c\"\xaf\x02\n\x0fKvServerMessage\x12\n\n\x02id\x18\x01 \x01(\r\x12\x42\n\rget_blob_args\x18\x02 \x01(\x0b\x32).caret_bridge.KvServerMessage.GetBlobArgsH\x00\x12\x42\n\rset_blob_args\x18\x03 \x01(\x0b\x32).caret_bridge.KvServerMessage.SetBlobArgsH\x00\x12\x19\n\x0cspan_context\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x1a\x1e\n\x0bGetBlobArgs\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\x0c\x1a\x31\n\x0bSetBlobArgs\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\x0c\x12\x11\n\tblob_data\x18\x02 \x01(\x0c\x42\t\n\x07messageB\x0f\n\r_span_context\"\x97\x03\n\x0fKvClientMessage\x12\n\n\x02id\x18\x01 \x01(\r\x12\x46\n\x0fget_blob_result\x18\x02 \x01(\x0b\x32+.caret_bridge.KvClientMessage.GetBlobResultH\x00\x12\x46\n\x0fset_blob_result\x18\x03 \x01(\x0b\x32+.caret_bridge.KvClientMessage.SetBlobResultH\x00\x12\x19\n\x0cspan_context\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x1a\x35\n\rGetBlobResult\x12\x16\n\tblob_data\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x42\x0c\n\n_blob_data\x1az\n\rSetBlobResult\x12\x45\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x31.caret_bridge.KvClientMessage.SetBlobResult.ErrorH\x00\x88\x01\x01\x1a\x18\n\x05\x45rror\x12\x0f\n\x07message\x18\x01 \x01(\tB\x08\n\x06_errorB\t\n\x07messageB\x0f\n\r_span_contextb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62ridge/pb/conversation.proto\x12\x0c\x63\x61ret_bridge\"\xdf\x01\n\x11\x43onversationState\x12!\n\x19root_prompt_messages_json\x18\x01 \x03(\x0c\x12\x1a\n\x12pending_tool_calls\x18\x04 \x03(\x0c\x12\x43\n\rtoken_details\x18\x05 \x01(\x0b\x32,.caret_bridge.ConversationState.TokenDetails\x12\r\n\x05turns\x18\x08 \x03(\x0c\x1a\x37\n\x0cTokenDetails\x12\x13\n\x0bused_tokens\x18\x01 \x01(\r\x12\x12\n\nmax_tokens\x18\x02 \x01(\r\"\x8f\x01\n\x10\x43onversationTurn\x12I\n\x17\x61gent_conversation_turn\x18\x01 \x01(\x0b\x32(.caret_bridge.ConversationTurn.AgentTurn\x1a\x30\n\tAgentTurn\x12\x14\n\x0cuser_message\x18\x01 \x01(\x0c\x12\r\n\x05steps\x18\x02 \x03(\x0c\"\x80\x01\n\x10\x43onversationStep\x12J\n\x11\x61ssistant_message\x18\x01 \x01(\x0b\x32/.caret_bridge.ConversationStep.AssistantMessage\x1a \n\x10\x41ssistantMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x90\x01\n\x0bUserMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\t\x12<\n\x10selected_context\x18\x03 \x01(\x0b\x32\x1d.caret_bridge.SelectedContextH\x00\x88\x01\x01\x12\x0c\n\x04mode\x18\x04 \x01(\x05\x42\x13\n\x11_selected_context\"\x98\x02\n\x0fSelectedContext\x12<\n\x0fselected_images\x18\x01 \x03(\x0b\x32#.caret_bridge.SelectedContext.Image\x12\x42\n\x12selected_documents\x18\x19 \x03(\x0b\x32&.caret_bridge.SelectedContext.Document\x1a\x36\n\x05Image\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x11\n\tmime_type\x18\x07 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x08 \x01(\x0c\x1aK\n\x08\x44ocument\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x10\n\x08\x66ilename\x18\x03 \x01(\t\x12\x11\n\tmime_type\x18\x04 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x08 \x01(\x0c\"\xaf\x02\n\x0fKvServerMessage\x12\n\n\x02id\x18\x01 \x01(\r\x12\x42\n\rget_blob_args\x18\x02 \x01(\x0b\x32).caret_bridge.KvServerMessage.GetBlobArgsH\x00\x12\x42\n\rset_blob_args\x18\x03 \x01(\x0b\x32).caret_bridge.KvServerMessage.SetBlobArgsH\x00\x12\x19\n\x0cspan_context\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x1a\x1e\n\x0bGetBlobArgs\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\x0c\x1a\x31\n\x0bSetBlobArgs\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\x0c\x12\x11\n\tblob_data\x18\x02 \x01(\x0c\x42\t\n\x07messageB\x0f\n\r_span_context\"\x97\x03\n\x0fKvClientMessage\x12\n\n\x02id\x18\x01 \x01(\r\x12\x46\n\x0fget_blob_result\x18\x02 \x01(\x0b\x32+.caret_bridge.KvClientMessage.GetBlobResultH\x00\x12\x46\n\x0fset_blob_result\x18\x03 \x01(\x0b\x32+.caret_bridge.KvClientMessage.SetBlobResultH\x00\x12\x19\n\x0cspan_context\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x1a\x35\n\rGetBlobResult\x12\x16\n\tblob_data\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x42\x0c\n\n_blob_data\x1az\n\rSetBlobResult\x12\x45\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x31.caret_bridge.KvClientMessage.SetBlobResult.ErrorH\x00\x88\x01\x01\x1a\x18\n\x05\x45rror\x12\x0f\n\x07message\x18\x01 \x01(\tB\x08\n\x06_errorB\t\n\x07messageB\x0f\n\r_span_contextb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,21 +46,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_USERMESSAGE']._serialized_start=550
   _globals['_USERMESSAGE']._serialized_end=694
   _globals['_SELECTEDCONTEXT']._serialized_start=697
-  _globals['_SELECTEDCONTEXT']._serialized_end=832
-  _globals['_SELECTEDCONTEXT_IMAGE']._serialized_start=778
-  _globals['_SELECTEDCONTEXT_IMAGE']._serialized_end=832
-  _globals['_KVSERVERMESSAGE']._serialized_start=835
-  _globals['_KVSERVERMESSAGE']._serialized_end=1138
-  _globals['_KVSERVERMESSAGE_GETBLOBARGS']._serialized_start=1029
-  _globals['_KVSERVERMESSAGE_GETBLOBARGS']._serialized_end=1059
-  _globals['_KVSERVERMESSAGE_SETBLOBARGS']._serialized_start=1061
-  _globals['_KVSERVERMESSAGE_SETBLOBARGS']._serialized_end=1110
-  _globals['_KVCLIENTMESSAGE']._serialized_start=1141
-  _globals['_KVCLIENTMESSAGE']._serialized_end=1548
-  _globals['_KVCLIENTMESSAGE_GETBLOBRESULT']._serialized_start=1343
-  _globals['_KVCLIENTMESSAGE_GETBLOBRESULT']._serialized_end=1396
-  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT']._serialized_start=1398
-  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT']._serialized_end=1520
-  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT_ERROR']._serialized_start=1486
-  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT_ERROR']._serialized_end=1510
+  _globals['_SELECTEDCONTEXT']._serialized_end=977
+  _globals['_SELECTEDCONTEXT_IMAGE']._serialized_start=846
+  _globals['_SELECTEDCONTEXT_IMAGE']._serialized_end=900
+  _globals['_SELECTEDCONTEXT_DOCUMENT']._serialized_start=902
+  _globals['_SELECTEDCONTEXT_DOCUMENT']._serialized_end=977
+  _globals['_KVSERVERMESSAGE']._serialized_start=980
+  _globals['_KVSERVERMESSAGE']._serialized_end=1283
+  _globals['_KVSERVERMESSAGE_GETBLOBARGS']._serialized_start=1174
+  _globals['_KVSERVERMESSAGE_GETBLOBARGS']._serialized_end=1204
+  _globals['_KVSERVERMESSAGE_SETBLOBARGS']._serialized_start=1206
+  _globals['_KVSERVERMESSAGE_SETBLOBARGS']._serialized_end=1255
+  _globals['_KVCLIENTMESSAGE']._serialized_start=1286
+  _globals['_KVCLIENTMESSAGE']._serialized_end=1693
+  _globals['_KVCLIENTMESSAGE_GETBLOBRESULT']._serialized_start=1488
+  _globals['_KVCLIENTMESSAGE_GETBLOBRESULT']._serialized_end=1541
+  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT']._serialized_start=1543
+  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT']._serialized_end=1665
+  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT_ERROR']._serialized_start=1631
+  _globals['_KVCLIENTMESSAGE_SETBLOBRESULT_ERROR']._serialized_end=1655
 # @@protoc_insertion_point(module_scope)

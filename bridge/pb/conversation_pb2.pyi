@@ -62,7 +62,7 @@ class UserMessage(_message.Message):
     def __init__(self, text: _Optional[str] = ..., message_id: _Optional[str] = ..., selected_context: _Optional[_Union[SelectedContext, _Mapping]] = ..., mode: _Optional[int] = ...) -> None: ...
 
 class SelectedContext(_message.Message):
-    __slots__ = ("selected_images",)
+    __slots__ = ("selected_images", "selected_documents")
     class Image(_message.Message):
         __slots__ = ("uuid", "mime_type", "data")
         UUID_FIELD_NUMBER: _ClassVar[int]
@@ -72,9 +72,22 @@ class SelectedContext(_message.Message):
         mime_type: str
         data: bytes
         def __init__(self, uuid: _Optional[str] = ..., mime_type: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    class Document(_message.Message):
+        __slots__ = ("uuid", "filename", "mime_type", "data")
+        UUID_FIELD_NUMBER: _ClassVar[int]
+        FILENAME_FIELD_NUMBER: _ClassVar[int]
+        MIME_TYPE_FIELD_NUMBER: _ClassVar[int]
+        DATA_FIELD_NUMBER: _ClassVar[int]
+        uuid: str
+        filename: str
+        mime_type: str
+        data: bytes
+        def __init__(self, uuid: _Optional[str] = ..., filename: _Optional[str] = ..., mime_type: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
     SELECTED_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    SELECTED_DOCUMENTS_FIELD_NUMBER: _ClassVar[int]
     selected_images: _containers.RepeatedCompositeFieldContainer[SelectedContext.Image]
-    def __init__(self, selected_images: _Optional[_Iterable[_Union[SelectedContext.Image, _Mapping]]] = ...) -> None: ...
+    selected_documents: _containers.RepeatedCompositeFieldContainer[SelectedContext.Document]
+    def __init__(self, selected_images: _Optional[_Iterable[_Union[SelectedContext.Image, _Mapping]]] = ..., selected_documents: _Optional[_Iterable[_Union[SelectedContext.Document, _Mapping]]] = ...) -> None: ...
 
 class KvServerMessage(_message.Message):
     __slots__ = ("id", "get_blob_args", "set_blob_args", "span_context")

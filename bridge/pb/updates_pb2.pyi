@@ -114,6 +114,41 @@ class ToolCallUpdate(_message.Message):
             ARGS_FIELD_NUMBER: _ClassVar[int]
             args: ToolCallUpdate.ToolCall.UpdateTodos.Args
             def __init__(self, args: _Optional[_Union[ToolCallUpdate.ToolCall.UpdateTodos.Args, _Mapping]] = ...) -> None: ...
+        class Search(_message.Message):
+            __slots__ = ("args", "result")
+            class Args(_message.Message):
+                __slots__ = ("search_term",)
+                SEARCH_TERM_FIELD_NUMBER: _ClassVar[int]
+                search_term: str
+                def __init__(self, search_term: _Optional[str] = ...) -> None: ...
+            class Reference(_message.Message):
+                __slots__ = ("title", "url", "chunk")
+                TITLE_FIELD_NUMBER: _ClassVar[int]
+                URL_FIELD_NUMBER: _ClassVar[int]
+                CHUNK_FIELD_NUMBER: _ClassVar[int]
+                title: str
+                url: str
+                chunk: str
+                def __init__(self, title: _Optional[str] = ..., url: _Optional[str] = ..., chunk: _Optional[str] = ...) -> None: ...
+            class Success(_message.Message):
+                __slots__ = ("references",)
+                REFERENCES_FIELD_NUMBER: _ClassVar[int]
+                references: _containers.RepeatedCompositeFieldContainer[ToolCallUpdate.ToolCall.Search.Reference]
+                def __init__(self, references: _Optional[_Iterable[_Union[ToolCallUpdate.ToolCall.Search.Reference, _Mapping]]] = ...) -> None: ...
+            class Result(_message.Message):
+                __slots__ = ("success", "error", "rejected")
+                SUCCESS_FIELD_NUMBER: _ClassVar[int]
+                ERROR_FIELD_NUMBER: _ClassVar[int]
+                REJECTED_FIELD_NUMBER: _ClassVar[int]
+                success: ToolCallUpdate.ToolCall.Search.Success
+                error: _common_pb2.Reason
+                rejected: _common_pb2.Reason
+                def __init__(self, success: _Optional[_Union[ToolCallUpdate.ToolCall.Search.Success, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ..., rejected: _Optional[_Union[_common_pb2.Reason, _Mapping]] = ...) -> None: ...
+            ARGS_FIELD_NUMBER: _ClassVar[int]
+            RESULT_FIELD_NUMBER: _ClassVar[int]
+            args: ToolCallUpdate.ToolCall.Search.Args
+            result: ToolCallUpdate.ToolCall.Search.Result
+            def __init__(self, args: _Optional[_Union[ToolCallUpdate.ToolCall.Search.Args, _Mapping]] = ..., result: _Optional[_Union[ToolCallUpdate.ToolCall.Search.Result, _Mapping]] = ...) -> None: ...
         MCP_TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
         UPDATE_TODOS_FIELD_NUMBER: _ClassVar[int]
         READ_TODOS_FIELD_NUMBER: _ClassVar[int]
@@ -128,13 +163,13 @@ class ToolCallUpdate(_message.Message):
         update_todos: ToolCallUpdate.ToolCall.UpdateTodos
         read_todos: _common_pb2.Empty
         semantic_search: _common_pb2.Empty
-        web_search: _common_pb2.Empty
-        exa_search: _common_pb2.Empty
+        web_search: ToolCallUpdate.ToolCall.Search
+        exa_search: ToolCallUpdate.ToolCall.Search
         exa_fetch: _common_pb2.Empty
         generate_image: _common_pb2.Empty
         reflect: _common_pb2.Empty
         web_fetch: _common_pb2.Empty
-        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ..., update_todos: _Optional[_Union[ToolCallUpdate.ToolCall.UpdateTodos, _Mapping]] = ..., read_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., semantic_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., exa_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., generate_image: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., reflect: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
+        def __init__(self, mcp_tool_call: _Optional[_Union[ToolCallUpdate.ToolCall.Mcp, _Mapping]] = ..., update_todos: _Optional[_Union[ToolCallUpdate.ToolCall.UpdateTodos, _Mapping]] = ..., read_todos: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., semantic_search: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_search: _Optional[_Union[ToolCallUpdate.ToolCall.Search, _Mapping]] = ..., exa_search: _Optional[_Union[ToolCallUpdate.ToolCall.Search, _Mapping]] = ..., exa_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., generate_image: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., reflect: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ..., web_fetch: _Optional[_Union[_common_pb2.Empty, _Mapping]] = ...) -> None: ...
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
     call_id: str

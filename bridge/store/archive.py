@@ -23,7 +23,8 @@ from attrs import evolve, field, frozen
 from bridge.model.content import (
     AssistantMessage,
     Content,
-    ImageFile,
+    DocumentPart,
+    FilePart,
     ImagePart,
     JsonObject,
     Message,
@@ -75,6 +76,9 @@ def _content(content: Content) -> str | list[JsonObject]:
         elif isinstance(part, ImagePart):
             data = _base64(part.data)
             parts.append({"type": "image", "mime_type": part.mime_type, "data": data})
+        elif isinstance(part, DocumentPart):
+            fields = {"type": "document", "mime_type": part.mime_type, "data": _base64(part.data)}
+            parts.append(fields if part.name is None else fields | {"name": part.name})
     return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts
 
 
@@ -231,8 +235,8 @@ def _parse(value: object) -> _File:
         raise _invalid(f"version: expected the number 1 or {_VERSION}.")
     file = structure(value, _File)
     check_name(file.conversation)
-    if any(isinstance(part, ImageFile) for one in file.messages for part in one.content):
-        raise _invalid("messages: an image must hold its data, and not a path.")
+    if any(isinstance(part, FilePart) for one in file.messages for part in one.content):
+        raise _invalid("messages: an image or a document must hold its data, and not a path.")
     check_extras(file.extras, Code.INVALID_REQUEST)
     if not 0 <= (file.context_tokens or 0) < 2**32:
         raise _invalid("context_tokens: out of range.")

@@ -66,9 +66,21 @@ export interface ImageFile {
   mime_type?: string;
 }
 
+export interface DocumentPart {
+  type: "document";
+  mime_type: string;
+  data: string;
+  name?: string;
+}
+
+export interface DocumentFile {
+  type: "document";
+  path: string;
+}
+
 export type Content =
   | string
-  | Array<TextPart | ImagePart | ImageFile>;
+  | Array<TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile>;
 
 export interface ModelChoice {
   model: string;
@@ -157,6 +169,7 @@ export interface RunLine {
   timeout?: number;
   system?: string;
   tools?: Array<Tool>;
+  output_schema?: Record<string, unknown>;
   history?: Array<UserMessage | AssistantMessage | ToolMessage>;
   conversation?: string;
   preempt?: boolean;
@@ -364,6 +377,7 @@ export type Code =
   | "model_unavailable"
   | "unavailable"
   | "upstream_error"
+  | "invalid_output"
   | "tool_timeout"
   | "deadline_exceeded"
   | "storage_error"
@@ -515,6 +529,10 @@ export interface EndLine<Result = Record<string, unknown>> {
   turn?: number;
 }
 
+export interface OutputResult {
+  output: unknown;
+}
+
 export interface Branch {
   repo: string;
   branch?: string;
@@ -525,6 +543,13 @@ export interface CloudRunResult {
   agent: string;
   url: string;
   branches: Array<Branch>;
+}
+
+export interface CloudOutputResult {
+  agent: string;
+  url: string;
+  branches: Array<Branch>;
+  output: unknown;
 }
 
 export interface ModelParameter {
@@ -725,7 +750,7 @@ export interface CloudDownloadResult {
 }
 
 export interface Results {
-  run?: CloudRunResult;
+  run?: OutputResult | CloudRunResult | CloudOutputResult;
   attach: CloudRunResult;
   models: ModelsResult;
   quota: QuotaResult;

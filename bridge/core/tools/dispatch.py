@@ -14,11 +14,20 @@ import trio
 
 from bridge.core.backlog import Backlog
 from bridge.core.conversations.transcript import Transcript
-from bridge.core.images import load_result_images
+from bridge.core.documents import result_as_text
+from bridge.core.images import load_result
 from bridge.core.tools.calls import new_call_id
 from bridge.core.tools.session import ToolSession
 from bridge.model.admission import MAX_OPEN_CALLS
-from bridge.model.content import ImageFile, JsonObject, PastCall
+from bridge.model.content import (
+    Content,
+    DocumentPart,
+    FilePart,
+    JsonObject,
+    PastCall,
+    documents_of,
+    text_of,
+)
 from bridge.model.events import Activity, ToolCall
 from bridge.model.log import Log
 from bridge.model.requests import ToolResult
@@ -110,7 +119,7 @@ class Dispatcher:
         self._open.pop(work)(result)
 
     async def _perform(self, work: Work, operation: Operation, on_output: OnOutput) -> None:
-        from bridge.model.outcomes import ForHost
+        from bridge.model.outcomes import ForHost, Returned
 
         def while_open(text: str, is_stderr: bool) -> None:
             if work in self._open:
@@ -118,6 +127,11 @@ class Dispatcher:
 
         with work.scope:
             outcome = await self._tools.perform(work.call, operation, while_open)
+            whole = outcome.content
+            if documents_of(whole):
+                given = ToolResult(work.call, whole, outcome.is_error)
+                sent = await result_as_text(given, self._backlog.put)
+                outcome = Returned(text_of(sent.content), sent.content, sent.is_error)
         if work not in self._open:
             return
         name, arguments = operation.name, operation.arguments
@@ -125,25 +139,27 @@ class Dispatcher:
             work.operation, work.success = operation, outcome.success
             self.call_host(work, name, arguments, builtin=True)
         else:
-            self._transcript.ran(name, arguments, outcome.content, is_error=outcome.is_error)
+            self._transcript.ran(name, arguments, whole, is_error=outcome.is_error)
             self._close(work, outcome)
 
     def _take_result(self, work: Work, result: ToolResult) -> None:
         # Relay at once where possible, so that results reach the service in the host's order.
         if result.path or (work.operation and work.operation.name in ("ls", "grep", "glob")):
             work.tasks.start_soon(self._vet_and_relay, work, result)
-        elif any(isinstance(part, ImageFile) for part in result.content):
+        elif any(isinstance(part, FilePart | DocumentPart) for part in result.content):
             work.tasks.start_soon(self._load_and_relay, work, result)
         else:
-            self._relay(work, result)
+            self._relay(work, result, result.content)
 
     async def _vet_and_relay(self, work: Work, result: ToolResult) -> None:
         await self._load_and_relay(work, await self._tools.vet(result, work.operation))
 
     async def _load_and_relay(self, work: Work, result: ToolResult) -> None:
-        self._relay(work, await load_result_images(result, self._backlog.put))
+        loaded = await load_result(result, self._backlog.put)
+        self._relay(work, await result_as_text(loaded, self._backlog.put), loaded.content)
 
-    def _relay(self, work: Work, result: ToolResult) -> None:
+    def _relay(self, work: Work, result: ToolResult, whole: Content) -> None:
+        """Pass a result on. The transcript gets it `whole`, with each PDF and not its text."""
         if work in self._open:
-            self._transcript.answered(work.call, result.content, is_error=result.is_error)
+            self._transcript.answered(work.call, whole, is_error=result.is_error)
             self._close(work, work.success if work.success and not result.is_error else result)

@@ -161,6 +161,7 @@ class Subagents:
             self._run,
             prompt=(TextPart(task.prompt),),
             system=agent.prompt,
+            output_schema=None,
             history=None,
             conversation=None,
             preempt=False,

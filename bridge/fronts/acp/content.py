@@ -62,7 +62,7 @@ def _resource(resource: Field) -> Part:
         raise resource["text"].error("a resource has either text or a blob.")
     elif mime_type := image_type(data := resource["blob"].read(bytes)):
         return ImagePart(mime_type, data)
-    elif resource["mimeType"].value == PDF or is_meant_as_pdf(uri, data):
+    elif is_meant_as_pdf(uri, data):
         if flaw := pdf_problem(data):
             raise resource["blob"].error(f"it {flaw}.")
         return DocumentPart(PDF, data, unquote(uri.rpartition("/")[2]) or None)

@@ -31,7 +31,7 @@ _BLOCKS = Kinds(
         | holding(
             "resource",
             honoured("uri text")
-            | honoured("blob", "Text, or a PNG, JPEG, GIF or WebP. Any other is refused")
+            | honoured("blob", "Text, or a PDF, PNG, JPEG, GIF or WebP. Any other is refused")
             | ignored("mimeType", "The bytes decide"),
         ),
     )

@@ -17,11 +17,12 @@ from bridge.agent import rpc, tool_filter
 from bridge.agent.causes import Cause
 from bridge.agent.request_context import request_context, tools_in_words, tools_rule
 from bridge.agent.run_request import run_request
-from bridge.agent.selection import Selection
+from bridge.agent.selection import Selection, unused_effort, wishes_of
 from bridge.agent.tools import ToolSet, tools_weight
 from bridge.agent.turn import Turn
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
+from bridge.core.retries import Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.model.briefing import Briefing
 from bridge.model.content import UserMessage, estimate_tokens, is_empty, text_of, weight_of
@@ -47,11 +48,9 @@ from bridge.runtimes.local.planning import (
     check_images,
     has_moved,
     plan_attempt,
-    unused_effort,
-    wishes_of,
 )
 from bridge.runtimes.local.resume_planner import ResumePlanner, StartingPoint
-from bridge.runtimes.local.retries import Retries, Retry, Setback
+from bridge.runtimes.local.retries import Retries, Setback
 from bridge.runtimes.local.services import LocalServices
 from bridge.runtimes.local.uplink import Steering
 from bridge.system.threads import aside
