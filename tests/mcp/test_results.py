@@ -14,6 +14,7 @@ import trio.testing
 from bridge.system.awake import move_on_after_awake
 from tests.support.calls import call, texts, until, use
 from tests.support.mcp_server import PROGRAM, tool
+from tests.support.pdfs import pdf
 
 PNG = "iVBORw0KGgo="
 
@@ -228,3 +229,9 @@ def test_a_freeze_is_not_held_against_a_call(new_agent, tmp_path):
         agent.host.stats()
         (tmp_path / "go").touch()
         assert agent.host.expect("activity", run)["status"] == "completed"
+
+
+def test_a_pdf_in_a_result_reaches_the_model_as_its_text(agent):
+    resource = {"uri": "a://b", "mimeType": "application/pdf", "blob": encoded(pdf("Sales rose"))}
+    result = result_for(agent, {"content": [{"type": "resource", "resource": resource}]})
+    assert ("Sales rose" in result["text"], result["is_error"]) == (True, False)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.acp_client import choose, text
 from tests.support.calls import query
+from tests.support.pdfs import pdf
 
 PNG = b"\x89PNG\r\n\x1a\n picture"
 HELLO = {"do": "text", "text": "Hello"}
@@ -170,3 +171,20 @@ def test_a_question_is_a_form_where_the_client_has_them(client, session, folder)
     content["one"] = "blue"
     client.play(session, ask, HELLO)
     assert "rejected" in str(client.last_run["queries"][0]["answer"])
+
+
+def test_a_pdf_and_a_text_file_reach_the_service_and_are_replayed(client, session, folder):
+    def blob(name, data):
+        resource = {"uri": f"file:///w/{name}", "blob": base64.b64encode(data).decode()}
+        return {"type": "resource", "resource": resource}
+
+    prompt = [blob("a%20b.pdf", data := pdf("Sales rose")), blob("notes.txt", b"Call Ada")]
+    assert client.call("session/prompt", sessionId=session, prompt=prompt).result
+    [sent] = client.last_run["documents"]
+    assert (sent["name"], sent["sha256"]) == ("a b.pdf", hashlib.sha256(data).hexdigest())
+    assert "Call Ada" in client.last_run["prompt"]
+    loaded = client.call("session/load", sessionId=session, cwd=str(folder), mcpServers=[])
+    replayed = loaded.updates("user_message_chunk")[0]["content"]["resource"]
+    assert base64.b64decode(replayed["blob"]) == data
+    cut = client.call("session/prompt", sessionId=session, prompt=[blob("a.pdf", data[:99])])
+    assert "prompt[0].resource.blob: it is a PDF whose end is missing" in cut.error["message"]

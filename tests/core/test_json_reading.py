@@ -1,0 +1,87 @@
+"""Which texts are one JSON value, and which values fit a schema."""
+
+import json
+
+import pytest
+
+from bridge.core import schemas
+from bridge.core.json_reading import UnreadableError, read_answer
+
+A = '{"a":1}'
+ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9-]+\.)+[A-Za-z]{2,}$"
+
+
+@pytest.mark.parametrize(
+    ("text", "compact"),
+    [
+        (' {\r\n "a": 1 }\n', A),
+        (f"\ufeff{A}", A),
+        (f"Here:\n```json\n{A}\n```\nDone.", A),
+        (f"It's {A}, as [1] and [the docs](u) say of {{name}}.", A),
+        (f"{A}\n\nAgain: {A}", A),
+        (f"Of [1, 2, 3] I get {A}", A),
+        ('So: {"a":"} ``` \\" {"}', '{"a":"} ``` \\" {"}'),
+        ('```\n"a {} b"\n```', '"a {} b"'),
+        ("The primes are [2, 3].", "[2,3]"),
+        ("None found:\n```json\n[]\n```", "[]"),
+        ("null", "null"),
+        ('"\\u00e9"', '"é"'),
+        ("[123456789012345678901234567890, 1e23]", "[123456789012345678901234567890,1e+23]"),
+    ],
+)
+def test_one_value_is_found(text, compact):
+    assert read_answer(text, wants_object=True) == (json.loads(compact), compact)
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("", "no JSON"),
+        ("The answer is 42.", "no JSON"),
+        ("I cannot: see [1], and tick [ ] or use {}.", "no JSON"),
+        (f'For example {A}. But really:\n```json\n{{"a":2}}\n```', "more than one"),
+        (f"Not {A} but {{'a': 2}}", "more than one"),
+        (f'Not {A} but [rather {{"a":2}}]', "more than one"),
+        (f'{A}, "b": 2}}', "more than one"),
+        (f'{{"cut": {A}, "b', "not valid"),
+        (f'{{"comma": {A},}}', "not valid"),
+        ('{"a":1,"a":2}', "same key twice"),
+        ('So: {"a":NaN}', "NaN"),
+        ("[1e999]", "out of range"),
+        ("[1e-999]", "rounded"),
+        ("9007199254740993.0", "rounded"),
+        ("9" * 5000, "too many digits"),
+        ('"\\ud800"', "surrogate"),
+        ("[" * 300 + "]" * 300, "nested"),
+        ("[" * 200_000, "nested"),
+        ('x {"' + '\\"' * 200_000, "not valid"),
+        ('```\n"' * 100_000, "no JSON"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_anything_else_is_refused_with_its_reason(text, why):
+    with pytest.raises(UnreadableError, match=why):
+        read_answer(text, wants_object=True)
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"pattern": "^(a+)+$"}, "aaa", "a" * 10_000 + "!"),
+        ({"pattern": ZOD_EMAIL}, "a.b@c.de", "a..b@c.de"),
+        ({"pattern": r"^(?=.*[(|]|x)\S+$"}, "a|b", "ab"),
+        ({"maximum": 2**53}, 2**53, 2**53 + 1),
+        ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(20_000))], [[1], [1.0]]),
+    ],
+    ids=range(5),
+)
+def test_a_check_is_exact_and_linear(schema, good, bad):
+    schemas.vet(schema)
+    assert schemas.misfits(schema, good, 1) == []
+    assert [one.rule for one in schemas.misfits(schema, bad, 1)] == [f"#/{next(iter(schema))}"]
+
+
+@pytest.mark.parametrize("pattern", ["^(?!a)b|c", "a(?=b)", "^(?!a)?b", r"(a)\1"])
+def test_any_other_lookaround_is_refused(pattern):
+    with pytest.raises(schemas.UncheckableError, match="lookaround"):
+        schemas.vet({"pattern": pattern})
