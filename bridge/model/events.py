@@ -154,6 +154,7 @@ NoticeCode = Literal[
     "retrying",
     "stale_models",
     "summarising",
+    "too_many_tools",
     "tool_markup",
     "transcript_cut",
     "unknown_denial",

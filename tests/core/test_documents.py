@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 
+from bridge.model.quirks import DISPUTES
 from tests.support.pdfs import document, pdf
 from tests.support.simulation import Simulation
 from tests.support.steps import TOOLS, do
@@ -23,11 +24,11 @@ def request(world, kind="run", **fields):
     return world.finish(world.start(kind, **fields))
 
 
-@pytest.mark.parametrize("quirks", [(), ("history_as_roots",), ("flat_history",)], ids=str)
-def test_a_pdf_arrives_whole_from_any_message(tmp_path, quirks):
+@pytest.mark.parametrize("quirk", DISPUTES["history"])
+def test_a_pdf_arrives_whole_from_any_message(tmp_path, quirk):
     (file := tmp_path / "report.pdf").write_bytes(REPORT)
     by_path = [{"type": "document", "path": str(file)}]
-    with Simulation(MEMORY, quirks=frozenset(quirks)) as world:
+    with Simulation(MEMORY, quirk=(quirk,)) as world:
         for fields in (
             {"prompt": [document(REPORT)]},
             {"prompt": by_path},

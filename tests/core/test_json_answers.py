@@ -120,7 +120,7 @@ def test_a_history_that_ends_in_results_needs_no_prompt(playing):
 
 
 def test_a_subagent_does_not_inherit_the_schema(playing):
-    task = tool_call("task", subagent="helper", prompt="Find out")
+    task = tool_call("subagent", subagent_type="helper", prompt="Find out")
     world = playing([task, say(GOOD)], [say("Seven.")])
     run = ask(world, subagents=[{"name": "helper", "description": "Helps", "prompt": "Help."}])
     assert (run.text, [one["prompt"] for one in world.records[1:]]) == (GOOD, ["Find out"])

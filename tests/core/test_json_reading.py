@@ -55,7 +55,7 @@ def test_one_value_is_found(text, compact):
         ("[" * 300 + "]" * 300, "nested"),
         ("[" * 200_000, "nested"),
         ('x {"' + '\\"' * 200_000, "not valid"),
-        ('```\n"' * 100_000, "no JSON"),
+        ('```\n"' * 100_000, "not valid"),
     ],
     ids=lambda value: value[:30],
 )

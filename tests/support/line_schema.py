@@ -23,7 +23,8 @@ def _validators():
 
 def _has_null(value):
     if isinstance(value, dict):
-        return any(_has_null(item) for name, item in value.items() if name != "arguments")
+        ours = (item for name, item in value.items() if name not in ("arguments", "output"))
+        return any(map(_has_null, ours))
     return value is None or (isinstance(value, list) and any(map(_has_null, value)))
 
 

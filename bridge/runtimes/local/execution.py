@@ -18,7 +18,7 @@ from bridge.agent.causes import Cause
 from bridge.agent.request_context import request_context, tools_in_words, tools_rule
 from bridge.agent.run_request import run_request
 from bridge.agent.selection import Selection, unused_effort, wishes_of
-from bridge.agent.tools import ToolSet, tools_weight
+from bridge.agent.tools import ToolSet
 from bridge.agent.turn import Turn
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
@@ -31,6 +31,7 @@ from bridge.model.events import (
     CANCELLED,
     COMPLETED,
     End,
+    Notice,
     Started,
     Status,
     Steered,
@@ -41,6 +42,7 @@ from bridge.model.events import (
 from bridge.model.failure import Code, FailureError
 from bridge.model.quirks import Quirk
 from bridge.model.requests import Run
+from bridge.model.tool_names import tools_weight
 from bridge.pb.conversation_pb2 import ConversationState
 from bridge.runtimes.local.attempt import Attempt, AttemptResult, Completed
 from bridge.runtimes.local.planning import (
@@ -119,6 +121,8 @@ class LocalExecution:
                 encode = partial(ToolSet, tools.offered)
                 self._tools = await aside(encode, tools_weight(tools.offered))
                 self._tools.serve(tools.served)
+                if advice := self._tools.oversize():
+                    context.backlog.put(Notice("too_many_tools", advice))
                 self._briefing = tools.context.with_run(run, tools=tools_rule(self._tools))
                 async with context.conversation.drafting(lambda: tools.policy.mode):
                     try:
