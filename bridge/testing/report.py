@@ -80,6 +80,7 @@ class RunRecord:
     mode: int = 0
     prepended: list[Any] = attrs.Factory(list)
     images: list[Any] = attrs.Factory(list)
+    documents: list[Any] = attrs.Factory(list)
     attachments: list[Any] = attrs.Factory(list)
     tools: list[Any] | None = None
     context_tools: list[Any] = attrs.Factory(list)

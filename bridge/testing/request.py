@@ -140,6 +140,11 @@ def _read_action(run: RunRequest, request: Request, record: RunRecord, referee: 
                     referee.breach("run_request", "an image has no data")
                 if not (image.uuid and image.mime_type):
                     referee.breach("run_request", "an image needs a uuid and a mime_type")
+            for pdf in message.selected_context.selected_documents:
+                about = {"name": pdf.filename, "mime_type": pdf.mime_type}
+                keep(record.documents, about | digest(pdf.data))
+                if not (pdf.uuid and pdf.filename and pdf.mime_type and pdf.data):
+                    referee.breach("run_request", "a document lacks its uuid, name, type or data")
             if not message.message_id:
                 referee.breach("run_request", "the user message has no message_id")
         case "resume_action":

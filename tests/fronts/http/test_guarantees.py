@@ -163,7 +163,7 @@ def test_what_a_schema_allows(schema, good, bad):
 
 
 def test_a_check_without_end_is_ended(monkeypatch):
-    monkeypatch.setattr(strict, "_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(strict.schemas, "_CHECK_SECONDS", 0.05)
     doubling = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
     for schema in ({"$ref": "#"}, {"$ref": "#/$defs/0", "$defs": doubling | {"40": {}}}):
         with pytest.raises(FieldError, match="cannot be checked"):
