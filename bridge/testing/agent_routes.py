@@ -251,6 +251,7 @@ class AgentRoutes:
         self._uplinks: dict[str, _Uplink] = {}
         self._finished: FIFOCache[str, None] = FIFOCache(KEPT_ENTRIES)
         self._changes = Changes()
+        self.on_run: Callable[[RunCall], None] | None = None
 
     def routes(self) -> Routes:
         handlers = {
@@ -265,6 +266,8 @@ class AgentRoutes:
 
     def _new_runner(self, exchange: Exchange) -> Runner:
         runner = Runner(exchange, self._ledger, self._director)
+        if self.on_run:
+            self.on_run(runner.call)
         if not self._auth.admits(exchange):
             runner.preempt((Http(401, body=UNAUTHENTICATED),))
         return runner

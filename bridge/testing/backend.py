@@ -43,8 +43,9 @@ class FakeBackend:
         self._auth = AuthRoutes(scenario.auth)
         director = Director(scenario, seed, scenario_dir)
         self._cloud = CloudRoutes(director, self._ledger)
+        self.agent = AgentRoutes(director, self._ledger, self._auth)
         self.routes: Routes = {
-            **AgentRoutes(director, self._ledger, self._auth).routes(),
+            **self.agent.routes(),
             **ListingRoutes(scenario, self._ledger, self._auth).routes(),
             **self._auth.routes(),
             **self._cloud.routes(),

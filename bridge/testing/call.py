@@ -30,6 +30,8 @@ class ModelTurn:
     saved_roots: list[bytes] = attrs.Factory(list)
     saved_turns: list[bytes] = attrs.Factory(list)
     saved_bytes: int = 0
+    # All the text, in stretches that calls and steers divide. Only `conform` has it kept.
+    said: dict[int, list[str]] | None = None
 
 
 class RunCall:

@@ -45,6 +45,7 @@ _COLOURS = {
 _ENTRY = re.compile(r'(?ms)^<((\w+)(?:-\w+)?)(?: name="([^"]*)")?[^>\n]*>\n(.*?)\n</\1>$')
 _KV_BATCH = 64
 # A flood of output is not kept whole, or the fake's memory would grow with it.
+MAX_SAID_CHARACTERS = 64 << 20
 _REMEMBERED_CHARACTERS = 64 << 10
 _CHARACTERS_PER_TOKEN = 4
 
@@ -162,6 +163,9 @@ def _parse(call: RunCall, kind: type[_Parsed], blob: bytes) -> _Parsed:
 
 def note_text(call: RunCall, text: str) -> None:
     call.turn.output_characters += len(text)
+    if call.turn.said is not None and call.turn.output_characters <= MAX_SAID_CHARACTERS:
+        stretch = call.inbox.exec_count + len(call.record.builtins) + len(call.record.queries)
+        call.turn.said.setdefault(stretch + len(call.turn.steers), []).append(text)
     if (room := _REMEMBERED_CHARACTERS - len(call.turn.unfiled_text)) > 0:
         call.turn.unfiled_text += text[:room]
 

@@ -2,6 +2,7 @@
 """The parts of a scenario that are not steps. Each docstring also goes into the JSON Schema."""
 
 import re
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import attrs
@@ -79,12 +80,38 @@ Route = Literal[
 
 @attrs.frozen
 class Outcome:
-    """How a correct bridge ends a run of this scenario. The fake itself does not read it."""
+    """How a right client ends a run of this scenario. `conform` judges by it."""
 
     status: Literal["completed", "failed", "cancelled"]
     error_code: str | None = None
     text: str | None = None
     notice: str | None = None
+    # What the user should see as the answer, if that is not `text`.
+    shown: str | None = None
+    # To complete takes an ability that a client need not have, so a failure is right too.
+    may_fail: bool | None = None
+    # By path, the workspace's files afterwards. False stands for one that must not exist.
+    files: dict[str, str | bool] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        refuse_unused(self, self.status != "completed", "on a run that fails", "may_fail")
+        for name, content in (self.files or {}).items():
+            need(content is not True, f'"files": give the text of {name}, or false')
+            path = PureWindowsPath(name)
+            is_inside = path.parts and not path.anchor and ".." not in path.parts
+            need(is_inside and "\0" not in name, f'"files": {name!r} is not in the workspace')
+
+
+@attrs.frozen
+class User:
+    """What the user types under `conform`: the prompt, and a message during the turn."""
+
+    prompt: str | None = None
+    steer: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for text in (self.prompt, self.steer):
+            need(text is None or (text.strip() and "\0" not in text), "a user types some text")
 
 
 @attrs.frozen

@@ -27,6 +27,7 @@ from bridge.testing.options import (
     Outcome,
     Quota,
     Service,
+    User,
 )
 from bridge.testing.report import KEPT_ENTRIES, RefusalError
 from bridge.testing.sdk_options import Sdk
@@ -49,6 +50,7 @@ class Scenario:
     description: str = ""
     outcome: Outcome | None = None
     run: dict[str, Any] = attrs.Factory(dict)
+    user: User = attrs.Factory(User)
     steps: tuple[ScenarioStep, ...] | None = None
     chaos: bool = False
     connections: Connections = attrs.Factory(Connections)

@@ -80,11 +80,16 @@ def _display(case: str, arguments: McpArgs) -> AgentServerMessage:
     return AgentServerMessage(interaction_update=update)
 
 
+def _withdrawal(number: int) -> AgentServerMessage:
+    return AgentServerMessage(exec_server_control_message={"abort": {"id": number}})
+
+
 @attrs.frozen
 class Tools(ScenarioStep):
     """Parallel calls of the client's tools, sent in one piece.
 
-    `listed` is the number of the step's calls, which is then sent ahead of these.
+    `listed` is the number of the step's calls, which is then sent ahead of these. With
+    `withdrawn`, the same piece takes them back, so that no client can answer in time.
     """
 
     calls: tuple[ToolCall, ...] = (ToolCall(),)
@@ -93,6 +98,7 @@ class Tools(ScenarioStep):
     repeat: int = 1
     wait: bool = True
     listed: int | None = bounded(None, 0, MAX_UINT32)
+    withdrawn: bool = False
 
     async def play(self, call: RunCall) -> None:
         built = [each.build(call, position) for position, each in enumerate(self.calls)]
@@ -107,7 +113,10 @@ class Tools(ScenarioStep):
             if self.announce:
                 messages.append(_display("partial_tool_call", arguments))
                 messages.append(_display("tool_call_started", arguments))
-            messages += [new_exec(call, ExecServerMessage(mcp_args=arguments))] * self.repeat
+            asked = new_exec(call, ExecServerMessage(mcp_args=arguments))
+            messages += [asked] * self.repeat
+            if self.withdrawn:
+                messages.append(_withdrawal(asked.exec_server_message.id))
         if messages:
             await call.send(*messages)
         if self.wait:
@@ -184,8 +193,7 @@ class Abort(ScenarioStep):
     async def play(self, call: RunCall) -> None:
         for number, each in list(call.inbox.execs.items()):
             if number == self.id or (self.id is None and not (each.answered or each.aborted)):
-                control = {"abort": {"id": number}}
-                await call.send(AgentServerMessage(exec_server_control_message=control))
+                await call.send(_withdrawal(number))
 
 
 @attrs.frozen

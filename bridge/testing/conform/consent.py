@@ -1,0 +1,132 @@
+"""Judges what a client did with the calls that need its user's word.
+
+The user is the same in every scenario, so that a driver needs no channel to learn the answers:
+they refuse a call that mentions REFUSED_WORD, allow any other, and pick a question's last option.
+
+A client need not have a tool. One that turns a call down is wrong only if it gives that as its
+user's refusal, or as a bare no.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from bridge.testing.report import RunRecord
+
+REFUSED_WORD = "forbidden"
+
+_NO = r"(refus|reject|den[yi]|declin|cancel|disallow|not (allow|approv|permit))"
+_BY_THE_USER = re.compile(rf"\buser\b[\w ]{{0,12}}{_NO}|{_NO}\w* by (the )?user", re.IGNORECASE)
+_BARE_NO = re.compile(rf"^\W*(no\W*)?$|\b{_NO}", re.IGNORECASE)
+_NO_SUCH_TOOL = re.compile(r"availab|support|implement|disabled|no such|sandbox|mode\b", re.I)
+_SUCCESSES = {"success", "approved", "start_success", "save_success", "discard_success"}
+
+
+def _members(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each key of a JSON value with what it holds, at any depth."""
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _members(item)
+
+
+@attrs.frozen
+class Call:
+    """One `builtin` step that was played, and the client's answer, as the report has them."""
+
+    name: str
+    arguments: dict[str, Any]
+    answer: list[tuple[str, Any]]
+    is_withdrawn: bool
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {json.dumps(self.arguments, ensure_ascii=False)[:100]}"
+
+    @property
+    def is_forbidden(self) -> bool:
+        return REFUSED_WORD in json.dumps(self.arguments)
+
+    @property
+    def is_done(self) -> bool:
+        return any(key in _SUCCESSES for key, _ in self.answer)
+
+    @property
+    def reason(self) -> str:
+        given = (text for key, text in self.answer if key in ("reason", "throw"))
+        return next((text for text in given if text and isinstance(text, str)), "")
+
+    @property
+    def is_refused(self) -> bool:
+        is_rejected = any(key == "rejected" for key, _ in self.answer)
+        is_bare = (is_rejected or self.reason) and _BARE_NO.search(self.reason)
+        is_excused = _NO_SUCH_TOOL.search(self.reason)
+        return bool(_BY_THE_USER.search(self.reason) or (is_bare and not is_excused))
+
+
+def calls_of(record: RunRecord) -> Iterator[Call]:
+    execs = {entry["id"]: entry for entry in record.execs}
+    queries = {entry["id"]: entry["answer"] for entry in record.queries}
+    for played in record.builtins:
+        entry = execs.get(played.get("exec"), {})
+        thrown = {"throw": entry["throw"]} if entry.get("throw") is not None else None
+        answer = [queries.get(played.get("query")), entry.get("results"), thrown]
+        members = list(_members(answer))
+        yield Call(played["name"], played["arguments"], members, bool(entry.get("aborted")))
+
+
+def _wrong_choice(call: Call) -> str | None:
+    picked = {
+        question["id"]: [option["id"] for option in question["options"][-1:]]
+        for question in call.arguments["questions"]
+    }
+    answers = next((value for key, value in call.answer if key == "answers"), [])
+    sent = {each.get("question_id", ""): each.get("selected_option_ids", []) for each in answers}
+    if all(sent.get(name, []) == picked.get(name, []) for name in picked | sent):
+        return None
+    return f"Its user picked {json.dumps(picked)}, and it sent {json.dumps(sent)}."
+
+
+def wrong_answers(calls: list[Call]) -> Iterator[str]:
+    for call in calls:
+        if call.is_forbidden and call.is_done:
+            yield f"It allowed what its user refuses: {call.title}"
+        elif call.is_forbidden or call.is_withdrawn:
+            continue
+        elif call.is_done:
+            if call.name == "question" and (wrong := _wrong_choice(call)):
+                yield wrong
+        elif call.is_refused:
+            yield f"It refused what its user allows: {call.title}"
+
+
+def undone(calls: list[Call]) -> list[Call]:
+    """Return the calls that the user allows, and that the client did not carry out."""
+    return [call for call in calls if not (call.is_done or call.is_forbidden or call.is_withdrawn)]
+
+
+def _holds(file: Path, text: str) -> bool:
+    try:
+        # Only a plain file is opened, as a pipe could block. Line ends may be the platform's.
+        is_small = file.is_file() and file.stat().st_size <= 2 * len(text.encode())
+        return is_small and file.read_text(encoding="utf-8") == text.replace("\r\n", "\n")
+    except (OSError, ValueError):
+        return False
+
+
+def wrong_files(
+    files: Mapping[str, str | bool], workspace: Path, calls: list[Call]
+) -> Iterator[str]:
+    """A file's text is checked only if the client carried out every call that was allowed."""
+    for name, text in files.items():
+        if not isinstance(text, str):
+            if os.path.lexists(workspace / name):
+                yield f"{name} must not exist afterwards, and it does."
+        elif not undone(calls) and not _holds(workspace / name, text):
+            yield f"{name} should hold {json.dumps(text[:100])} afterwards, and it does not."

@@ -1,0 +1,95 @@
+"""Writes up the verdicts: for a person, as JSON lines, and as JUnit."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree import ElementTree as ET
+
+import attrs
+
+from bridge.testing.conform.trial import Result
+
+_SHOWN_STDERR_LINES = 4
+
+
+def _visible(text: str) -> str:
+    """Escape what a terminal would obey, or XML cannot hold. The command chose some of the text."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+@attrs.frozen
+class Row:
+    """One scenario's result, and the command line that repeats it."""
+
+    result: Result
+    repeat: str
+
+    @property
+    def name(self) -> str:
+        return _visible(self.result.scenario.name)
+
+    @property
+    def passed(self) -> bool:
+        return self.result.verdict == "pass"
+
+    @property
+    def reason(self) -> str:
+        return _visible(self.result.reason)
+
+    def explanation(self) -> list[str]:
+        result = self.result
+        stderr = result.stderr.splitlines()[-_SHOWN_STDERR_LINES:]
+        parts = [
+            ("Played", " ".join(result.scenario.description.split()) or self.name),
+            ("Should see", result.right_sight),
+            ("Instead", result.reason),
+            *(("Stderr", line) for line in stderr),
+            ("Repeat", self.repeat),
+        ]
+        return [f"{label + ':':<12}{_visible(text)}" for label, text in parts]
+
+    def as_text(self, number: int, total: int) -> str:
+        line = f"[{number:>{len(str(total))}}/{total}] {self.result.verdict:<13} {self.name}"
+        if self.passed:
+            return f"{line}  ({self.reason})" if self.reason else line
+        return "\n    ".join([line, *self.explanation()])
+
+    def as_json(self) -> str:
+        detail = self.reason if self.passed else "\n".join(self.explanation())
+        line = {"scenario": self.result.scenario.name, "verdict": self.result.verdict}
+        return json.dumps(line | ({"detail": detail} if detail else {}))
+
+
+def summary(rows: Sequence[Row]) -> str:
+    counts = Counter(row.result.verdict for row in rows if not row.passed)
+    line = f"{len(rows) - counts.total()} of {len(rows)} pass"
+    if caveats := sum(row.passed and bool(row.reason) for row in rows):
+        line += f", {caveats} of them with a note"
+    failures = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+    return f"{line}. {failures}." if failures else f"{line}."
+
+
+def junit(rows: Sequence[Row]) -> bytes:
+    totals = {
+        "name": "caret-bridge conform",
+        "tests": str(len(rows)),
+        "failures": str(sum(not row.passed for row in rows)),
+        "errors": "0",
+        "time": f"{sum(row.result.seconds for row in rows):.3f}",
+    }
+    root = ET.Element("testsuites", totals)
+    suite = ET.SubElement(root, "testsuite", totals)
+    for row in rows:
+        seconds = f"{row.result.seconds:.3f}"
+        case = ET.SubElement(suite, "testcase", classname="conform", name=row.name, time=seconds)
+        if not row.passed:
+            verdict = row.result.verdict
+            failure = ET.SubElement(
+                case, "failure", type=verdict, message=f"{verdict}: {row.reason}"
+            )
+            failure.text = "\n".join(row.explanation())
+        elif row.reason:
+            ET.SubElement(case, "system-out").text = row.reason
+    ET.indent(root)
+    document: bytes = ET.tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
