@@ -32,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="With --list: JSON lines, with each one's outcome")
     instead("--show", metavar="NAME_OR_FILE", help="Check a scenario, and print it as JSON")
     instead("--schema", action="store_true", help="Print the JSON Schema of scenario files")
+    instead(
+        "--sdk-launcher",
+        type=Path,
+        metavar="DIR",
+        help="Write a fake of Cursor's SDK Bridge there, for --sdk-bridge, and print its path",
+    )
+    instead("--sdk-report", type=Path, metavar="DIR", help="Print what that fake has seen")
     add("--seed", type=int, default=0, help="The seed of the first run of the scenario chaos")
     add("--scenarios", type=Path, metavar="DIR", help="Your own scenarios, for use by name")
     add("--report", type=Path, metavar="FILE", help="Also write the report at exit to this file")
@@ -49,6 +56,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     try:
         if arguments.list or arguments.show is not None or arguments.schema:
             _describe(arguments)
+        elif arguments.sdk_launcher or arguments.sdk_report:
+            _print(_sdk_line(arguments, settings))
         else:
             _serve(arguments, settings)
     except (scenarios.ScenarioError, tls.TlsError) as error:
@@ -73,6 +82,25 @@ def _check(arguments: argparse.Namespace) -> None:
         for name in filter(vars(arguments).get, _FOR_SERVING):
             flag = "--" + name.replace("_", "-")
             raise UsageError(f"{flag}: nothing is served under --list, --show or --schema")
+    if arguments.sdk_launcher or arguments.sdk_report:
+        for name in filter(vars(arguments).get, _FOR_SERVING):
+            if name != "seed" or arguments.sdk_report:
+                flag = "--" + name.replace("_", "-")
+                raise UsageError(f"{flag}: nothing is served under --sdk-launcher or --sdk-report")
+
+
+def _sdk_line(arguments: argparse.Namespace, settings: Settings) -> str:
+    from bridge.testing.sdk.journal import read_report
+    from bridge.testing.sdk.launcher import write_launcher
+
+    try:
+        if arguments.sdk_report:
+            return json.dumps({"type": "report", **read_report(arguments.sdk_report)})
+        own = {"scenario_dir": arguments.scenarios, "seed": arguments.seed}
+        return str(write_launcher(settings.scenario or "default", arguments.sdk_launcher, **own))
+    except OSError as error:
+        flag = "--sdk-report" if arguments.sdk_report else "--sdk-launcher"
+        raise UsageError(f"{flag}: {error.filename}: {error.strerror}") from None
 
 
 def _describe(arguments: argparse.Namespace) -> None:

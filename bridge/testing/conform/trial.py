@@ -92,7 +92,9 @@ def _prepared(temporary: str) -> Path:
     return folder
 
 
-async def _play(scenario: Scenario, command: Sequence[str], time_limit: float, short: float) -> Result:
+async def _play(
+    scenario: Scenario, command: Sequence[str], time_limit: float, short: float
+) -> Result:
     assert scenario.outcome
     began, runs, backend = trio.current_time(), list[RunCall](), FakeBackend(scenario)
 
@@ -122,7 +124,9 @@ async def _play(scenario: Scenario, command: Sequence[str], time_limit: float, s
             # The fake may have yet to accept a connection, or to read its last bytes.
             await trio.sleep(0.02)
             report = await backend.settled_report(_SETTLING_SECONDS)
-        evidence = Evidence(scenario, scenario.outcome, conduct, runs, report, workspace, time_limit)
+        evidence = Evidence(
+            scenario, scenario.outcome, conduct, runs, report, workspace, time_limit
+        )
         verdict, reason = judge(evidence)
     stderr = conduct.stderr.decode(errors="replace").strip()
     seconds = trio.current_time() - began
