@@ -38,6 +38,8 @@ _SHOWN_CHARACTERS = 400
 # An escape or a class in a pattern, in which a bracket or a bar has no special meaning.
 _ATOM = r"\\.|\[(?:\\.|[^\]\\])*+\]?"
 _LEADING_LOOKAHEAD = re.compile(rf"\^\(\?([=!])((?:{_ATOM}|[^()])*+)\)(?![*+?{{])")
+# JSON Schema takes these from JavaScript, where they are ASCII. In Rust they are not.
+_ASCII_CLASSES = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
 _NOTHING_REMOTE: referencing.Registry[Any] = referencing.Registry()
 _FORMATS = jsonschema.FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
 # The rest of the formats that OpenAI or Anthropic promise. Every repeat is bounded or possessive.
@@ -121,8 +123,9 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     if (ahead := _LEADING_LOOKAHEAD.match(pattern)) and not _has_branches(pattern):
         first, rest = _matcher(f"^(?:{ahead[2]})"), _matcher(f"^{pattern[ahead.end() :]}")
         return lambda text: first(text) == (ahead[1] == "=") and rest(text)
+    in_ascii = re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), pattern)
     try:
-        schema = pydantic_core.core_schema.str_schema(pattern=pattern)
+        schema = pydantic_core.core_schema.str_schema(pattern=in_ascii)
         return pydantic_core.SchemaValidator(schema).isinstance_python
     except pydantic_core.SchemaError:
         raise UncheckableError(

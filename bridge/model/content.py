@@ -120,6 +120,11 @@ def text_of(content: Content) -> str:
     return "\n".join(part.text for part in content if isinstance(part, TextPart))
 
 
+def secrets_in(prompt: Content) -> list[str]:
+    """Return what an error may not quote: the text, and the text before an appended schema."""
+    return [text_of(prompt), text_of(prompt[:-1])]
+
+
 def images_of(content: Content) -> list[ImagePart]:
     return [part for part in content if isinstance(part, ImagePart)]
 

@@ -1,10 +1,15 @@
 """A run with an `output_schema` gives validated JSON and no other text, or fails."""
 
+import gc
 import json
 from contextlib import ExitStack
 
 import pytest
 
+from bridge.core.job import follow
+from bridge.model.content import TextPart
+from bridge.model.requests import Run
+from tests.core.conversations.test_transient import complete, exchange, running
 from tests.support.calls import call as tool_call
 from tests.support.simulation import Simulation
 from tests.support.steps import TOOLS, do, error
@@ -160,6 +165,34 @@ def test_a_malformed_schema_is_refused_and_preempts_nothing(playing, schema):
     assert run.end["error"]["message"].startswith("output_schema: ")
     world.send("tool_result", first, call=call, content="")
     assert world.expect("end", first)["status"] == "completed"
+
+
+def test_an_error_does_not_quote_a_short_prompt(playing):
+    run = ask(playing([error("invalid_argument", message="Cannot take: How old?")]))
+    assert "Cannot take: [redacted]" in run.end["error"]["message"]
+
+
+def test_an_ended_run_is_freed_without_a_collection(playing):
+    world = playing(*[[say(BAD)]] * 4, [say(GOOD)])
+    gc.collect()
+    gc.disable()
+    try:
+        outcomes = [ask(world, output_schema=one).outcome for one in (SCHEMA, SCHEMA, {"type": 1})]
+        world.advance(1)
+        alive = {type(each).__name__ for each in gc.get_objects(0)}
+    finally:
+        gc.enable()
+    assert outcomes == ["invalid_output", "completed", "invalid_request"]
+    assert not alive & {"RunJob", "JsonAnswer", "LocalExecution"}
+
+
+async def test_a_client_whose_history_has_only_the_json_resumes(backend, tmp_path):
+    fake = backend(in_turn([say(BAD)], [say(f"Sorry. {GOOD}")], [say("Yes.")]))
+    async with running(fake, tmp_path) as bridge:
+        run = Run(prompt=(TextPart("Age?"),), history=(), conversation="key", output_schema=SCHEMA)
+        assert (await follow(bridge.start_transient(run))).result.output == {"age": 7}
+        await complete(bridge, "Sure?", exchange("Age?", GOOD))
+    assert [one["from_checkpoint"] for one in fake.report()["runs"]] == [False, True, True]
 
 
 def test_ask_prints_only_the_json(backend, command, tmp_path):

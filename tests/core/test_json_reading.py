@@ -70,10 +70,11 @@ def test_anything_else_is_refused_with_its_reason(text, why):
         ({"pattern": "^(a+)+$"}, "aaa", "a" * 10_000 + "!"),
         ({"pattern": ZOD_EMAIL}, "a.b@c.de", "a..b@c.de"),
         ({"pattern": r"^(?=.*[(|]|x)\S+$"}, "a|b", "ab"),
+        ({"pattern": r"^\d[\w-.]\\d$"}, "3-\\d", "\u0663-\\d"),
         ({"maximum": 2**53}, 2**53, 2**53 + 1),
         ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(20_000))], [[1], [1.0]]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_check_is_exact_and_linear(schema, good, bad):
     schemas.vet(schema)

@@ -15,6 +15,7 @@ from bridge.model.content import (
     TextPart,
     images_of,
     present,
+    secrets_in,
     text_of,
 )
 from bridge.model.failure import Code, failed
@@ -126,7 +127,7 @@ def check_new_agent(options: CloudOptions) -> None:
 def secrets_of(run: Run) -> list[str]:
     """List the run's texts that must be removed from an error of the service's."""
     options = run.cloud or CloudOptions()
-    found = [text_of(run.prompt), *options.env_vars.values()]
+    found = [*secrets_in(run.prompt), *options.env_vars.values()]
     found += [subagent.prompt for subagent in run.subagents]
     found += [repo.url for repo in options.repos if _has_credentials(repo.url)]
     for server in run.mcp_servers.values():

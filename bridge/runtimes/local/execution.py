@@ -25,7 +25,14 @@ from bridge.core.documents import documents_as_text
 from bridge.core.retries import Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.model.briefing import Briefing
-from bridge.model.content import UserMessage, estimate_tokens, is_empty, text_of, weight_of
+from bridge.model.content import (
+    UserMessage,
+    estimate_tokens,
+    is_empty,
+    secrets_in,
+    text_of,
+    weight_of,
+)
 from bridge.model.endpoint import Endpoint
 from bridge.model.events import (
     CANCELLED,
@@ -157,7 +164,9 @@ class LocalExecution:
                 self.request_id = str(uuid.uuid4())
                 continue
             token, history = plan.credential.token, start.replay.prepended
-            secrets = [token, text_of(run.prompt), run.system, history]
+            secrets = [token, *secrets_in(run.prompt), run.system, history]
+            if start.replay.prompt != run.prompt:
+                secrets.append(text_of(start.replay.prompt))
             explain = partial(Setback.of, result, secrets, self._tools)
             setback = await aside(explain, sum(map(len, secrets)))
             if self._has_acted:
