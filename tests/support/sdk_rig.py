@@ -93,7 +93,10 @@ class SdkRig:
         return self.host.finish(self.start(steps, **fields), on_call)
 
     def assert_nothing_left(self):
+        # An agent is cancelled and closed after its run's end.
+        violations = self.fake.wait_idle()["violations"]
+        with suppress(AssertionError):
+            until(lambda: not self.host.stats()["streams"])
         stats = self.host.stats()
         assert (stats["runs"], stats["streams"]) == (0, 0), stats
-        violations = self.fake.wait_idle()["violations"]
         assert not violations, violations

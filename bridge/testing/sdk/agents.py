@@ -19,7 +19,8 @@ class Agent:
     cwd: str
     # The folder of its own store, if it is not in the default one.
     root: str = ""
-    rules: list[str] = attrs.Factory(list)
+    # Each part of its instructions, by its tag.
+    told: dict[str, str] = attrs.Factory(dict)
     messages: list[dict[str, Any]] = attrs.Factory(list)
     # The status of each run, by its id. A new agent has one that is queued.
     runs: dict[str, str] = attrs.Factory(lambda: {f"run-{uuid.uuid4()}": "CREATING"})

@@ -24,17 +24,22 @@ from bridge.testing.sdk.journal import Journal
 
 STREAM_TYPE = "application/connect+json"
 STATUS = "RUN_LIFECYCLE_STATUS_"
-# The bridge's own tools. A step that names no tool never picks one of these.
+# The bridge's own tools. A step that names no tool never picks one of these. Where a host's
+# tool has such a name, the bridge's own is builtin_NAME.
 _BUILTINS = {
     *("read", "ls", "glob", "grep", "write", "edit", "delete", "shell", "shell_input", "fetch"),
     *("web_search", "web_fetch", "diagnostics", "computer", "record_screen", "question", "plan"),
     *("switch_mode", "list_resources", "read_resource", "subagent"),
 }
 # What a client puts before the prompt, since a message is all that it can send.
-_PREAMBLE = re.compile(
-    r"(?s)\s*(?:This is a record of our conversation[^\n]*"
-    r'|<((\w+)(?:-\w+)?)(?: name="([^"]*)")?[^>\n]*>\n(.*?)\n</\1>)\n+'
+_TOLD = re.compile(
+    r"(?s)<((instructions|tools|environment|note)(?:-\w+)?)[^>\n]*>\n(.*?)\n</\1>\n+"
 )
+_RECORD = re.compile(r"This is a record of our conversation[^\n]*\n+")
+_ENTRY = re.compile(
+    r'(?s)<((user|assistant|tool_[a-z]+)(?:-\w+)?)(?: name="([^"]*)")?[^>\n]*>\n(.*?)\n</\1>\n+'
+)
+_ATTACHED = re.compile(r"(?:Of the \w+ that are attached next[^\n]*\n+)*")
 _KEPT_RESULT = 64 << 10
 
 
@@ -89,7 +94,8 @@ class SdkRun(RunCall):
         self.may_call = self.sends_deltas = False
         self.uses: list[ToolUse] = []
         self.latest_use: ToolUse | None = None
-        self._custom_tools: list[str] = []
+        self.custom_tools: list[str] = []
+        self.turn.earlier, self._told = list(agent.messages), dict(agent.told)
         self._offset = 0
         self._sent_at = trio.current_time()
         self._is_thinking = False
@@ -99,26 +105,36 @@ class SdkRun(RunCall):
     def status(self) -> str:
         return self.agent.runs.get(self.id, "FINISHED")
 
+    def _read_preamble(self, text: str) -> int:
+        """Take in the instructions and the history, and return where the prompt starts."""
+        start, earlier = 0, self.turn.earlier
+        while found := _TOLD.match(text, start):
+            start, self._told[found[2]] = found.end(), found[3]
+        if heading := _RECORD.match(text, start):
+            start = heading.end()
+            while found := _ENTRY.match(text, start):
+                start, (_, kind, name, said) = found.end(), found.groups()
+                if kind == "tool_used":
+                    earlier.append(_message("assistant", f"[call {name} {said}]"))
+                else:
+                    earlier.append(_message(kind.partition("_")[0], said))
+            start = found.end() if (found := _ATTACHED.match(text, start)) else start
+        return start
+
     def read(self, send: dict[str, Any], options: dict[str, Any]) -> None:
         """Take in a Send, with the options of its agent."""
         record, request, message = self.record, self.request, send["message"]
-        text, start = message.get("text", ""), 0
-        self.turn.earlier, request.rules = list(self.agent.messages), list(self.agent.rules)
+        text = message.get("text", "")
+        start = self._read_preamble(text)
+        request.rules = [self._told["instructions"]] if "instructions" in self._told else []
         record.from_checkpoint = bool(self.agent.messages)
-        while found := _PREAMBLE.match(text, start):
-            start, (_, kind, name, said) = found.end(), found.groups()
-            if kind == "tool_used":
-                self.turn.earlier.append(_message("assistant", f"[call {name} {said}]"))
-            elif kind and (role := kind.partition("_")[0]) in ("user", "assistant", "tool"):
-                self.turn.earlier.append(_message(role, said))
-            elif kind:
-                request.rules.append(said)
         request.message = UserMessage(text=text[start:])
         self.sends_deltas = send.get("options", {}).get("enableDeltas", False)
         self.may_call = "mcp" in options.get("tools", {}).get("names", [])
-        for name, tool in options.get("local", {}).get("customTools", {}).items():
-            self._custom_tools.append(name)
-            if name not in _BUILTINS:
+        custom = options.get("local", {}).get("customTools", {})
+        self.custom_tools = list(custom)
+        for name, tool in custom.items():
+            if name.removeprefix("builtin_") not in _BUILTINS or f"builtin_{name}" in custom:
                 about, schema = tool.get("description", ""), tool.get("inputSchema", {})
                 request.sent_tools[name] = Tool(name, about, "custom-user-tools", schema)
         for image in (one["data"] for one in message.get("images", [])):
@@ -140,8 +156,9 @@ class SdkRun(RunCall):
             agent=self.agent.id,
             status=self.status,
             resumed=self.record.from_checkpoint,
+            told=self._told,
             history=memory.transcript(self),
-            tools=self._custom_tools,
+            tools=self.custom_tools,
         )
 
     async def send_bytes(self, pieces: Iterable[bytes]) -> None:
@@ -228,7 +245,7 @@ class SdkRun(RunCall):
             said = _message("assistant", self.turn.unfiled_text)
             asked = _message("user", self.request.prompt)
             self.agent.messages = [*self.turn.earlier, asked, *self.turn.new, said]
-            self.agent.rules = self.request.rules
+            self.agent.told = self._told
             self._store.save(self.agent)
             self.write_down()
 

@@ -98,6 +98,13 @@ async def _tools(step: tools.Tools, run: SdkRun) -> None:
         await run.await_results()
 
 
+async def _builtin(step: tools.Tools, run: SdkRun) -> None:
+    (call,) = step.calls
+    if (name := f"builtin_{call.name}") in run.custom_tools:
+        call = attrs.evolve(call, name=name)
+    await _tools(attrs.evolve(step, calls=(call,)), run)
+
+
 async def _wait(_: tools.Wait, run: SdkRun) -> None:
     await run.await_results()
 
@@ -173,7 +180,7 @@ def _update(kind: str) -> ScenarioStep:
 
 
 def _call(name: str, arguments: dict[str, Any], wait: bool) -> ScenarioStep:
-    return _Played(tools.Tools((tools.ToolCall(name, arguments),), wait=wait), _tools)
+    return _Played(tools.Tools((tools.ToolCall(name, arguments),), wait=wait), _builtin)
 
 
 def _asked(step: asks.Exec | asks.Query) -> ScenarioStep:
@@ -244,7 +251,7 @@ def _check_settings(scenario: Scenario) -> None:
     if scenario.run.get("runtime", "sdk") != "sdk":
         raise _MeaninglessError(f"it is for the runtime {scenario.run['runtime']}")
     for reason, names in _PRIVATE.items():
-        if scenario.name in names:
+        if scenario.name in names and scenario == named_scenario(scenario.name):
             raise _MeaninglessError(reason)
 
 
