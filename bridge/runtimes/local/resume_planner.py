@@ -44,9 +44,6 @@ from bridge.system.threads import aside
 # A longer history may not fit the model's window, though its checkpoint, which the service has
 # summarised, does. So that is the better start even if it lacks the latest messages.
 _LONG_HISTORY = 512 * KIB
-# The missing messages go in the prompt, which the service is reported to summarise badly. So for
-# the cache's sake alone, they may be only this large, or as large as what the checkpoint holds.
-_SMALL_GAP = 64 * KIB
 _SUSPECT = (Code.UPSTREAM_ERROR, Code.RESOURCE_EXHAUSTED, Code.STORAGE_ERROR)
 
 
@@ -199,13 +196,10 @@ class ResumePlanner:
         """Return the messages to send beside the checkpoint, or None if a rebuild is better."""
         if self._is_current():
             return ()
-        history, known = await self._conversation.history(), self._record.upstream
-        size = sum(map(size_of, history))
         if self._conversation.is_transient and self._unseen:
-            gap = sum(map(size_of, self._unseen))
-            if gap <= max(_SMALL_GAP, size - gap) or size > _LONG_HISTORY:
-                return self._unseen
-        if not known or size <= _LONG_HISTORY:
+            return self._unseen
+        history, known = await self._conversation.history(), self._record.upstream
+        if not known or sum(map(size_of, history)) <= _LONG_HISTORY:
             return None
         held = (await aside(partial(prefixes, history))).get(known.covers)
         return None if held is None else history[held:]

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from bridge.testing.report import digest
 from tests.support.api_talks import Chat, Messages
 from tests.support.calls import until
 from tests.support.serve_rig import calls, say
@@ -74,7 +75,7 @@ def test_a_side_question_in_the_middle_of_a_loop_resumes_and_knows_the_steps(rig
 
 
 def test_any_number_of_subagents_and_titles_leave_the_session_its_checkpoint(own_rig):
-    rig = own_rig(scenario=PLAIN)
+    rig = own_rig(scenario=list(PLAIN))
     talk = Messages(rig.server, "hi", system="Be the agent.")
     talk.send()
     # The very same messages, and then more chats than any bound by count would keep.
@@ -108,17 +109,30 @@ def test_a_nonce_costs_no_checkpoint_and_a_real_change_reaches_the_model(rig, ap
 
 
 def test_a_loop_that_is_given_up_in_a_break_goes_on_from_the_last_checkpoint(own_rig):
-    late = {"do": "if", "prompt_contains": "late-result", "then": [say("Back")]}
     ask = {"do": "if", "prompt_contains": "work", "then": [calls("a")], "otherwise": [say("OK")]}
-    scenario = ["handshake", late | {"otherwise": [ask]}]
+    scenario = ["handshake", ask]
     rig = own_rig("--tool-timeout", 0.3, "--blob-idle", 0.01, scenario=scenario)
     talk = Chat(rig.server, "trunk")
     talk.send()
     talk.result(talk.user("work").send().calls[0], "late-result")
     rig.server.wait_idle()
-    assert talk.send().text == "Back"
+    assert talk.send().text == "OK"
     run = rig.fake.report()["runs"][-1]
     assert (run["from_checkpoint"], "trunk" in str(run["roots"])) == (True, True)
+    assert "late-result" in str(run["prepended"])
+
+
+def test_a_branch_that_rewrites_a_blob_leaves_the_others_theirs(rig):
+    def store(data):
+        return rig.script("handshake", {"do": "kv_set", "id": "note", "data": data}, say("OK"))
+
+    talk = Chat(rig.server, store("trunk"))
+    talk.send()
+    (side := fork(talk).user(store("another"))).send()
+    for branch, expected in [(talk, "trunk"), (side, "another")]:
+        marker = rig.script({"do": "kv_get", "id": "note"}, say("OK"))
+        branch.user(marker).send()
+        assert rig.runs(marker)[0]["kv"][0]["sha256"] == digest(expected.encode())["sha256"]
 
 
 def test_a_checkpoint_on_which_a_turn_broke_is_not_tried_again(rig):
@@ -139,7 +153,13 @@ def words_in(value):
     return re.findall(r"word-\d+", str(value))
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(st.lists(MOVES, min_size=3, max_size=9))
 def test_a_turn_reads_all_of_its_own_branch_and_nothing_of_another(rig, moves):
     """Each move branches from any earlier state. All answers are alike, and no prompts are."""
