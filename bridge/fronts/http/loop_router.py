@@ -16,7 +16,7 @@ from bridge.core.bridge import Bridge
 from bridge.fronts.http.caller import Caller
 from bridge.fronts.http.completion_request import CompletionRequest
 from bridge.fronts.http.segment import Segment
-from bridge.fronts.http.tool_loop import ToolLoop
+from bridge.fronts.http.tool_loop import ToolLoop, is_side_request
 from bridge.model.content import JsonObject
 from bridge.model.limits import KIB, MIB
 
@@ -117,7 +117,7 @@ class LoopRouter:
             self._compacted |= {p for p in self._paused if p.caller.session == caller.session}
         named = self._named(request)
         asks_about_a_pause = named and request.new_remarks and not request.tools
-        if caller.is_side_request or asks_about_a_pause:
+        if is_side_request(request, caller) or asks_about_a_pause:
             return ToolLoop(self._bridge, request, caller)
         for loop in named:
             if request.answered & loop.shown.keys() and loop.resume(request):

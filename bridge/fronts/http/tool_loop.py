@@ -13,6 +13,7 @@ from functools import partial
 from attrs import evolve, frozen
 
 from bridge.core.bridge import Bridge
+from bridge.fronts.http.builtins.claude_code import ClaudeCode
 from bridge.fronts.http.builtins.codex import Codex
 from bridge.fronts.http.builtins.opencode import Opencode
 from bridge.fronts.http.builtins.relays import Relay, Relays, Translator
@@ -47,7 +48,14 @@ _MAX_NEWS = 2048
 _TRANSLATORS: dict[Client, Callable[[Mapping[str, ClientTool]], Translator]] = {
     Client.OPENCODE: Opencode,
     Client.CODEX: Codex,
+    Client.CLAUDE_CODE: ClaudeCode,
 }
+# Claude Code marks `/btw` and its suggestions for the next prompt only by how they begin.
+_SIDE_OPENINGS = (
+    "<system-reminder>This is a side question from the user.",
+    "This is a side question from the user.",
+    "[SUGGESTION MODE:",
+)
 
 
 @frozen
@@ -55,6 +63,16 @@ class _OpenCall:
     made: ToolCall
     shown: ClientCall
     relay: Relay
+
+
+def is_side_request(request: CompletionRequest, caller: Caller) -> bool:
+    """Whether the request is about its history, which will go on without it."""
+    last = request.messages[-1]
+    if caller.client is Client.CLAUDE_CODE and isinstance(last, UserMessage):
+        texts = (part.text for part in last.content if isinstance(part, TextPart))
+        if any(text.startswith(_SIDE_OPENINGS) for text in texts):
+            return True
+    return caller.is_side_request
 
 
 def run_for(
@@ -139,7 +157,7 @@ class ToolLoop:
         self._relays = Relays(request.tools, translator(request.tools) if translator else None)
         session = f"session:{caller.session}"
         self.run = bridge.start_transient(run_for(request, session, self._relays, reminder))
-        if caller.is_side_request:
+        if is_side_request(request, caller):
             self.run.conversation.mark_dead_end()
         self._unread: deque[Event] = deque()
         # Calls that the client has yet to see, and those that it owes a result for.

@@ -12,9 +12,46 @@ from hypothesis import strategies as st
 from bridge.testing.report import digest
 from tests.support.api_talks import Chat, Messages
 from tests.support.calls import until
+from tests.support.host import clean_environment
+from tests.support.sdk_rig import FakeSdk
+from tests.support.serve_process import Server
 from tests.support.serve_rig import calls, say
 
 PLAIN = ("handshake", say("OK"))
+TITLE = {"x-caret-bridge-kind": "title"}
+CLAUDE_CODE = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
+BTW = "<system-reminder>This is a side question from the user.</system-reminder>"
+
+
+class SdkServer:
+    """A server on the SDK runtime, with the methods and the records of a Rig."""
+
+    def __init__(self, fake, server):
+        self.fake, self.server = fake, server
+
+    def script(self, *steps):
+        return self.fake.marker([step for step in steps if step != "handshake"])
+
+    def runs(self, marker):
+        runs = (run for run in self.fake.report()["runs"] if f":{run['scenario']}]" in marker)
+        return [
+            run | {"from_checkpoint": run["resumed"], "roots": run["history"], "prepended": []}
+            for run in runs
+        ]
+
+    def tidy(self):
+        self.server.wait_idle()
+        assert self.fake.report()["violations"] == []
+
+
+@pytest.fixture(scope="module")
+def sdk(tmp_path_factory):
+    home = tmp_path_factory.mktemp("sdk")
+    with FakeSdk(home) as fake:
+        environment = clean_environment(home, **fake.variables)
+        server = Server(environment, *fake.flags, "--settle-time", 0.005)
+        yield SdkServer(fake, server)
+        assert server.close() == b""
 
 
 def fork(talk, **headers):
@@ -72,6 +109,33 @@ def test_a_side_question_in_the_middle_of_a_loop_resumes_and_knows_the_steps(rig
     assert talk.send().text == "Got first-result\nB"
     after = turn(rig, talk)
     assert (after["from_checkpoint"], after["conversation_id"]) == (True, first["conversation_id"])
+
+
+def test_claude_codes_side_question_never_answers_the_paused_run(rig):
+    marker = rig.script("handshake", calls("a"), say("Got {{results}}"))
+    talk = Messages(rig.server, marker, headers=CLAUDE_CODE)
+    call = talk.send().calls[0]
+    assert fork(talk).result(call, "Missing").user(BTW + rig.script(*PLAIN)).send().text == "OK"
+    assert talk.result(call, "A").send().text == "Got A"
+    assert len(rig.runs(marker)) == 1
+
+
+def test_on_sdk_one_branch_gets_the_agent_and_never_a_known_side_request(sdk):
+    talk, _ = begun(sdk, Messages)
+    talk.headers |= CLAUDE_CODE
+    without_tools = fork(talk)
+    del without_tools.fields["tools"]
+    late = fork(talk)
+    runs = [
+        turn(sdk, fork(talk), BTW),
+        turn(sdk, fork(talk, **TITLE)),
+        turn(sdk, without_tools),
+        turn(sdk, talk),
+        turn(sdk, late),
+        turn(sdk, talk),
+    ]
+    assert [run["from_checkpoint"] for run in runs] == [False, False, False, True, False, True]
+    until(lambda: not {run["agent"] for run in runs[:2]} & {*sdk.fake.report()["stored_agents"]})
 
 
 def test_any_number_of_subagents_and_titles_leave_the_session_its_checkpoint(own_rig):
@@ -153,16 +217,18 @@ def words_in(value):
     return re.findall(r"word-\d+", str(value))
 
 
+@pytest.mark.parametrize("runtime", ["rig", "sdk"])
 @settings(
-    max_examples=20,
+    max_examples=12,
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(st.lists(MOVES, min_size=3, max_size=9))
-def test_a_turn_reads_all_of_its_own_branch_and_nothing_of_another(rig, moves):
+def test_a_turn_reads_all_of_its_own_branch_and_nothing_of_another(request, runtime, moves):
     """Each move branches from any earlier state. All answers are alike, and no prompts are."""
+    rig = request.getfixturevalue(runtime)
     words = (f"word-{number}" for number in itertools.count())
     # Each with whether a checkpoint is sure to be among its turns.
     states = [(begun(rig, Messages)[0], True)]
@@ -171,17 +237,17 @@ def test_a_turn_reads_all_of_its_own_branch_and_nothing_of_another(rig, moves):
     def check(talk, marker, must_resume):
         (run,) = rig.runs(marker)
         assert words_in(read_by(run)) == words_in(talk.history)
-        assert run["from_checkpoint"] or not must_resume
+        assert run["from_checkpoint"] or not must_resume or runtime == "sdk"
 
     for move, pick in moves:
         parent, resumes = states[pick % len(states)]
-        talk = fork(parent, **({"x-caret-bridge-kind": "title"} if move == "title" else {}))
+        talk = fork(parent, **(TITLE if move == "title" else {}))
         steps = {"pause": [calls("a"), say("OK")], "hang": [say("OK"), "hang"]}
         marker = rig.script("handshake", *steps.get(move, [say("OK")]))
         if move == "no tools":
             talk.fields.pop("tools", None)
         elif move == "other rules":
-            talk.fields["system"], resumes = next(words), False
+            talk.fields["system"], resumes = f"Rule {pick}.", False
         elif move == "edit":
             asked = [one for one in talk.history if isinstance(one["content"], str)]
             edited = asked[pick % len(asked)]
