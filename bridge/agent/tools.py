@@ -9,7 +9,6 @@ from attrs import evolve
 from bridge.agent.values import encode_value
 from bridge.model.content import Content, ImagePart, TextPart, Tool, images_of, text_of
 from bridge.model.tool_names import free_name
-from bridge.model.tool_names import tools_weight as tools_weight
 from bridge.model.workspace import ServedTool
 from bridge.pb import tools_pb2 as pb
 

@@ -116,6 +116,10 @@ class LoopRouter:
         if caller.kind == "compaction" and caller.session:
             self._compacted |= {p for p in self._paused if p.caller.session == caller.session}
         named = self._named(request)
+        if request.compaction:
+            # The client will go on from the summary.
+            for loop in named:
+                self.release(loop)
         asks_about_a_pause = named and request.new_remarks and not request.tools
         if is_side_request(request, caller) or asks_about_a_pause:
             return ToolLoop(self._bridge, request, caller)

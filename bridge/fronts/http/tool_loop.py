@@ -34,7 +34,7 @@ from bridge.model.content import (
 )
 from bridge.model.events import CallCancelled, End, Event, Status, ToolCall
 from bridge.model.failure import FailureError
-from bridge.model.fingerprint import fingerprint, holds_moved_images
+from bridge.model.fingerprint import OWN_CALL_PREFIX, fingerprint, holds_moved_images
 from bridge.model.limits import MIB
 from bridge.model.requests import Cancel, Run, Steer, ToolResult
 from bridge.system.threads import aside
@@ -72,7 +72,7 @@ def is_side_request(request: CompletionRequest, caller: Caller) -> bool:
         texts = (part.text for part in last.content if isinstance(part, TextPart))
         if any(text.startswith(_SIDE_OPENINGS) for text in texts):
             return True
-    return caller.is_side_request
+    return caller.is_side_request or bool(request.compaction)
 
 
 def run_for(
@@ -95,10 +95,18 @@ def run_for(
         model_params=request.model_params,
         system="\n\n".join(filter(None, [request.system, demand])),
         tools=tuple(offered.tool for offered in request.tools.values()),
-        builtin_tools=relays.access,
-        disallowed_tools=relays.disallowed,
+        output_schema=request.output_schema,
+        builtin_tools=relays.access | {"web": request.web_access},
+        disallowed_tools=(*relays.disallowed, "builtin/web_fetch"),
         conversation=conversation,
     )
+
+
+def _is_the_models_own(message: Message) -> bool:
+    """Whether this is the model's, or the result of a call that the run has made by itself."""
+    if isinstance(message, ToolMessage):
+        return message.call.startswith(OWN_CALL_PREFIX)
+    return isinstance(message, AssistantMessage)
 
 
 def _misfit(strict: Strict, arguments: JsonObject) -> str | None:
@@ -263,7 +271,7 @@ class ToolLoop:
         return (
             start >= known
             and request.marks[known] == self.request.marks[known]
-            and all(isinstance(message, AssistantMessage) for message in between)
+            and all(map(_is_the_models_own, between))
         )
 
     def _can_take(self, request: CompletionRequest, remarks: list[UserMessage]) -> bool:
@@ -278,6 +286,8 @@ class ToolLoop:
             and all(declared.get(name) == t.tool for name, t in request.tools.items())
             and all(call.shown.tool in request.tools.values() for call in self.waiting.values())
             and request.system == before.system
+            and request.output_schema == before.output_schema
+            and request.web_access == before.web_access
             and request.demanded in ([], self._demanded)
             and (can_steer or not remarks)
         )

@@ -1,4 +1,4 @@
-"""A session keeps its checkpoint through all that happens beside it, and its branches stay apart."""
+"""A session keeps its checkpoint whatever happens beside it, and its branches stay apart."""
 
 import copy
 import itertools
@@ -276,3 +276,10 @@ def test_a_turn_reads_all_of_its_own_branch_and_nothing_of_another(request, runt
     for connection in hanging:
         connection.close()
     rig.tidy()
+
+
+def test_more_tools_than_the_service_is_reported_to_take_get_a_notice(own_rig):
+    rig = own_rig(scenario={"service": {"max_tool_bytes": 200_000}, "steps": [say("OK")]})
+    for size, notices in [(100_000, None), (140_000, "too_many_tools")]:
+        answer = Chat(rig.server, "hi", {"lookup": {"description": "x" * size}}).raw(stream=True)
+        assert (answer.status, answer.headers["x-caret-bridge-notices"]) == (200, notices)
