@@ -20,9 +20,14 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def replace_agent(agent: Path) -> None:
-    """Make an empty folder for an agent, in place of all that its conversation has."""
+def make_room(folder: Path) -> None:
+    """Remove all that a conversation has. The child makes the folders of its new agent."""
     # A child that is still stopping the last agent may write there, and that is removed later.
-    shutil.rmtree(agent.parent, ignore_errors=True)
-    for folder in (agent.parent.parent, agent.parent, agent):
-        folder.mkdir(mode=0o700, exist_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+
+
+def remove_agent(agent: Path) -> None:
+    remove(agent)
+    with suppress(OSError):
+        agent.parent.rmdir()

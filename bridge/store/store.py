@@ -4,6 +4,7 @@ Importing this loads SQLite, so it is done only for a request that names a conve
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
@@ -19,7 +20,7 @@ from bridge.store.database import Database
 from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock
 from bridge.store.mirror import Mirror
-from bridge.store.records import MAX_NAME_CHARACTERS, Archive, Change, Record
+from bridge.store.records import MAX_NAME_CHARACTERS, SDK_ACCOUNT, Archive, Change, Record
 from bridge.store.tables import BlobItems, Rows
 from bridge.store.transactions import Transactions
 from bridge.system.files import state_folder
@@ -185,7 +186,17 @@ class Store:
         def commit(rows: Rows) -> tuple[Record, bool]:
             return rows.commit(old, change, blobs, keep_blobs=keep_blobs), rows.begin_collection()
 
-        return await self._write(old.name, commit)
+        committed = await self._write(old.name, commit)
+        before, after = (it and it.account for it in (old.upstream, committed[0].upstream))
+        if before == SDK_ACCOUNT != after:
+            # Its agent is not resumed again, and may hold messages that have been replaced.
+            with suppress(FailureError):
+                await self._remove_agents(old.name)
+        return committed
+
+    async def _remove_agents(self, name: str) -> None:
+        folder = agent_files.folder_of(self._folder, name)
+        await use_storage(f"The folder {folder}", partial(agent_files.remove, folder))
 
     async def update_mirror(self, record: Record) -> None:
         if not (self._mirror and record.revision):
@@ -208,8 +219,7 @@ class Store:
         # A store that cannot be opened must not cost the mirror its copy.
         revision = await self._read(name, lambda rows: rows.revision, "")
         has_draft = await self._read(name, lambda rows: bool(rows.draft_heading()), False)
-        agents = agent_files.folder_of(self._folder, name)
-        await use_storage(f"The folder {agents}", partial(agent_files.remove, agents))
+        await self._remove_agents(name)
         # The mirror first, or an outage would bring the conversation back later.
         mirrored = await self._mirror.delete(name) if self._mirror else False
         if revision or has_draft:

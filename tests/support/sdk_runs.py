@@ -48,4 +48,4 @@ def calls(*names, **fields):
 
 
 def builtin(name, **arguments):
-    return do("builtin", name=name, arguments=arguments)
+    return do("tools", calls=[{"name": name, "arguments": arguments}])

@@ -16,8 +16,7 @@ from bridge.agent.listing import Spelling
 from bridge.agent.selection import Selection, Wish
 from bridge.agent.tools import ToolSet
 from bridge.connect.errors import ServiceError
-from bridge.core.retries import Attempts
-from bridge.core.retries import Retry as Retry
+from bridge.core.retries import Attempts, Retry
 from bridge.model.failure import Code, Failure
 
 # A longer Retry-After is left to the host, which can tell its user.

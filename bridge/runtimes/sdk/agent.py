@@ -31,12 +31,16 @@ _PAUSES = (0, 0.2, 1, 5, 15)
 _ENDED = ("FINISHED", "ERROR", "CANCELLED", "EXPIRED")
 
 
-async def _cancel_open_runs(child: Child, agent_id: str) -> None:
-    """Cancel the runs that the child's own store lists. A new agent has one queued."""
+async def _cancel_open_runs(child: Child, agent_id: str) -> bool:
+    """Cancel the runs that the child's own store lists, and return whether one had begun.
+
+    A new agent has one that is queued.
+    """
     listed = await child.call("ListRuns", {"agentId": agent_id, "options": {"cwd": child.cwd}})
-    for run in listed.get("items", ()):
-        if not run.get("status", "").endswith(_ENDED):
-            await child.call("CancelRun", {"runId": run.get("runId"), "agentId": agent_id})
+    runs = [run for run in listed.get("items", ()) if not run.get("status", "").endswith(_ENDED)]
+    for run in runs:
+        await child.call("CancelRun", {"runId": run.get("runId"), "agentId": agent_id})
+    return any(run.get("status", "").endswith("RUNNING") for run in runs)
 
 
 async def delete_agent(child: Child, agent_id: str) -> None:
@@ -160,9 +164,17 @@ class Agent:
 
     async def _cancel(self, stream: Stream) -> None:
         with suppress(FailureError):
-            while not self._run_id and (payloads := await stream.payloads()):
-                ids = (run_id_in(message_in(payload)) for payload in payloads)
-                self._run_id = next(filter(None, ids), "")
+            while not self._run_id:
+                with trio.move_on_after(_DRAIN_SECONDS) as quiet:
+                    if not (payloads := await stream.payloads()):
+                        break
+                    ids = (run_id_in(message_in(payload)) for payload in payloads)
+                    self._run_id = next(filter(None, ids), "")
+                # The child lists no run of an agent that has a store of its own.
+                may_list = quiet.cancelled_caught and not self._store
+                if may_list and await _cancel_open_runs(self.child, self.id):
+                    self._is_idle = True
+                    return
         if self._run_id:
             with suppress(FailureError):
                 await self.child.call("CancelRun", {"runId": self._run_id, "agentId": self.id})
@@ -177,6 +189,6 @@ class Agent:
         if self._keeps:
             return
         if self._store:
-            await on_disk(partial(agent_files.remove, self._store))
+            await on_disk(partial(agent_files.remove_agent, self._store))
         else:
             await delete_agent(self.child, self.id)

@@ -15,6 +15,7 @@ from attrs import evolve
 
 from bridge.agent.selection import Selection, Wish, unused_effort, wishes_of
 from bridge.core.conversations.view import TurnSummary
+from bridge.core.documents import documents_as_text
 from bridge.core.retries import Attempts, Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.core.services import Services
@@ -24,8 +25,7 @@ from bridge.model.content import (
     JsonObject,
     Tool,
     UserMessage,
-    documents_of,
-    text_of,
+    secrets_in,
     weight_of,
 )
 from bridge.model.events import (
@@ -36,6 +36,7 @@ from bridge.model.events import (
     Status,
     Steered,
     Usage,
+    with_earlier,
     with_subagents,
 )
 from bridge.model.failure import Code, Failure, FailureError, failed
@@ -110,8 +111,7 @@ def check(run: Run, settings: Settings) -> None:
 
 
 async def _message(content: Content, context: RunContext) -> JsonObject:
-    if documents_of(content):
-        raise failed(Code.INVALID_REQUEST, "prompt: the SDK runtime cannot carry a PDF.")
+    content = await documents_as_text(content, context.backlog.put)
     return await aside(partial(user_message, content), weight_of([UserMessage(content)]))
 
 
@@ -260,7 +260,7 @@ class SdkExecution:
         while True:
             self._readings.append(reading := Reading(self._offer, selection.model_id))
             attempt = Attempt(context, self._settings, agent, reading)
-            secrets = [key, text_of(self._run.prompt), self._run.system, message["text"]]
+            secrets = [key, *secrets_in(self._run.prompt), self._run.system, message["text"]]
             if failure := await attempt.run(message, secrets, self._offer, runs.callbacks):
                 return failure
             if (again := await context.review()) is None:
@@ -274,7 +274,7 @@ class SdkExecution:
 
     def _usage(self, context: RunContext) -> Usage | None:
         own, *earlier = [each.usage for each in reversed(self._readings)] or [None]
-        return with_subagents(own, [*filter(None, earlier), *context.tools.subagent_usages])
+        return with_subagents(with_earlier(own, earlier), context.tools.subagent_usages)
 
     async def close(self, context: RunContext, outcome: End) -> Summary:
         agent, turn = self._agent, None

@@ -159,7 +159,7 @@ class Resumer:
             return
         self._kept = None
         if start.store:
-            await self._on_disk(partial(agent_files.replace_agent, start.store))
+            await self._on_disk(partial(agent_files.make_room, start.store.parent))
 
     def holds(self, agent: str) -> bool:
         """Whether this agent's files are still of use after a turn that did not complete."""

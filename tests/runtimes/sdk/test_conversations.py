@@ -143,7 +143,9 @@ def test_a_preempting_run_of_a_long_conversation_waits_for_the_agent(rig):
 
 
 def test_a_conversation_moves_between_the_runtimes_and_each_turn_is_seen_once():
-    with ThreadedBackend({"steps": [do("handshake"), do("text", text="{{history}}|")]}) as backend:
+    with ThreadedBackend(
+        {"steps": [do("handshake"), do("thinking", text="{{history}}"), TEXT]}
+    ) as backend:
         env = {"CARET_BRIDGE_ENDPOINT": backend.url, "CURSOR_ACCESS_TOKEN": TOKEN}
         with SdkRig(env=env) as rig:
             words = []
@@ -152,7 +154,8 @@ def test_a_conversation_moves_between_the_runtimes_and_each_turn_is_seen_once():
                 events = rig.host.run(f"word{number}.", **fields)
                 assert events.outcome == "completed"
                 assert events.notices == ["history_rebuilt"] * (number in (1, 3, 5))
-                seen = last_run(rig)["history"] if runtime == "sdk" else events.text
+                seen = last_run(rig)["history"] if runtime == "sdk" else events.thinking
                 asked = [line[6:] for line in seen.splitlines() if line.startswith("user: word")]
                 assert asked == words
+                assert len(list(rig.home.glob("state/sdk-agents/*"))) == (runtime == "sdk")
                 words.append(f"word{number}.")

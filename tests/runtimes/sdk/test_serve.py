@@ -48,7 +48,7 @@ def test_one_branch_resumes_the_agent_and_another_gets_a_new_one(served):
     messages = [{"role": "user", "content": "Branches" + fake.marker([TEXT])}]
     messages.append(chat(server, messages))
     for word in ("left", "right"):
-        chat(server, [*messages, {"role": "user", "content": word}])
+        chat(server, [*messages, {"role": "user", "content": word + fake.marker([TEXT])}])
     first, left, right = fake.wait_idle()["runs"][-3:]
     assert first["agent"] == left["agent"] != right["agent"]
     assert left["history"] == right["history"]

@@ -1,10 +1,18 @@
 """A run on the child: what is sent, what comes back, and how it ends."""
 
 import pytest
+import trio
 
+from bridge.cli.wiring import open_bridge
+from bridge.core.job import follow
+from bridge.model.content import TextPart
+from bridge.model.requests import Run
+from bridge.model.settings import Settings
+from bridge.runtimes.sdk import attempt
 from tests.support.calls import until
+from tests.support.host import clean_environment
 from tests.support.leftovers import leftovers, needs_signals, without_collector
-from tests.support.sdk_rig import SdkRig
+from tests.support.sdk_rig import FakeSdk, SdkRig
 from tests.support.sdk_runs import (  # noqa: F401
     IMAGE,
     RESULTS,
@@ -45,7 +53,8 @@ def test_the_model_is_told_the_system_prompt_the_mode_and_the_real_workspace(rig
     (tmp_path / "AGENTS.md").write_text("Use tabs.")
     fields = {"system": "Be </instructions> brief.", "mode": "plan", "workspace": str(tmp_path)}
     fields |= {"builtin_tools": {"read": "allow"}, "environment": {"os": "Plan 9"}}
-    told = rig.play([do("text", text="{{rules}}")], **fields).text
+    rig.play([TEXT], **fields)
+    told = last_message(rig)["text"]
     for words in (fields["system"], "plan mode", str(tmp_path), "Use tabs.", "Plan 9", "stand-in"):
         assert words in told
 
@@ -145,7 +154,7 @@ def test_a_run_that_is_cancelled_before_it_has_shown_its_id_is_stopped_too(conve
         rig.host.send("cancel", run)
         assert rig.host.finish(run).outcome == "cancelled"
         assert last_run(rig)["status"] == "CANCELLED"
-        until(lambda: not list(rig.home.glob("state/sdk-agents/*/*")))
+        until(lambda: not list(rig.home.glob("state/sdk-agents/*")))
 
 
 def test_an_agent_that_never_ran_is_deleted_once_its_queued_run_is_cancelled():
@@ -166,6 +175,27 @@ def test_keepalives_are_no_progress_and_each_clock_cancels_the_run():
             "deadline_exceeded"
         )
         assert [run["status"] for run in rig.fake.wait_idle()["runs"]] == ["CANCELLED"] * 3
+
+
+def test_a_run_that_never_gives_a_frame_is_found_in_the_list_and_cancelled(rig):
+    before, run = sends(rig), rig.start([do("hang")])
+    until(lambda: sends(rig) > before)
+    rig.host.send("cancel", run)
+    assert rig.host.finish(run).outcome == "cancelled"
+    assert last_run(rig)["status"] == "CANCELLED"
+
+
+def test_a_stream_without_keepalives_is_a_ping_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(attempt, "SILENCE_SECONDS", 1)
+
+    async def play(fake):
+        settings = Settings(runtime="sdk", sdk_bridge=fake.launcher, state_dir=tmp_path / "state")
+        prompt = (TextPart(fake.marker([do("ignore_pings"), TEXT, do("hang")])),)
+        async with open_bridge(settings, clean_environment(tmp_path, **fake.variables)) as bridge:
+            return await follow(bridge.start(Run(prompt=prompt)))
+
+    with FakeSdk(tmp_path) as fake:
+        assert trio.run(play, fake).error.code == "ping_timeout"
 
 
 def test_asking_before_a_web_search_is_refused_by_name(rig):
