@@ -32,7 +32,7 @@ from bridge.model.content import (
     attachments_of,
     text_of,
 )
-from bridge.model.events import CallCancelled, End, Event, Status, ToolCall
+from bridge.model.events import CallCancelled, End, Event, Status, Steered, ToolCall
 from bridge.model.failure import FailureError
 from bridge.model.fingerprint import OWN_CALL_PREFIX, fingerprint, holds_moved_images
 from bridge.model.limits import MIB
@@ -255,6 +255,9 @@ class ToolLoop:
             for remark in remarks:
                 self.run.follow_up(Steer(text_of(remark.content)))
         except FailureError:
+            return False
+        # A runtime that cannot steer says so at once. Its next step would be paid for in vain.
+        if any(isinstance(e, Steered) and e.outcome == "undelivered" for e in self.unread()):
             return False
         # A checkpoint that came during the pause does not count these results.
         self.meter.observe(self.run.progress.usage, self.request.estimated_tokens)

@@ -138,6 +138,14 @@ def test_on_sdk_one_branch_gets_the_agent_and_never_a_known_side_request(sdk):
     until(lambda: not {run["agent"] for run in runs[:2]} & {*sdk.fake.report()["stored_agents"]})
 
 
+def test_on_sdk_results_with_a_remark_go_only_to_the_new_run(sdk):
+    talk = Chat(sdk.server, first := sdk.script(calls("a"), say("Deaf")))
+    talk.result(talk.send().calls[0], "the-result").user(remark := sdk.script(say("Heard")))
+    assert talk.send().text == "Heard"
+    assert "the-result" in read_by(sdk.runs(remark)[0])
+    assert "the-result" not in str(sdk.runs(first)[0]["tool_results"])
+
+
 def test_any_number_of_subagents_and_titles_leave_the_session_its_checkpoint(own_rig):
     rig = own_rig(scenario=list(PLAIN))
     talk = Messages(rig.server, "hi", system="Be the agent.")
