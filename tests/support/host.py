@@ -30,6 +30,8 @@ def clean_environment(home, **variables):
         "CARET_BRIDGE_STATE_DIR": str(Path(home) / "state"),
         "CARET_BRIDGE_ENDPOINT": NOWHERE,
         "CARET_BRIDGE_CLOUD_ENDPOINT": NOWHERE,
+        # So that the real program is never found, which would call the real service.
+        "CURSOR_SDK_BRIDGE_BIN": str(Path(home) / "no-sdk-bridge"),
         "CARET_BRIDGE_RETRY_DELAY": "0.01",
         # On a busy machine the usual second could pass before the fake ends its stream.
         "CARET_BRIDGE_END_GRACE": "6",

@@ -23,7 +23,6 @@ from bridge.agent.listing import (
     parse_listing,
     users_window,
 )
-from bridge.agent.listing import stale_models as stale_models
 from bridge.agent.selection import Selection, Wish, find_in_catalogue, forms_of, needs_listing
 from bridge.auth.credentials import Credential
 from bridge.model.content import JsonObject

@@ -5,6 +5,7 @@ from contextlib import suppress
 import trio
 from attrs import frozen
 
+from bridge.agent.listing import stale_models
 from bridge.agent.selection import Selection, Wish, in_order
 from bridge.agent.selection import unused_effort as unused_effort
 from bridge.agent.selection import wishes_of as wishes_of
@@ -16,7 +17,7 @@ from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.quirks import Quirks
 from bridge.model.requests import Run
-from bridge.runtimes.local.catalog import no_catalogue, stale_models
+from bridge.runtimes.local.catalog import no_catalogue
 from bridge.runtimes.local.services import LocalServices
 
 

@@ -17,7 +17,7 @@ from bridge.agent.listing import (
 from bridge.agent.selection import Selection, Wish, demands_of
 from bridge.core.runtime import Notify
 from bridge.model.content import JsonObject
-from bridge.model.failure import Code, FailureError, failed
+from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import AUTO_MODEL, EFFORT_NAMES, WIRE_AUTO
 from bridge.model.results import ModelParameter, ModelRow
@@ -129,11 +129,16 @@ class Catalog:
         self._models: dict[str, _Model] = {}
         self._fresh_until = -math.inf
         self._fetching = trio.Lock()
+        self._failure: Failure | None = None
 
     async def fetch(self, child: Child, key: str, *, refresh: bool = False) -> int:
         """Have a fresh listing, and return its length. Raises FailureError."""
         if refresh or not self._is_fresh(key):
+            earlier = self._failure
             async with self._fetching:
+                # Those who waited for a fetch share its failure, or their waits would add up.
+                if self._failure and self._failure is not earlier:
+                    raise FailureError(self._failure)
                 if refresh or not self._is_fresh(key):
                     await self._fetch(child, key)
         return len(self._models)
@@ -165,7 +170,11 @@ class Catalog:
         return key == self._key and trio.current_time() < self._fresh_until
 
     async def _fetch(self, child: Child, key: str) -> None:
-        models = _parse(await child.call("ListModels", {"options": {"apiKey": key}}))
+        try:
+            models = _parse(await child.call("ListModels", {"options": {"apiKey": key}}))
+        except FailureError as error:
+            self._failure = evolve(error.failure)
+            raise
         self._key, self._models = key, models
         self._fresh_until = trio.current_time() + _FRESH_SECONDS
 

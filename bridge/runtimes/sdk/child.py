@@ -173,7 +173,7 @@ async def _vet(child: Child) -> None:
             return
         problem = f"did not show that it knows the list of allowed tools ({error.connect_code})"
     raise failed(
-        Code.PERMISSION_DENIED,
+        Code.CONNECT_FAILED,
         f"{child.program} {problem}. It is not used. To upgrade it, run: {install_command()}",
     )
 

@@ -54,12 +54,8 @@ class Stream:
         self._decoder = StreamDecoder(_STREAM)
         self._error: ServiceError | FailureError | None = None
 
-    async def receive(self) -> list[JsonObject]:
-        """Return what `payloads` would, parsed."""
-        return list(map(_object, await self.payloads()))
-
     async def payloads(self) -> list[bytes]:
-        """Wait for messages, and return none at the clean end. Cancelling loses nothing.
+        """Wait for messages, unparsed, and return none at the clean end. Cancelling loses nothing.
 
         FailureError is raised only after every good message has been returned.
         """

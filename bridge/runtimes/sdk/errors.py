@@ -120,12 +120,6 @@ class SdkError(FailureError):
     def has_active_run(self) -> bool:
         return self.failure.code is Code.BUSY
 
-    @property
-    def run_is_gone(self) -> bool:
-        if self.sdk_code in ("RUN_NOT_FOUND", "RUN_NOT_CANCELLABLE"):
-            return True
-        return bool(re.search(r"(?i)unknown run|\brun\b.{0,80}not found", self.text))
-
 
 def _wording(connect_code: str, sdk_code: str, text: str) -> _Wording:
     if sdk_code in _BY_SDK_CODE:

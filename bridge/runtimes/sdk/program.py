@@ -53,13 +53,6 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
     # pipx and uv do not put the commands of a dependency on PATH.
     folders = [sysconfig.get_path("scripts"), environ.get("PATH", "")]
     for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
-        # Whoever points the bridge at a fake does not expect the real service to be called.
-        if is_loopback(settings.endpoint.host):
-            raise failed(
-                Code.INVALID_REQUEST,
-                f"{program} would call Cursor itself, and not --endpoint {settings.endpoint}. "
-                "Unset that, or name a fake of the program with --sdk-bridge.",
-            )
         return program
     raise failed(
         Code.CONNECT_FAILED,
@@ -81,7 +74,7 @@ def check_route(settings: Settings, environ: Mapping[str, str]) -> None:
             f"The sdk runtime {problem}: Cursor's SDK Bridge has no setting for one. "
             f"If it may connect directly, add {_CURSOR.host} to NO_PROXY.",
         )
-    # An endpoint on loopback is a fake's, which `find_program` judges.
+    # An endpoint on loopback is a test's, which sets them all.
     is_elsewhere = settings.endpoint != _CURSOR and not is_loopback(settings.endpoint.host)
     given = {
         "--ca-file": settings.ca_file,
