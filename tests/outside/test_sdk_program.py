@@ -82,17 +82,6 @@ def test_the_doctor_tells_the_program_from_the_network(tmp_path):
     assert found["credential"]["detail"].startswith("connect_failed")
 
 
-def on_children(home, work):
-    """Runs `work` with a function that starts one more child."""
-
-    async def main():
-        settings = Settings(state_dir=home / "state", sdk_bridge=PROGRAM)
-        async with bridge_with({}, settings, {}) as bridge:
-            await work(lambda: Children(bridge.services, {}).current())
-
-    trio.run(main)
-
-
 def keyless(child, offer, store=None):
     """Our real options. With a key, the program would need the network to make an agent."""
     options = agent_options(offer, "", {"id": "default", "params": []}, child.cwd, store)
@@ -113,38 +102,64 @@ async def result_of_a_run(child, agent, *, cancel):
     return next(message["result"]["result"] for message in messages if "result" in message)
 
 
+async def it_accepts_our_options_and_a_run_fails_for_want_of_a_network(start, _):
+    child = await start()
+    await child.call("SetToolCallback", {"url": NOWHERE, "authToken": "token"})
+    for offer in (Offer(), Offer(web=["web_search", "web_fetch"]), Offer([TOOL])):
+        agent = str(uuid.uuid4())
+        options = keyless(child, offer) | {"agentId": agent}
+        assert (await child.call("CreateAgent", {"options": options}))["agentId"] == agent
+    result = await result_of_a_run(child, agent, cancel=False)
+    failure = run_failure(result.get("errorCode", ""), result["errorMessage"], ())
+    assert failure.code == "connect_failed", failure
+    await child.call("CloseAgent", {"agentId": agent})
+    await child.call("DeleteAgent", {"agentId": agent, "options": {"cwd": child.cwd}})
+
+
+async def another_child_resumes_an_agent_until_its_folder_is_removed(start, home):
+    first, second, agent = await start(), await start(), str(uuid.uuid4())
+    options = keyless(first, Offer(), home / "agent")
+    await first.call("CreateAgent", {"options": options | {"agentId": agent}})
+    await result_of_a_run(first, agent, cancel=True)
+    await first.call("CloseAgent", {"agentId": agent})
+    resume = {"agentId": agent, "options": keyless(second, Offer(), home / "agent")}
+    await second.call("ResumeAgent", resume)
+    assert (await result_of_a_run(second, agent, cancel=True))["agentId"] == agent
+    shutil.rmtree(home / "agent")
+    with pytest.raises(SdkError) as refusal:
+        await first.call("ResumeAgent", resume)
+    assert refusal.value.agent_is_gone
+
+
+CHECKS = {
+    check.__name__: check
+    for check in (
+        it_accepts_our_options_and_a_run_fails_for_want_of_a_network,
+        another_child_resumes_an_agent_until_its_folder_is_removed,
+    )
+}
+
+
+@pytest.mark.parametrize("check", CHECKS)
 @loopback_only
-def test_it_accepts_our_options_and_a_run_fails_for_want_of_a_network(tmp_path):
-    async def work(start):
-        child = await start()
-        await child.call("SetToolCallback", {"url": NOWHERE, "authToken": "token"})
-        for offer in (Offer(), Offer(web=["web_search", "web_fetch"]), Offer([TOOL])):
-            agent = str(uuid.uuid4())
-            options = keyless(child, offer) | {"agentId": agent}
-            assert (await child.call("CreateAgent", {"options": options}))["agentId"] == agent
-        result = await result_of_a_run(child, agent, cancel=False)
-        failure = run_failure(result.get("errorCode", ""), result["errorMessage"], ())
-        assert failure.code == "connect_failed", failure
-        await child.call("CloseAgent", {"agentId": agent})
-        await child.call("DeleteAgent", {"agentId": agent, "options": {"cwd": child.cwd}})
-
-    on_children(tmp_path, work)
+def test_through_our_client(tmp_path, check):
+    # In a process of its own. Trio spawns from cached threads, which may be in any namespace.
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.outside.test_sdk_program", check],
+        cwd=Path(__file__).parents[2],
+        env=environment(tmp_path),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (0, "passed\n"), done.stderr
 
 
-@loopback_only
-def test_another_child_resumes_an_agent_until_its_folder_is_removed(tmp_path):
-    async def work(start):
-        first, second, agent = await start(), await start(), str(uuid.uuid4())
-        options = keyless(first, Offer(), tmp_path / "agent")
-        await first.call("CreateAgent", {"options": options | {"agentId": agent}})
-        await result_of_a_run(first, agent, cancel=True)
-        await first.call("CloseAgent", {"agentId": agent})
-        resume = {"agentId": agent, "options": keyless(second, Offer(), tmp_path / "agent")}
-        await second.call("ResumeAgent", resume)
-        assert (await result_of_a_run(second, agent, cancel=True))["agentId"] == agent
-        shutil.rmtree(tmp_path / "agent")
-        with pytest.raises(SdkError) as refusal:
-            await first.call("ResumeAgent", resume)
-        assert refusal.value.agent_is_gone
+async def main(check, home):
+    async with bridge_with({}, Settings(state_dir=home / "state"), {}) as bridge:
+        await check(lambda: Children(bridge.services, os.environ).current(), home)
+    print("passed")
 
-    on_children(tmp_path, work)
+
+if __name__ == "__main__":
+    trio.run(main, CHECKS[sys.argv[1]], Path.home())

@@ -151,15 +151,18 @@ def test_a_death_fails_every_open_run_and_the_next_run_starts_another_child(vict
         assert old["home"] != new["home"]
 
 
-def test_a_child_that_hangs_is_replaced():
-    flags = ("--ping-interval", "0.3", "--ping-timeout", "0.5")
-    with SdkRig(*flags) as rig:
-        assert rig.host.request("prewarm").end["result"] == {"warmed": True}
-        run = hanging(rig)
-        os.kill(rig.fake.report()["children"][0]["pid"], signal.SIGSTOP)
-        assert rig.host.finish(run).outcome == "ping_timeout"
-        rig.fake.wait_gone()
-        assert rig.host.request("account").outcome == "completed"
+@pytest.mark.parametrize("hangs", [False, True])
+def test_after_a_dropped_call_the_child_is_replaced_only_if_it_answers_no_ping(hangs):
+    faults = [{"method": "Me", "times": 1, "by": "drop"}]
+    faults += [{"method": "Ping", "skip": 1, "times": 1, "by": "hang"}] * hangs
+    flags = ("--ping-timeout", "0.3") * hangs
+    with SdkRig(*flags, scenario=with_sdk(faults=faults)) as rig:
+        assert rig.host.request("account").outcome == "connection_lost"
+        until(lambda: len(rig.fake.requests("Ping")) == 2)
+        if hangs:
+            rig.fake.wait_gone()
+        assert rig.host.run().text == "Hello"
+        assert len(rig.fake.report()["children"]) == 1 + hangs
 
 
 @pytest.mark.parametrize("how", [None, signal.SIGTERM, signal.SIGKILL])
