@@ -7,8 +7,6 @@ from attrs import frozen
 
 from bridge.agent.listing import stale_models
 from bridge.agent.selection import Selection, Wish, in_order
-from bridge.agent.selection import unused_effort as unused_effort
-from bridge.agent.selection import wishes_of as wishes_of
 from bridge.auth.credentials import Credential
 from bridge.core.runtime import Notify
 from bridge.model.content import Content, images_of

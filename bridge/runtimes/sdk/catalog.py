@@ -26,8 +26,9 @@ from bridge.runtimes.sdk.child import Child
 from bridge.runtimes.sdk.errors import DOCTOR
 
 REFUSALS = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
+_NO_RUN_EITHER = (*REFUSALS, Code.CONNECT_FAILED, Code.CONNECTION_LOST)
 _FRESH_SECONDS = 600
-# After a failure, the old listing serves for this long before the next try.
+# After a failure, runs make do for this long with the old listing, or with none.
 _RETRY_SECONDS = 30
 
 
@@ -128,6 +129,7 @@ class Catalog:
         self._key = ""
         self._models: dict[str, _Model] = {}
         self._fresh_until = -math.inf
+        self._no_fetch_until = -math.inf
         self._fetching = trio.Lock()
         self._failure: Failure | None = None
 
@@ -145,15 +147,23 @@ class Catalog:
 
     async def select(self, child: Child, key: str, wish: Wish, notify: Notify) -> Selection:
         """Return what the wish comes to, or raise FailureError if that cannot be had."""
+        is_checked = wish.max_mode is not None or bool(
+            (wish.without_effort() if wish.effort_is_hint else wish).parameters
+        )
+        needs_first = is_checked and key != self._key
         try:
-            await self.fetch(child, key)
+            if needs_first or trio.current_time() >= self._no_fetch_until:
+                await self.fetch(child, key)
         except FailureError as error:
-            failure = error.failure
-            if key != self._key or failure.code in REFUSALS:
+            if needs_first or error.failure.code in _NO_RUN_EITHER:
                 raise
-            self._fresh_until = trio.current_time() + _RETRY_SECONDS
-            notify(stale_models(failure))
-        return _select(wish, self._models)
+            self._no_fetch_until = trio.current_time() + _RETRY_SECONDS
+            notify(stale_models(error.failure))
+        if key == self._key:
+            return _select(wish, self._models)
+        # Reported: without this, the bare id gets the dearer fast tier.
+        tier = {"fast": "false"} if wish.model == "composer-2.5" else {}
+        return Selection(WIRE_AUTO if wish.model == AUTO_MODEL else wish.model, tier)
 
     def limit_of(self, model: str, known: int | None = None) -> int | None:
         """Return a model's window: the user's figure, or else the selection's `known` one."""
@@ -171,7 +181,8 @@ class Catalog:
 
     async def _fetch(self, child: Child, key: str) -> None:
         try:
-            models = _parse(await child.call("ListModels", {"options": {"apiKey": key}}))
+            body, seconds = {"options": {"apiKey": key}}, self._settings.connect_timeout
+            models = _parse(await child.call("ListModels", body, seconds=seconds))
         except FailureError as error:
             self._failure = evolve(error.failure)
             raise

@@ -22,7 +22,9 @@ _SERVICES = {
 _MALFORMED = Failure(
     Code.PROTOCOL_ERROR, f"Cursor's SDK Bridge sent a message that is no JSON object. Run {DOCTOR}."
 )
-_CUT = Failure(Code.CONNECTION_LOST, "The stream was cut.")
+_CUT = Failure(
+    Code.PROTOCOL_ERROR, f"Cursor's SDK Bridge ended a stream without its last frame. Run {DOCTOR}."
+)
 
 # Returns the failure to report for a connection that broke, or could not be made.
 Lost = Callable[[], Awaitable[Failure]]

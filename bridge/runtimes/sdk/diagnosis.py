@@ -11,7 +11,7 @@ from bridge.core.services import Services
 from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
 from bridge.model.content import TextPart, Tool
 from bridge.model.failure import Code, FailureError, failed
-from bridge.model.requests import Finding, Probe, Report, Run
+from bridge.model.requests import Finding, PlacedRun, Probe, Report, Run
 from bridge.model.results import Probed
 from bridge.net.probe import milliseconds_since
 from bridge.runtimes.sdk.catalog import Catalog
@@ -95,10 +95,11 @@ class Prober:
     async def _turn(self, check: str, prompt: str, result: str = "", **fields: Any) -> Seen:
         """Run one turn, and report it if it fails."""
         self._turns += 1
-        run = Run(
-            prompt=(TextPart(prompt),), model=self._probe.model, timeout=TURN_SECONDS, **fields
-        )
-        seen = await play(self._new_run(run), result)
+        fields |= {"model": self._probe.model, "timeout": TURN_SECONDS, "hands_off": True}
+        job = self._new_run(PlacedRun(prompt=(TextPart(prompt),), **fields))
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(job.supervise, lambda: None)
+            seen = await play(job, result)
         if seen.error:
             self._say(check, "failed", described(seen.error))
         return seen

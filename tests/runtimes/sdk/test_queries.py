@@ -103,9 +103,17 @@ def test_a_failed_listing_gives_the_last_one():
         assert again.end["result"] == {"models": listed, "stale": True}
 
 
+def test_with_no_listing_a_run_goes_on_unless_it_has_parameters_to_check():
+    with SdkRig(scenario=failing("ListModels", code="unavailable")) as rig:
+        events = rig.host.run()
+        assert (events.text, events.notices) == ("Hello", ["stale_models"])
+        assert rig.fake.report()["runs"][0]["model"] == "default"
+        assert rig.host.run(model="gpt-high", model_params={"fast": True}).outcome == "unavailable"
+
+
 def test_runs_that_wait_for_one_listing_share_its_failure():
     with SdkRig(scenario=failing("ListModels", delay=0.5, code="unavailable")) as rig:
-        runs = [rig.host.start(prompt="hi") for _ in range(4)]
+        runs = [rig.host.start(prompt="hi", model_params={"fast": False}) for _ in range(4)]
         assert {rig.host.finish(run).outcome for run in runs} == {"unavailable"}
         assert len(rig.fake.requests("ListModels")) == 1
 
@@ -139,7 +147,7 @@ def test_the_probe_checks_what_only_an_account_can(command, tmp_path):
 
 
 def test_the_probe_fails_if_a_tool_of_cursors_runs(command, tmp_path):
-    reading = {"do": "builtin", "tool": "read", "input": {"path": "probe.txt"}}
+    reading = {"do": "builtin", "name": "read", "arguments": {"path": "probe.txt"}}
     steps = [{"do": "if", "prompt_contains": "Read the file", "then": [reading]}, *HELLO]
     with FakeSdk(tmp_path, steps) as fake:
         status, found = doctor(command, fake, "--probe")
