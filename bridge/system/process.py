@@ -2,7 +2,7 @@
 
 Each child gets a process group, which is killed when its `started` block ends. In case the bridge
 is killed first, a small shell watches a pipe from it, and kills the group when that closes. Windows
-has no watcher, and uses taskkill.
+has no watcher. It uses taskkill, and a job object for a `private` child.
 """
 
 import errno
@@ -151,7 +151,7 @@ async def started(
 
     A string is for the shell. The child inherits `descriptors`. Raises OSError or ValueError.
     With `private`, a folder for its files, only the owner can read what it writes, and the folder
-    is removed if the bridge is killed. Otherwise that is left to the caller.
+    is removed if the bridge is killed, except on Windows. Otherwise that is left to the caller.
     """
     command = command if isinstance(command, str) else await _located(command, environment)
     posix_options: dict[str, Any] = {"start_new_session": True, "pass_fds": descriptors}
@@ -183,6 +183,10 @@ async def started(
                 **posix_options,
             )
             stack.push_async_callback(_end, process)
+            if sys.platform == "win32" and private:
+                from bridge.system.windows_job import in_job
+
+                stack.enter_context(in_job(process.pid))
             if watcher and watcher.stdin:
                 with suppress(trio.BrokenResourceError):
                     await watcher.stdin.send_all(b"%d\n" % process.pid)

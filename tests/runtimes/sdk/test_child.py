@@ -221,6 +221,13 @@ def test_a_proxy_that_cursor_is_exempt_from_is_not_used_for_the_child():
         assert rig.play(HELLO).text == "Hello"
 
 
+def test_a_stream_without_its_last_frame_is_told_from_a_dropped_one():
+    with SdkRig() as rig:
+        for ending, code in (("close", "protocol_error"), ("drop", "connection_lost")):
+            events = rig.play([HELLO[0], {"do": "delay", "seconds": 0.05}, ending])
+            assert (events.text, events.outcome) == ("Hello", code)
+
+
 def test_no_connection_to_the_child_is_kept_for_it_to_close():
     with SdkRig() as rig:
         assert rig.play(HELLO).text == "Hello"

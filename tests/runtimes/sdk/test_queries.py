@@ -147,7 +147,9 @@ def test_the_probe_checks_what_only_an_account_can(command, tmp_path):
 
 
 def test_the_probe_fails_if_a_tool_of_cursors_runs(command, tmp_path):
-    reading = {"do": "builtin", "name": "read", "arguments": {"path": "probe.txt"}}
+    update = {"callId": "1", "toolCall": {"type": "read", "args": {"path": "probe.txt"}}}
+    frame = {"interactionUpdate": {"type": "tool-call-started", "update": update}}
+    reading = {"do": "sdk_frame", "json": frame}
     steps = [{"do": "if", "prompt_contains": "Read the file", "then": [reading]}, *HELLO]
     with FakeSdk(tmp_path, steps) as fake:
         status, found = doctor(command, fake, "--probe")
