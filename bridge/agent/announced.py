@@ -6,6 +6,7 @@ from cachetools import FIFOCache
 
 from bridge.agent.effects import ShowHosted
 from bridge.model.content import JsonObject
+from bridge.model.events import Source
 from bridge.pb import updates_pb2
 from bridge.pb.updates_pb2 import ToolCallUpdate
 
@@ -87,10 +88,23 @@ def _todos(tool: ToolCallUpdate.ToolCall.UpdateTodos) -> JsonObject | None:
     return {"todos": todos, "merge": tool.args.merge}
 
 
+def _search(
+    display_id: str, name: str, search: ToolCallUpdate.ToolCall.Search, *, done: bool
+) -> ShowHosted:
+    query = {"query": search.args.search_term} if search.args.search_term else None
+    result, problem = search.result, None
+    if result.WhichOneof("result") in ("error", "rejected"):
+        problem = result.error.reason or result.rejected.reason or "The search failed."
+    found = tuple(Source(page.title, page.url, page.chunk) for page in result.success.references)
+    return ShowHosted(display_id, name, done, query, found, problem)
+
+
 def show_hosted(update: ToolCallUpdate, *, done: bool) -> Sequence[ShowHosted]:
     """Return the effect that shows a tool which the service runs by itself, if this is one."""
     name = update.tool_call.WhichOneof("hosted")
     # A completion can come with nothing but its id.
     if not (name or done):
         return ()
+    if name in ("web_search", "exa_search"):
+        return [_search(update.call_id, name, getattr(update.tool_call, name), done=done)]
     return [ShowHosted(update.call_id, name or "", done, _todos(update.tool_call.update_todos))]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 from bridge.model.content import JsonObject
-from bridge.model.events import Notice, Text, Thinking
+from bridge.model.events import Notice, Source, Text, Thinking
 from bridge.pb import run_pb2
 from bridge.pb.exec_pb2 import ExecServerMessage
 
@@ -57,6 +57,9 @@ class ShowHosted:
     name: str
     done: bool
     arguments: JsonObject | None = None
+    # What a search has found, or why it failed.
+    sources: tuple[Source, ...] = ()
+    problem: str | None = None
 
 
 @frozen

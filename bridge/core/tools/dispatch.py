@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import trio
 
@@ -28,7 +28,7 @@ from bridge.model.content import (
     documents_of,
     text_of,
 )
-from bridge.model.events import Activity, ToolCall
+from bridge.model.events import Activity, Source, ToolCall
 from bridge.model.log import Log
 from bridge.model.requests import ToolResult
 
@@ -107,12 +107,21 @@ class Dispatcher:
             self._hosted[its_id] = Activity(new_call_id(), name, "started", arguments)
             self._backlog.put(self._hosted[its_id])
 
-    def hosted_ended(self, its_id: str, arguments: JsonObject | None, *, is_error: bool) -> None:
+    def hosted_ended(
+        self,
+        its_id: str,
+        arguments: JsonObject | None,
+        *,
+        is_error: bool,
+        text: str | None = None,
+        sources: tuple[Source, ...] | None = None,
+    ) -> None:
         if began := self._hosted.pop(its_id, None):
-            ended = Activity(
-                began.call, began.name, "failed" if is_error else "completed", arguments
+            status: Literal["failed", "completed"] = "failed" if is_error else "completed"
+            given = arguments or began.arguments
+            self._backlog.put(
+                Activity(began.call, began.name, status, given, text, sources=sources)
             )
-            self._backlog.put(ended)
 
     def _close(self, work: Work, result: ToolResult | ToolOutcome) -> None:
         self._log.write("info", "tool_result")

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import accumulate
 from typing import Literal
 
 from attrs import frozen
@@ -24,7 +23,7 @@ from bridge.model.content import (
     images_of,
     text_of,
 )
-from bridge.model.fingerprint import fingerprint, prefixes
+from bridge.model.fingerprint import message_marks
 from bridge.model.requests import ParamValue
 from bridge.model.workspace import Access
 
@@ -147,17 +146,12 @@ class CompletionRequest:
 
     def precompute(self) -> None:
         """Make every pass over the messages, so that the event loop has none to make."""
-        _ = self.marks, self.turn_marks, self.mentions, self.identity, self.new_remarks, self.size
+        _ = self.marks, self.mentions, self.identity, self.new_remarks, self.size
 
     @cached_property
     def marks(self) -> list[str]:
         """Item n is a fingerprint of the first n messages."""
-        return list(accumulate(self.messages, lambda m, one: fingerprint((one,), m), initial=""))
-
-    @cached_property
-    def turn_marks(self) -> list[str]:
-        """The fingerprint at each end of a turn, by which a conversation is known."""
-        return list(prefixes(self.messages))
+        return message_marks(self.messages)
 
     @cached_property
     def identity(self) -> str:

@@ -14,13 +14,14 @@ from bridge.core.job import follow
 from bridge.fronts.http.caller import Caller, Client
 from bridge.fronts.http.dialects.chat import CHAT
 from bridge.fronts.http.dialects.messages import MESSAGES
-from bridge.fronts.http.dialects.responses import RESPONSES
+from bridge.fronts.http.dialects.responses import compact_dialect, responses_dialect
 from bridge.fronts.http.errors import Problem, RefusedError, problem_of
 from bridge.fronts.http.guard import Guard
 from bridge.fronts.http.intake import count_tokens, read_body, take_in
 from bridge.fronts.http.loop_router import LoopRouter
 from bridge.fronts.http.response import CompletionResponse, error_response, json_response
 from bridge.fronts.http.segment import SHUTTING_DOWN
+from bridge.fronts.http.stored import ResponseStore
 from bridge.fronts.http.table.common import HEADERS, QUERY
 from bridge.fronts.shared.fields import Field, FieldError
 from bridge.fronts.shared.rules import Checker
@@ -30,8 +31,8 @@ from bridge.model.json_text import to_json
 from bridge.model.log import Log
 from bridge.model.requests import ListModels, Stats
 
-_DIALECTS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": MESSAGES}
-_COUNTERS = {"/messages/count_tokens": MESSAGES, "/responses/input_tokens": RESPONSES}
+# Each counts the tokens of a request to the route above it.
+_COUNTERS = {"/messages/count_tokens": "/messages", "/responses/input_tokens": "/responses"}
 # For the error events of open streams. With the runs' cleanup, it stays under a second.
 _FLUSH_SECONDS = 0.4
 
@@ -88,6 +89,13 @@ class App:
         self._bridge = bridge
         self._router = router
         self._guard = guard
+        store = ResponseStore()
+        self._dialects = {
+            "/chat/completions": CHAT,
+            "/responses": responses_dialect(store),
+            "/responses/compact": compact_dialect(store),
+            "/messages": MESSAGES,
+        }
         self.open_requests = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -102,7 +110,7 @@ class App:
         # The Anthropic SDK adds /v1 to a base URL, and the other clients expect it there.
         path = re.sub(r"^(/+v1){0,2}/+|/$", "/", scope["path"]).rstrip("/")
         is_anthropic = path.startswith("/messages") or "anthropic-version" in request.headers
-        dialect = _DIALECTS.get(path, MESSAGES if is_anthropic else CHAT)
+        dialect = self._dialects.get(path, MESSAGES if is_anthropic else CHAT)
         caller = Caller.of(request.headers)
         try:
             response = await self._route(request, path, caller)
@@ -123,6 +131,10 @@ class App:
         if path == "/healthz":
             _require_method(request, "GET")
             return json_response({"status": "ok"} | ({} if problem else await self._stats()))
+        if path == "/api/hello":
+            # Observed: Claude Code opens its connection with this, and sends no token.
+            _require_method(request, "GET")
+            return json_response({"status": "ok"})
         if problem:
             raise RefusedError(problem)
         checker = Checker("serve", self._harmless, is_codex=caller.client is Client.CODEX)
@@ -131,17 +143,17 @@ class App:
             _require_method(request, "GET")
             wanted, query = path.removeprefix("/models")[1:], Field(dict(request.query_params))
             return json_response(await self._models(wanted, query))
-        if not (dialect := _DIALECTS.get(path) or _COUNTERS.get(path)):
-            routes = ", ".join(f"/v1{route}" for route in (*_DIALECTS, *_COUNTERS, "/models"))
+        if not (dialect := self._dialects.get(_COUNTERS.get(path, path))):
+            routes = ", ".join(f"/v1{route}" for route in (*self._dialects, *_COUNTERS, "/models"))
             raise RefusedError(Problem(404, "not_found", f"No such route. There are {routes}."))
         _require_method(request, "POST")
         if path in _COUNTERS:
             count = await count_tokens(await read_body(request), dialect, checker)
-            kind = {"object": "response.input_tokens"} if dialect is RESPONSES else {}
+            kind = {} if dialect is MESSAGES else {"object": "response.input_tokens"}
             return json_response({"input_tokens": count} | kind)
         settings = self._bridge.services.settings
-        writer = await take_in(await read_body(request), dialect, checker, settings.model)
-        return CompletionResponse(self._router, settings, dialect, writer, caller)
+        intake = await take_in(await read_body(request), dialect, checker, settings.model)
+        return CompletionResponse(self._router, settings, dialect, intake, caller)
 
     async def _query(self, query: ListModels | Stats) -> JsonObject:
         end = await follow(self._bridge.start(query))

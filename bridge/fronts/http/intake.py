@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from functools import partial
 
 import trio
+from attrs import evolve, frozen
 from starlette.requests import Request
 
-from bridge.fronts.http.completion_request import Strict
+from bridge.fronts.http.budget import JsonBudget
+from bridge.fronts.http.compaction import summary_request
+from bridge.fronts.http.completion_request import CompletionRequest, Strict
 from bridge.fronts.http.dialects.base import Dialect, Writer
-from bridge.fronts.http.dialects.draft import JsonBudget
 from bridge.fronts.http.errors import Problem, RefusedError
 from bridge.fronts.shared.fields import Field
 from bridge.fronts.shared.rules import Checker
@@ -29,6 +31,16 @@ _BODY_SECONDS = 60
 _TOO_LARGE = Problem(413, "limit_exceeded", f"The body is over {MAX_LINE_BYTES // MIB} MiB.")
 _INCOMPLETE = Problem(408, "invalid_request", f"The body did not come within {_BODY_SECONDS} s.")
 _ENCODED = Problem(415, "invalid_request", "Content-Encoding: send the body uncompressed.")
+
+
+@frozen
+class Intake:
+    """A request that has been read."""
+
+    # It holds the CompletionRequest.
+    writer: Writer
+    # The request for a summary that must come first, if a compaction is due.
+    summary: CompletionRequest | None
 
 
 async def read_body(request: Request) -> bytes:
@@ -66,11 +78,11 @@ def _count(data: bytes, dialect: Dialect, checker: Checker) -> int:
     body = _decoded(data, budget := JsonBudget())
     checker.check(body, dialect.fields)
     # An estimate does not depend on the model, and OpenAI lets it be left out.
-    named = body if body["model"].given else Field(body.value | {"model": "auto"})
+    named = Field(body.value | {"model": body["model"].value or "auto", "store": False})
     return dialect.read(named, budget).estimated_tokens
 
 
-def _read(data: bytes, dialect: Dialect, checker: Checker, default_model: str | None) -> Writer:
+def _read(data: bytes, dialect: Dialect, checker: Checker, default_model: str | None) -> Intake:
     budget = JsonBudget()
     body = _decoded(data, budget)
     if default_model and not body["model"].given:
@@ -82,8 +94,11 @@ def _read(data: bytes, dialect: Dialect, checker: Checker, default_model: str | 
     request = dialect.read(body, budget)
     if len(request.messages) > _MAX_MESSAGES or request.estimated_tokens > _MAX_TOKENS:
         raise FailureError(_TOO_LONG)
-    request.precompute()
-    return dialect.writer(request, body)
+    summary = summary_request(request)
+    if request.compaction and not summary:
+        request = evolve(request, compaction=None)
+    (summary or request).precompute()
+    return Intake(dialect.writer(request, body), summary)
 
 
 def _vet(tools: Iterable[Strict]) -> None:
@@ -93,17 +108,20 @@ def _vet(tools: Iterable[Strict]) -> None:
 
 
 async def count_tokens(data: bytes, dialect: Dialect, checker: Checker) -> int:
-    return await aside(partial(_count, data, dialect, checker), len(data))
+    return await aside(
+        partial(_count, data, dialect, checker), None if dialect.stores else len(data)
+    )
 
 
 async def take_in(
     data: bytes, dialect: Dialect, checker: Checker, default_model: str | None
-) -> Writer:
-    """Return the writer of the answer, which holds the CompletionRequest.
-
-    Raises RefusedError or FailureError.
-    """
-    writer = await aside(partial(_read, data, dialect, checker, default_model), len(data))
-    if strict := [tool.strict for tool in writer.request.tools.values() if tool.strict]:
+) -> Intake:
+    """Raises RefusedError or FailureError."""
+    size = None if dialect.stores else len(data)
+    intake = await aside(partial(_read, data, dialect, checker, default_model), size)
+    request = intake.writer.request
+    if strict := [tool.strict for tool in request.tools.values() if tool.strict]:
         await aside(partial(_vet, strict))
-    return writer
+    if request.output:
+        await aside(partial(_vet, [request.output]))
+    return intake

@@ -1,11 +1,11 @@
-"""What one response is made of: reasoning and text, then calls, then a Finish or a Failure."""
+"""What one response is made of: reasoning, text and searches, then calls, then its ending."""
 
 from attrs import frozen
 
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.fronts.http.stops import Cut
 from bridge.model.content import JsonObject
-from bridge.model.events import Text, Thinking, Usage
+from bridge.model.events import Source, Text, Thinking, Usage
 from bridge.model.failure import Failure
 from bridge.model.json_text import encode_json
 
@@ -25,6 +25,24 @@ class ClientCall:
 
 
 @frozen
+class Search:
+    """A web search that the service has made."""
+
+    id: str
+    query: str
+    sources: tuple[Source, ...]
+    # Why it failed, by Anthropic's name for that.
+    error: str | None = None
+
+
+@frozen
+class Summary:
+    """What stands for the history from here on. It is a response's first piece."""
+
+    text: str
+
+
+@frozen
 class Tokens:
     """One response's usage. `cached` is a part of `context`, and `reasoning` of `output`."""
 
@@ -40,7 +58,9 @@ class Finish:
     cut: Cut | None = None
 
 
-Piece = Text | Thinking | ClientCall | Finish | Failure
+# The pieces that come whole.
+Item = ClientCall | Search | Summary
+Piece = Text | Thinking | Item | Finish | Failure
 
 
 class ResponseMeter:

@@ -1,5 +1,6 @@
 """Sends the answer to one request for a completion, in any dialect."""
 
+from contextlib import AbstractContextManager
 from functools import partial
 
 import trio
@@ -9,8 +10,10 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from bridge.fronts.http.caller import Caller
-from bridge.fronts.http.dialects.base import Dialect, Writer
+from bridge.fronts.http.compaction import CompactingSegment, compacting
+from bridge.fronts.http.dialects.base import Dialect
 from bridge.fronts.http.errors import Problem, id_headers, problem_of
+from bridge.fronts.http.intake import Intake
 from bridge.fronts.http.loop_router import LoopRouter
 from bridge.fronts.http.pieces import Finish
 from bridge.fronts.http.segment import Segment
@@ -26,6 +29,8 @@ _STREAM_HEADERS = {
     "x-accel-buffering": "no",
 }
 
+_Answer = Segment | CompactingSegment
+
 
 def json_response(body: JsonObject, headers: dict[str, str] | None = None) -> Response:
     return Response(encode_json(body), headers=headers, media_type="application/json")
@@ -36,7 +41,7 @@ def error_response(dialect: Dialect, problem: Problem) -> Response:
     return Response(body, problem.status, problem.headers, "application/json")
 
 
-def _headers_of(segment: Segment) -> dict[str, str]:
+def _headers_of(segment: _Answer) -> dict[str, str]:
     # None of the APIs has a place for notices in an answer.
     notices = {"x-caret-bridge-notices": ", ".join(segment.notices)} if segment.notices else {}
     return notices | id_headers(segment.request_id)
@@ -57,13 +62,14 @@ class CompletionResponse:
         router: LoopRouter,
         settings: Settings,
         dialect: Dialect,
-        writer: Writer,
+        intake: Intake,
         caller: Caller,
     ) -> None:
-        self._attach = partial(router.attach, writer.request, caller)
+        self._attach = partial(router.attach, caller=caller)
+        self._intake = intake
         self._settings = settings
         self._dialect = dialect
-        self._writer = writer
+        self._writer = intake.writer
         self._problem = partial(problem_of, client=caller.client, quota_status=dialect.quota_status)
         self._last_sent_at = 0.0
 
@@ -87,7 +93,7 @@ class CompletionResponse:
     async def _answer(self, send: Send) -> Response | str:
         """Answer, and return what is left to send: a whole response, or a stream's last chunk."""
         try:
-            with self._attach() as segment:
+            with self._attached() as segment:
                 if not self._writer.request.stream:
                     return await self._collect(segment)
                 if failure := await self._hold_status(segment):
@@ -97,13 +103,18 @@ class CompletionResponse:
             # From `attach`. A Segment gives its own failures as pieces.
             return error_response(self._dialect, self._refusal(error.failure))
 
+    def _attached(self) -> AbstractContextManager[_Answer]:
+        if summary := self._intake.summary:
+            return compacting(self._attach, self._writer.request, summary)
+        return self._attach(self._writer.request)
+
     def _refusal(self, failure: Failure) -> Problem:
         if failure.code is not Code.LIMIT_EXCEEDED:
             return self._problem(failure)
         # Too many runs are open, which passes.
         return evolve(self._problem(failure), status=429, retryable=True, retry_after=1)
 
-    async def _collect(self, segment: Segment) -> Response:
+    async def _collect(self, segment: _Answer) -> Response:
         seen = 0
         while True:
             for piece in await segment.after(seen):
@@ -114,19 +125,23 @@ class CompletionResponse:
                     return json_response(self._writer.whole(piece), _headers_of(segment))
                 self._writer.add(piece)
 
-    async def _hold_status(self, segment: Segment) -> Failure | None:
+    async def _hold_status(self, segment: _Answer) -> Failure | None:
         """Wait until the model is at work, and return the failure if that comes first.
 
         Clients compact, wait or stop only on an HTTP error, and never on one in a stream.
         """
         deadline = trio.current_time() + self._settings.status_timeout
-        while not (segment.pieces or segment.accepted) and trio.current_time() < deadline:
+        # A JSON answer comes whole at the end, and can fail until then.
+        may_start = not self._writer.request.output
+        while trio.current_time() < deadline:
+            if segment.pieces or (segment.accepted and may_start):
+                break
             await segment.after(0, deadline)
         return (
             segment.pieces[0] if segment.pieces and isinstance(segment.pieces[0], Failure) else None
         )
 
-    async def _stream(self, segment: Segment, send: Send) -> str:
+    async def _stream(self, segment: _Answer, send: Send) -> str:
         headers = Headers(_STREAM_HEADERS | _headers_of(segment)).raw
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         async with trio.open_nursery() as tasks:
@@ -147,7 +162,7 @@ class CompletionResponse:
         self._last_sent_at = trio.current_time()
         await send(_body(chunk, more=True))
 
-    async def _relay(self, segment: Segment, send: Send) -> str:
+    async def _relay(self, segment: _Answer, send: Send) -> str:
         writer, seen = self._writer, 0
         chunk, pieces = writer.start(), segment.pieces[:]
         while True:

@@ -3,24 +3,27 @@
 Events become pieces as they come, except for calls, which are gathered into a batch. A segment
 ends in one of three ways: with a batch, which pauses the run; with the answer or a stop; or with a
 failure. While the client has seen no text, it can also start over on a new run, as when the model
-ignores a required call or a steer.
+ignores a required call, a required search or a steer.
 """
 
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Protocol
 
 import trio
 
 from bridge.fronts.http.pieces import Finish, Piece
+from bridge.fronts.http.searches import Searches
 from bridge.fronts.http.stops import StopFilter
 from bridge.fronts.http.tool_loop import ToolLoop
 from bridge.model.content import estimate_tokens
 from bridge.model.events import (
+    Activity,
     CallCancelled,
     End,
     Event,
     Notice,
+    Permission,
     Status,
     Steered,
     Text,
@@ -28,7 +31,7 @@ from bridge.model.events import (
     ToolCall,
     Usage,
 )
-from bridge.model.failure import Code, Failure, failed, failure_from
+from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
 from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
 
 SHUTTING_DOWN = Failure(Code.UNAVAILABLE, "caret-bridge is shutting down.")
@@ -42,6 +45,7 @@ _CALL_A_TOOL = (
     "Your reply to this had no tool call, so it was discarded. You must call one of the user's "
     "tools now."
 )
+_SEARCH = "Your reply to this had no web search, so it was discarded. Search the web now."
 
 
 class Keeper(Protocol):
@@ -64,6 +68,7 @@ class Segment:
         self._loop: ToolLoop | None = loop
         self._settle_time = settle_time
         self._stops = StopFilter(loop.request.stop)
+        self._searches = Searches(loop.request.search)
         self._is_driven = False
         self._reading_along = trio.lowlevel.ParkingLot()
         self._last_call_at = trio.current_time()
@@ -73,7 +78,7 @@ class Segment:
         self._characters = 0
         self._failed_tries = 0
         self._answer_in_thinking = ""
-        # Where a call is required, text is no answer until the call has come.
+        # Text that is no answer until a required call has come, or until its JSON is whole.
         self._preamble: list[str] = []
         self.pieces: list[Piece] = []
         # The codes of the request's notices and the run's, in order.
@@ -163,7 +168,9 @@ class Segment:
             self._start_over(loop)
             return
         match event:
-            case Text(text) if loop.request.must_call:
+            case Text() if self._searches.is_owed:
+                pass
+            case Text(text) if loop.request.must_call or loop.request.output:
                 self._count(text)
                 self._preamble.append(text)
             case Text(text):
@@ -178,25 +185,49 @@ class Segment:
                 self._last_call_at = trio.current_time()
             case CallCancelled():
                 loop.withdraw(event)
+            case Permission() | Activity():
+                self._follow_search(loop, event)
             case Notice(code):
                 self.notices[code] = None
                 self._answer_in_thinking = event.answer or self._answer_in_thinking
             case Steered(outcome="delivered"):
                 loop.unconfirmed_steers -= 1
-            case End() if is_over and loop.request.must_call:
-                self._count_failed_try("tool_choice requires a tool call, and the model made none")
-                self._start_over(loop, _CALL_A_TOOL)
-            case End() if is_over:
-                await self._complete(loop, event)
             case End():
-                self._fail(loop, event.error or SHUTTING_DOWN)
+                await self._end(loop, event)
+
+    def _follow_search(self, loop: ToolLoop, event: Permission | Activity) -> None:
+        if isinstance(event, Permission):
+            # The service may have withdrawn the question.
+            with suppress(FailureError):
+                loop.run.follow_up(self._searches.answer(event))
+        elif search := self._searches.ended(event):
+            self._count("".join(page.title + page.url + page.excerpt for page in search.sources))
+            self.pieces.append(search)
+
+    async def _end(self, loop: ToolLoop, end: End) -> None:
+        if end.status is not Status.COMPLETED:
+            self._fail(loop, end.error or SHUTTING_DOWN)
+        elif loop.request.must_call:
+            self._count_failed_try("tool_choice requires a tool call, and the model made none")
+            self._start_over(loop, _CALL_A_TOOL)
+        elif self._searches.is_owed:
+            self._searches.require_no_failure()
+            self._count_failed_try("A web search is required, and the model made none")
+            self._start_over(loop, _SEARCH)
+        else:
+            await self._complete(loop, end)
 
     async def _complete(self, loop: ToolLoop, end: End) -> None:
+        if self._preamble:
+            # A part of the JSON would be no answer, so at the token limit none of it goes.
+            self._stops.feed("".join(self._preamble))
+            self.pieces += () if self._stops.found else map(Text, self._preamble)
+            self._preamble = []
         # Reported: some models give their whole answer as reasoning, which few clients show.
         self._say(Text(self._stops.feed(self._answer_in_thinking)))
         if not self._stops.found:
             self._say(Text(self._stops.flush()))
-        mark = await loop.mark_with(self._said(Text))
+        mark = None if self._stops.found else await loop.mark_with(self._said(Text))
         self._finish(loop, end.usage)
         self._keeper.complete(loop, mark)
 
@@ -213,6 +244,7 @@ class Segment:
         """Ask again in a new run. The client has seen none of the old one's text."""
         self._characters -= sum(map(len, self._preamble))
         self._preamble.clear()
+        self._answer_in_thinking = ""
         self._loop, self._was_accepted = self._keeper.rebuild(loop, reminder), False
 
     def _count(self, text: str) -> None:

@@ -9,7 +9,7 @@ from bridge.model.content import JsonObject
 
 
 def _blame(strict: Strict, why: object) -> FieldError:
-    return FieldError(strict.path, f"calls cannot be checked against this, as {why}.")
+    return FieldError(strict.path, f"values cannot be checked against this, as {why}.")
 
 
 def vet_schemas(tools: Iterable[Strict]) -> None:

@@ -48,7 +48,13 @@ class OpenExecs:
                 dispatcher.show_refusal(operation, reason)
             case effects.ShowHosted():
                 if effect.done:
-                    dispatcher.hosted_ended(effect.display_id, effect.arguments, is_error=False)
+                    dispatcher.hosted_ended(
+                        effect.display_id,
+                        effect.arguments,
+                        is_error=bool(effect.problem),
+                        text=effect.problem,
+                        sources=effect.sources,
+                    )
                 else:
                     dispatcher.hosted_began(effect.display_id, effect.name, effect.arguments)
             case _:

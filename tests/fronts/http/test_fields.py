@@ -32,6 +32,7 @@ SDK_TYPES = [
     ),
     (responses.REQUEST, "openai.types.beta.response_create_params.ResponseCreateParamsStreaming"),
     (responses.REQUEST, "openai.types.responses.input_token_count_params.InputTokenCountParams"),
+    (responses.COMPACT, "openai.types.responses.ResponseCompactParams"),
     (messages.REQUEST, "anthropic.types.message_create_params.MessageCreateParamsStreaming"),
     (messages.REQUEST, "anthropic.types.beta.message_create_params.MessageCreateParamsStreaming"),
     (messages.REQUEST, "anthropic.types.MessageCountTokensParams"),
@@ -131,22 +132,16 @@ IMAGE = {"type": "image_url", "image_url": {"url": PNG_URL}}
     ("api", "changes", "named"),
     [
         (Messages, {"thread": {"type": "continue", "previous_message_id": "m"}}, "thread"),
-        (Messages, {"compaction": {"type": "summarize"}}, "compaction"),
+        (Messages, {"compaction": {"type": "forget"}}, "compaction.type"),
         (Messages, {"speed": "fast"}, "speed"),
         (Messages, {"speed": "ludicrous", "model": "m"}, "speed"),
-        (Messages, {"tools": [{"type": "web_search_20250305", "name": "s"}]}, "tools[0].type"),
+        (Messages, {"tools": [{"type": "web_fetch_20250910", "name": "s"}]}, "tools[0].type"),
         (Messages, {"output_config": {"task_budget": {"total": 5}}}, "output_config.task_budget"),
-        (
-            Messages,
-            {"context_management": {"edits": [{"type": "compact_20260112"}]}},
-            "context_management.edits[0].type",
-        ),
         (
             Messages,
             user(DOCUMENT | {"citations": {"enabled": True}}),
             "messages[0].content[0].citations.enabled",
         ),
-        (Responses, {"tools": [{"type": "web_search"}]}, "tools[0].type"),
         (Responses, {"tools": [{"type": "image_generation"}]}, "tools[0].type"),
         (
             Responses,
@@ -155,22 +150,17 @@ IMAGE = {"type": "image_url", "image_url": {"url": PNG_URL}}
         ),
         (
             Responses,
-            {"tool_choice": {"type": "allowed_tools", "tools": [{"type": "web_search"}]}},
+            {"tool_choice": {"type": "allowed_tools", "tools": [{"type": "mcp"}]}},
             "tool_choice.tools[0].type",
         ),
         (Responses, {"include": ["message.output_text.logprobs"]}, "include"),
         (Responses, {"reasoning": {"mode": "pro"}}, "reasoning.mode"),
         (Responses, {"service_tier": "ultrafast", "model": "m"}, "service_tier"),
-        (Chat, {"web_search_options": {}}, "web_search_options"),
         (Chat, {"modalities": ["text", "audio"]}, "modalities"),
         (Chat, {"guided_regex": "a+"}, "guided_regex"),
         (Chat, {"messages": [{"role": "user", "images": ["AAAA"]}]}, "messages[0].images"),
         (Chat, {"messages": [{"role": "system", "content": [IMAGE]}]}, "messages"),
-        (
-            Chat,
-            {"messages": [{"role": "assistant", "function_call": {"name": "f"}}]},
-            "messages[0].function_call",
-        ),
+        (Chat, {"functions": [{"name": "f"}]}, "functions"),
     ],
 )
 def test_what_cannot_be_honoured_is_named_and_nothing_is_sent(rig, api, changes, named):
@@ -207,7 +197,7 @@ def test_the_user_can_let_an_unknown_field_pass_but_not_a_refused_one(own_rig):
 
 def test_codex_is_not_refused_for_the_search_that_it_offers_unasked(rig):
     talk = Responses(rig.server, rig.script(say("OK")), (), CODEX)
-    answer = talk.raw(tools=[{"type": "web_search"}])
+    answer = talk.raw(tools=[{"type": "web_search", "external_web_access": False}])
     assert answer.headers["x-caret-bridge-notices"] == "hosted_tool_left_out"
 
 
@@ -245,21 +235,6 @@ def test_speakers_are_told_apart(rig):
     talk = Chat(rig.server, "I like tea").user(rig.script(*ECHO))
     talk.history[0]["name"] = "Ann"
     assert "[Ann]: \nI like tea" in talk.send().text
-
-
-def test_what_another_provider_ran_reaches_the_model_without_its_ciphertext(rig):
-    responses = Responses(rig.server, "hi")
-    responses.history += [
-        {"type": "mcp_call", "name": "balance", "output": "w1"},
-        {"type": "image_generation_call", "result": "hidden", "revised_prompt": "w2"},
-        {"type": "current_time_reminder", "current_time": "w3"},
-    ]
-    found = {"type": "web_search_result", "title": "w4", "encrypted_content": "hidden"}
-    messages = Messages(rig.server, "hi")
-    searched = {"type": "web_search_tool_result", "tool_use_id": "s", "content": [found]}
-    messages.history.append({"role": "assistant", "content": [searched]})
-    said = "".join(talk.user(rig.script(*ECHO)).send().text for talk in (responses, messages))
-    assert [word in said for word in ("w1", "w2", "w3", "w4", "hidden")] == [True] * 4 + [False]
 
 
 def test_a_tools_output_schema_is_shown(rig):

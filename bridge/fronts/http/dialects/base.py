@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from attrs import define, field, frozen
 
+from bridge.fronts.http.budget import JsonBudget
 from bridge.fronts.http.completion_request import CompletionRequest
-from bridge.fronts.http.dialects.draft import JsonBudget
 from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.pieces import ClientCall, Finish
+from bridge.fronts.http.pieces import ClientCall, Finish, Item, Search, Summary
 from bridge.fronts.shared.fields import Field
 from bridge.fronts.shared.rules import Shape
 from bridge.model.content import JsonObject
@@ -46,7 +46,7 @@ class Writer(ABC):
         self.request = request
         self.id = secrets.token_hex(12)
         self.created = int(time.time())
-        self.blocks: list[Prose | ClientCall] = []
+        self.blocks: list[Prose | Item] = []
         self._open: Prose | None = None
 
     @property
@@ -58,13 +58,19 @@ class Writer(ABC):
     def calls(self) -> list[ClientCall]:
         return [block for block in self.blocks if isinstance(block, ClientCall)]
 
-    def add(self, piece: Text | Thinking | ClientCall | Finish) -> str:
+    @property
+    def searches(self) -> list[Search]:
+        return [block for block in self.blocks if isinstance(block, Search)]
+
+    def add(self, piece: Text | Thinking | Item | Finish) -> str:
         if isinstance(piece, Finish):
             return self._end_prose(is_cut=bool(piece.cut)) + self.finish(piece)
-        if isinstance(piece, ClientCall):
+        if isinstance(piece, Item):
             closing = self._end_prose()
             self.blocks.append(piece)
-            return closing + self.call(piece)
+            if isinstance(piece, ClientCall):
+                return closing + self.call(piece)
+            return closing + (self.served(piece) if self.request.stream else "")
         thinking, opening = isinstance(piece, Thinking), ""
         if self._open is None or self._open.thinking != thinking:
             opening = self._end_prose()
@@ -82,6 +88,10 @@ class Writer(ABC):
         return ""
 
     def close(self, prose: Prose, *, is_cut: bool) -> str:
+        return ""
+
+    def served(self, item: Search | Summary) -> str:
+        """Return the events of what the server has done by itself."""
         return ""
 
     @abstractmethod
@@ -117,3 +127,5 @@ class Dialect:
     error_body: Callable[[Problem], JsonObject]
     # What this API's own service answers when the money has run out.
     quota_status: int
+    # Whether a short body can name a long history, which the server has stored.
+    stores: bool = False

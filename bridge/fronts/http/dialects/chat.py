@@ -1,9 +1,10 @@
 """OpenAI's Chat Completions."""
 
+from bridge.fronts.http.budget import JsonBudget
 from bridge.fronts.http.completion_request import CompletionRequest
 from bridge.fronts.http.dialects import openai, parts
 from bridge.fronts.http.dialects.base import Dialect, Prose, Writer
-from bridge.fronts.http.dialects.draft import Draft, JsonBudget, stop_sequences
+from bridge.fronts.http.dialects.draft import Draft, stop_sequences
 from bridge.fronts.http.errors import Problem
 from bridge.fronts.http.pieces import ClientCall, Finish
 from bridge.fronts.http.stops import AT_LIMIT, Stops
@@ -18,12 +19,12 @@ def _image(part: Field) -> Part:
     return parts.image(source if isinstance(source.value, str) else source["url"])
 
 
-_PARTS = {
+_PARTS: parts.PartReaders = {
     "text": parts.text_part,
     "image_url": _image,
     "refusal": parts.refusal_part,
     "input_audio": parts.unsupported_part,
-    "file": parts.unsupported_part,
+    "file": lambda part: openai.file_part(part["file"]),
 }
 
 
@@ -31,15 +32,18 @@ def _details(typed: Field) -> Field:
     return typed[typed["type"].read(str, "function")]
 
 
-def _read_message(draft: Draft, message: Field) -> None:
-    role = message["role"].one_of((*openai.ROLES, "tool"))
+def _read_message(draft: Draft, message: Field, old_call: Field) -> None:
+    """`old_call` is the id of the latest call in the API's old form, which has none."""
+    role = message["role"].one_of((*openai.ROLES, "tool", "function"))
     said = parts.content(message["content"], _PARTS)
-    if role == "tool":
-        draft.result(message["tool_call_id"], said)
+    if role in ("tool", "function"):
+        draft.result(message["tool_call_id"] if role == "tool" else old_call, said)
         return
     if message["refusal"].given:
         said += (parts.refusal_part(message),)
     draft.say(role, said, message["name"].read(str, ""))
+    if (old := message["function_call"]).given:
+        draft.call(old_call, old["name"].name(), draft.arguments(old["arguments"]))
     for call in message["tool_calls"].items():
         if call["type"].one_of(openai.TOOL_TYPES, "function") == "custom":
             given = {"input": call["custom"]["input"].read(str, "")}
@@ -50,14 +54,21 @@ def _read_message(draft: Draft, message: Field) -> None:
 
 def read(body: Field, budget: JsonBudget) -> CompletionRequest:
     draft = Draft(body, body["messages"], budget)
+    old_calls = 0
     for message in body["messages"].items():
-        _read_message(draft, message)
+        old_calls += message["function_call"].given
+        _read_message(draft, message, Field(f"function_{old_calls}"))
     for tool in body["tools"].items():
         if tool["type"].one_of(openai.TOOL_TYPES, "function") == "custom":
             draft.custom(tool["custom"], tool["custom"]["format"]["grammar"])
         else:
             draft.function(tool["function"], "parameters")
     openai.read_tool_choice(draft, body["tool_choice"], _details)
+    if (search := body["web_search_options"]).given:
+        draft.offer_web(search["user_location"]["approximate"])
+        # This API has no way to show that an answer came without a search.
+        draft.require_search()
+    openai.read_format(draft, body["response_format"], body["response_format"]["json_schema"])
     limit = openai.first_limit(body["max_completion_tokens"], body["max_tokens"])
     effort = body["reasoning_effort"]
     return draft.finish(
@@ -110,6 +121,18 @@ class ChatWriter(Writer):
         prose = (block for block in self.blocks if isinstance(block, Prose))
         return "".join(block.text for block in prose if block.thinking == thinking)
 
+    def _annotations(self) -> JsonObject:
+        """Cite each page that was found: where the text has its URL, or else with no span."""
+        pages = {page.url: page.title for search in self.searches for page in search.sources}
+        text, cited = self._said(thinking=False) if pages else "", []
+        for url, title in pages.items():
+            start = text.find(url)
+            span = {"start_index": max(start, 0), "end_index": 0 if start < 0 else start + len(url)}
+            cited.append(
+                {"type": "url_citation", "url_citation": {"url": url, "title": title} | span}
+            )
+        return {"annotations": cited} if cited else {}
+
     def start(self) -> str:
         return self._chunk({"role": "assistant", "content": ""})
 
@@ -126,7 +149,8 @@ class ChatWriter(Writer):
     def finish(self, finish: Finish) -> str:
         counted = {**self._chunk_head, "choices": [], "usage": _usage(finish)}
         tail = _data(counted) if self._wants_usage else ""
-        return f"{self._chunk({}, self._reason(finish))}{tail}data: [DONE]\n\n"
+        head = self._chunk(cited) if (cited := self._annotations()) else ""
+        return f"{head}{self._chunk({}, self._reason(finish))}{tail}data: [DONE]\n\n"
 
     def fail(self, problem: Problem) -> str:
         return _data(openai.error_body(problem))
@@ -134,6 +158,7 @@ class ChatWriter(Writer):
     def whole(self, finish: Finish) -> JsonObject:
         text = self._said(thinking=False) or (None if self.calls else "")
         message: JsonObject = {"role": "assistant", "content": text, "refusal": None}
+        message |= self._annotations()
         if reasoning := self._said(thinking=True):
             message["reasoning_content"] = reasoning
         if self.calls:

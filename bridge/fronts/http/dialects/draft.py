@@ -1,23 +1,30 @@
 """Collects what a dialect reads, and makes a well-formed CompletionRequest of it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from attrs import evolve
+
+from bridge.fronts.http.budget import JsonBudget
+from bridge.fronts.http.compaction import summary_part
 from bridge.fronts.http.completion_request import (
     ClientTool,
+    Compaction,
     CompletionRequest,
+    SearchOffer,
     Strict,
     ToolKind,
     qualified,
 )
-from bridge.fronts.http.dialects import parts
-from bridge.fronts.http.errors import Problem, RefusedError
+from bridge.fronts.http.dialects import parts, records
 from bridge.fronts.http.stops import Stops
 from bridge.fronts.shared.fields import Field, FieldError
 from bridge.model.content import (
     AssistantMessage,
     Content,
+    ImagePart,
     JsonObject,
     JsonSchema,
     Message,
@@ -27,12 +34,12 @@ from bridge.model.content import (
     Tool,
     ToolMessage,
     UserMessage,
+    documents_of,
     is_empty,
     text_of,
 )
 from bridge.model.failure import FailureError
-from bridge.model.limits import MAX_VALUES, MIB
-from bridge.model.long_json import count_values, decode_long_json
+from bridge.model.limits import MIB
 from bridge.model.requests import AUTO_MODEL
 
 N = TypeVar("N", int, float)
@@ -46,21 +53,9 @@ _CONTINUE = UserMessage((TextPart("Continue your last message from where it stop
 _CUSTOM_SCHEMA = JsonSchema(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 )
-_TOO_MANY = Problem(413, "limit_exceeded", f"The body has over {MAX_VALUES:,} JSON values.")
-
-
-class JsonBudget:
-    """The values that one request may still hold, those of JSON inside its strings included."""
-
-    def __init__(self) -> None:
-        self._left = MAX_VALUES
-
-    def decode(self, text: str) -> Any:
-        """Return the JSON's value. Raises RefusedError past the limit, or else FailureError."""
-        self._left -= count_values(text, self._left)
-        if self._left < 0:
-            raise RefusedError(_TOO_MANY)
-        return decode_long_json(text)
+# Claude Code's first line has a nonce, which would make each request's system prompt a new one.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:(?: *\w+=[^;\s]*;?)*\s*")
+_MUST_SEARCH = "Search the web before you answer, and answer from what you find."
 
 
 class Draft:
@@ -77,13 +72,18 @@ class Draft:
         self._tools: dict[str, ClientTool] = {}
         self._tool_bytes = 0
         self._must_call = False
+        self._near = ""
+        # What a dialect may set before it finishes.
+        self.output: Strict | None = None
+        self.compaction: Compaction | None = None
+        self.web: SearchOffer | None = None
 
     def say(self, role: str, said: Content, speaker: str = "") -> None:
         if is_empty(said):
             return
         if role != "user":
             # The service takes an image only from the user or a tool.
-            said = tuple(p if isinstance(p, TextPart) else self._no_image(role) for p in said)
+            said = tuple(self._no_image(role) if isinstance(p, ImagePart) else p for p in said)
         self._note_losses(said)
         if speaker:
             said = (TextPart(f"[{speaker}]: "), *said)
@@ -91,9 +91,9 @@ class Draft:
             self._turn(role)[0].extend(said)
             return
         _refuse_losses(said)
-        if self._turns:
+        if (documents := documents_of(said)) or self._turns:
             # Kept in its place: in the system prompt it would lose its order, and the cache.
-            self.say("user", (TextPart(f"<system>\n{text_of(said)}\n</system>"),))
+            self.say("user", (TextPart(f"<system>\n{text_of(said)}\n</system>"), *documents))
         else:
             self._system.append(text_of(said))
 
@@ -114,6 +114,45 @@ class Draft:
     def result(self, call: Field, said: Content, *, is_error: bool = False) -> None:
         self._note_losses(said)
         self._turns.append(ToolMessage(call.name(), said, is_error))
+
+    def retell(self, role: str, item: Field) -> None:
+        """Pass on what another provider ran by itself. The service has no form for it."""
+        said = records.record(item)
+        if len(said) == 1 or role == "user":
+            self.say(
+                role, (TextPart(f"\n[Run by another provider: {text_of(said[:1])}]\n"), *said[1:])
+            )
+            return
+        # The service takes an image only from the user or a tool.
+        call = Field(f"past_{len(self._turns)}")
+        self.call(call, item["type"].name(), {})
+        self.result(call, said)
+
+    def compacted(self, summary: str) -> None:
+        """Let a summary stand for all before it, unless the client has kept only its own words."""
+        if any(isinstance(turn, ToolMessage) or turn[0] != "user" for turn in self._turns):
+            self._turns.clear()
+        self.say("user", (summary_part(summary),))
+
+    def answer_in(self, schema: Field, description: str = "") -> None:
+        """Ask for an answer in JSON. Without a schema, any object will do."""
+        fits = schema.read(JsonSchema, JsonSchema({"type": "object"}))
+        if description:
+            about = f"{description}\n\n{fits.get('description', '')}".strip()
+            fits = JsonSchema(fits | {"description": about})
+        self.output = Strict(fits, schema.path)
+
+    def offer_web(self, location: Field, max_uses: int | None = None) -> None:
+        self.web = SearchOffer(max_uses=max_uses)
+        place = [location[name].read(str, "") for name in ("city", "region", "country", "timezone")]
+        if near := ", ".join(filter(None, place)):
+            self._near = f"For web searches, the user is near: {near}"
+
+    def withdraw(self, name: str) -> ClientTool | None:
+        return self._tools.pop(name, None)
+
+    def restore(self, offered: ClientTool) -> None:
+        self._tools[offered.tool.name] = offered
 
     def function(
         self, spec: Field, schema: str, namespace: str | None = None, note: str = ""
@@ -149,22 +188,41 @@ class Draft:
             strict = Strict(schema, grammar["definition"].path)
         self._offer(spec, "custom", _CUSTOM_SCHEMA, namespace, f"{how}\n\n{note}", strict)
 
-    def choose(self, mode: str, among: list[Field] | None = None) -> None:
-        """Apply `tool_choice`: auto, required or none. The objects in `among` name the tools."""
+    def choose(self, mode: str, among: list[Field] | None = None, *, web: bool = False) -> None:
+        """Apply `tool_choice`: auto, required or none.
+
+        The objects in `among` name the client's tools, and `web` says that the search is named too.
+        """
+        if web and not self.web:
+            raise self._body["tool_choice"].error("it names the web search, which is not offered.")
         if among is not None:
+            self.web = self.web if web else None
             names = [qualified(f["namespace"].read(str, ""), f["name"].name()) for f in among]
             for field, name in zip(among, names, strict=True):
                 if name not in self._tools:
                     raise field["name"].error("no tool has this name.")
             self._tools = {name: self._tools[name] for name in names}
-        self._must_call = mode == "required"
-        if self._must_call and not self._tools:
+        self._must_call = mode == "required" and bool(self._tools)
+        if mode == "required" and not (self._tools or self.web):
             raise self._body["tool_choice"].error("it requires a call, but there is no tool.")
+        if mode == "required":
+            self.require_search()
         if mode == "none":
-            self._tools = {}
+            self._tools, self.web = {}, None
+
+    def require_search(self) -> None:
+        """Take no answer without a web search, if that is the only tool."""
+        if self.web and not self._tools:
+            self.web = evolve(self.web, required=True)
 
     def finish(
-        self, *, effort: Field, fast: Field | None, parallel_calls: bool, stop: Stops
+        self,
+        *,
+        effort: Field,
+        fast: Field | None,
+        parallel_calls: bool,
+        stop: Stops,
+        trail: bytes | None = None,
     ) -> CompletionRequest:
         """Return the request. `fast` is the field that asks for the fast tier, if one does."""
         if fast and self._body["model"].value == AUTO_MODEL:
@@ -174,18 +232,25 @@ class Draft:
         if self._system and not self._turns and self._source.value:
             # OpenAI answers a lone system message, and the service needs a prompt.
             self.say("user", (TextPart(self._system.pop()),))
+        if self.web:
+            self._system += filter(None, [self._near, _MUST_SEARCH if self.web.required else ""])
         return CompletionRequest(
             model=self._body["model"].name(),
             effort=effort.read(str, ""),
             fast=fast is not None,
-            system="\n\n".join(self._system),
+            system=_BILLING_LINE.sub("", "\n\n".join(self._system)),
             messages=self._messages(),
             tools=self._tools,
             must_call=self._must_call,
             parallel_calls=parallel_calls,
-            stop=stop,
+            # No stop sequence may cut a JSON answer.
+            stop=evolve(stop, sequences=()) if self.output else stop,
             stream=self._body["stream"].read(bool, False),
             notices=tuple(self.notices),
+            output=self.output,
+            search=self.web,
+            compaction=self.compaction,
+            trail=trail,
         )
 
     def _no_image(self, role: str) -> Part:
@@ -225,6 +290,8 @@ class Draft:
         messages = [t if isinstance(t, ToolMessage) else _message(*t) for t in self._turns]
         if not messages:
             raise self._source.error("missing, or it holds nothing to answer.")
+        if self.compaction and self.compaction.threshold is None:
+            return tuple(messages)
         if isinstance(messages[-1], UserMessage):
             _refuse_losses(messages[-1].content)
         elif isinstance(messages[-1], AssistantMessage):
@@ -243,7 +310,8 @@ def _message(role: str, said: list[Part], calls: list[PastCall]) -> Message:
         return UserMessage(tuple(said))
     # One answer, which reasoning may have cut into several blocks.
     text = "".join(part.text for part in said if isinstance(part, TextPart))
-    return AssistantMessage((TextPart(text),) if text else (), tuple(calls))
+    words = (TextPart(text),) if text else ()
+    return AssistantMessage((*words, *documents_of(tuple(said))), tuple(calls))
 
 
 def _amount(field: Field, kind: type[N]) -> N:

@@ -1,19 +1,41 @@
-"""OpenAI's Responses."""
+"""Reads a request of OpenAI's Responses."""
 
-from typing import Any
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
 
-from bridge.fronts.http.completion_request import CompletionRequest, json_length, qualified
-from bridge.fronts.http.dialects import openai, parts
-from bridge.fronts.http.dialects.base import Dialect, Prose, Writer, event
-from bridge.fronts.http.dialects.draft import Draft, JsonBudget
-from bridge.fronts.http.errors import Problem
-from bridge.fronts.http.pieces import ClientCall, Finish
+from bridge.fronts.http.budget import JsonBudget
+from bridge.fronts.http.compaction import USUAL_THRESHOLD
+from bridge.fronts.http.completion_request import Compaction, CompletionRequest, qualified
+from bridge.fronts.http.dialects import openai, parts, records
+from bridge.fronts.http.dialects.base import Dialect
+from bridge.fronts.http.dialects.draft import Draft, token_limit
+from bridge.fronts.http.dialects.responses_writer import SEARCH_ID, CompactWriter, ResponsesWriter
 from bridge.fronts.http.stops import Stops
-from bridge.fronts.http.table.common import NOT_STORED
-from bridge.fronts.http.table.responses import HOSTED_TOOLS, REQUEST, RETOLD_ITEMS
+from bridge.fronts.http.stored import ResponseStore
+from bridge.fronts.http.table.common import WEB_TOOLS
+from bridge.fronts.http.table.responses import (
+    COMPACT,
+    FOREIGN_CALLS,
+    FOREIGN_RESULTS,
+    REQUEST,
+    RETOLD_ITEMS,
+)
 from bridge.fronts.shared.fields import Field
-from bridge.model.content import JsonObject, TextPart
-from bridge.model.limits import MIB
+from bridge.model.content import JsonObject, Part, TextPart
+from bridge.model.fingerprint import OWN_CALL_PREFIX
+
+# OpenAI's ciphertext is a Fernet token.
+_CIPHERTEXT = re.compile(r"gAAAAA[\w=-]{40,}")
+_UNREADABLE = "another provider encrypted it, and only that provider can read it."
+
+
+def _agents_words(part: Field) -> Part:
+    """Observed: Codex puts a task here as the model wrote it, so ours is plain text."""
+    text = part["encrypted_content"].read(str)
+    return parts.left_out(part, _UNREADABLE) if _CIPHERTEXT.fullmatch(text) else TextPart(text)
+
 
 _PARTS: parts.PartReaders = {
     "input_text": parts.text_part,
@@ -21,33 +43,35 @@ _PARTS: parts.PartReaders = {
     "text": parts.text_part,
     "refusal": parts.refusal_part,
     "input_image": lambda part: parts.image(part["image_url"]),
-    "input_file": parts.unsupported_part,
+    "input_file": openai.file_part,
+    "encrypted_content": _agents_words,
     "input_audio": parts.unsupported_part,
 }
 _CALLS = ("function_call", "custom_tool_call")
 _SEARCHES = ("tool_search_call", "tool_search_output")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
+_RECORDS = RETOLD_ITEMS | FOREIGN_CALLS | FOREIGN_RESULTS
 _UPDATE = "configuration_update"
-# A response repeats some fields of its request, in every keep-alive too. Longer ones stay blank.
-_MAX_ECHO = MIB // 4
 # The call id for a result that has none: a tool may report without having been called.
 _NO_CALL = Field("call_none")
-# A response's status, by whether the token limit cut it. This API has no stop sequences.
-_ENDED = {False: "completed", True: "incomplete"}
-# The codes of a failed response that clients act on. Of the rest, only invalid_prompt stops Codex.
-_KNOWN_CODES = ("context_length_exceeded", "insufficient_quota", "rate_limit_exceeded")
 
 
 def _read_item(draft: Draft, item: Field) -> None:
-    if item["id"].given and not (item["type"].given or item["role"].given):
-        raise item["type"].error(f"an item reference is not supported. {NOT_STORED}.")
     kind = item["type"].read(str, "message")
     if kind == "message":
         draft.say(item["role"].one_of(openai.ROLES), parts.content(item["content"], _PARTS))
     elif kind in _RESULTS:
         _read_result(draft, item)
-    elif kind in RETOLD_ITEMS:
-        draft.say("assistant", (parts.retold(item),))
+    elif kind == "agent_message":
+        speaker = f"From the agent {item['author'].name()} to {item['recipient'].name()}"
+        draft.say("user", parts.content(item["content"], _PARTS), speaker)
+    elif kind == "compaction":
+        if (summary := records.unpacked(item["encrypted_content"])) is None:
+            advice = "Send the messages that it stands for, or start a new conversation."
+            raise item["encrypted_content"].error(f"{_UNREADABLE} {advice}")
+        draft.compacted(summary)
+    elif kind in _RECORDS:
+        _read_record(draft, item, kind)
     elif kind == "current_time_reminder":
         draft.say("system", (TextPart(f"The time is {item['current_time'].read(str)}."),))
     elif kind in _SEARCHES:
@@ -61,6 +85,23 @@ def _read_item(draft: Draft, item: Field) -> None:
             draft.call(item["call_id"], name, draft.arguments(item["arguments"]))
         else:
             draft.call(item["call_id"], name, {"input": item["input"].read(str, "")})
+
+
+def _read_record(draft: Draft, item: Field, kind: str) -> None:
+    """Read what a tool of the vendor's own design was asked, or gave."""
+    # The output of a local shell has its call's id as its own.
+    call, details = item["call_id" if item["call_id"].given else "id"], records.unlabelled(item)
+    if kind in FOREIGN_CALLS:
+        draft.call(call, kind.removesuffix("_call"), details.value)
+    elif kind in FOREIGN_RESULTS:
+        is_error = item["status"].read(str, "completed") != "completed"
+        draft.result(call, records.record(details), is_error=is_error)
+    elif call.read(str, "").startswith(SEARCH_ID + OWN_CALL_PREFIX):
+        own = Field(call.value.removeprefix(SEARCH_ID))
+        draft.call(own, "web_search", {"query": item["action"]["query"].read(str, "")})
+        draft.result(own, records.record(details), is_error=item["status"].value == "failed")
+    else:
+        draft.retell("user" if kind == "mcp_approval_response" else "assistant", item)
 
 
 def _read_result(draft: Draft, item: Field) -> None:
@@ -85,7 +126,7 @@ def _read_search(draft: Draft, item: Field) -> None:
         draft.result(item["call_id"], (TextPart(found),))
 
 
-def _read_tools(draft: Draft, tools: Field) -> None:
+def _read_tools(draft: Draft, tools: Field, max_uses: int | None = None) -> None:
     for tool in tools.items():
         match tool["type"].read(str):
             case "function" | "custom":
@@ -98,7 +139,9 @@ def _read_tools(draft: Draft, tools: Field) -> None:
                 for n, member in enumerate(tool["tools"].items()):
                     # Only once, since the service limits the size of all the tools.
                     _read_tool(draft, member, name, "" if n else note)
-            case hosted if hosted in HOSTED_TOOLS:
+            case hosted if hosted in WEB_TOOLS and tool["external_web_access"].read(bool, True):
+                draft.offer_web(tool["user_location"], max_uses)
+            case hosted if hosted in (*WEB_TOOLS, "image_generation"):
                 draft.notices["hosted_tool_left_out"] = None
 
 
@@ -111,158 +154,62 @@ def _read_tool(draft: Draft, tool: Field, namespace: str | None = None, note: st
         draft.custom(tool, tool["format"], namespace, note)
 
 
-def read(body: Field, budget: JsonBudget) -> CompletionRequest:
+def _read(store: ResponseStore, body: Field, budget: JsonBudget) -> CompletionRequest:
+    items, trail = store.history(body, budget)
     draft = Draft(body, body["input"], budget)
-    _read_tools(draft, body["tools"])
+    for wish in body["context_management"].items():
+        threshold = token_limit(wish["compact_threshold"]) or USUAL_THRESHOLD
+        draft.compaction = Compaction(threshold=threshold, goes_on=True)
+    if items and items[-1]["type"].value == "compaction_trigger":
+        draft.compaction = Compaction()
+    return _read_items(draft, body, items, trail)
+
+
+def _read_items(
+    draft: Draft, body: Field, items: list[Field], trail: bytes | None = None
+) -> CompletionRequest:
+    _read_tools(draft, body["tools"], token_limit(body["max_tool_calls"]))
     draft.say("system", (TextPart(body["instructions"].read(str, "")),))
-    effort = body["reasoning"]["effort"]
-    if isinstance(body["input"].value, str):
-        draft.say("user", parts.content(body["input"], _PARTS))
-    else:
-        for item in body["input"].items():
-            _read_item(draft, item)
-            if item["type"].value == _UPDATE and item["reasoning"]["effort"].given:
-                effort = item["reasoning"]["effort"]
+    effort, form = body["reasoning"]["effort"], body["text"]["format"]
+    for item in items:
+        _read_item(draft, item)
+        if item["type"].value == _UPDATE and item["reasoning"]["effort"].given:
+            effort = item["reasoning"]["effort"]
+        if item["type"].value == _UPDATE and item["text"]["format"].given:
+            form = item["text"]["format"]
+    openai.read_format(draft, form, form)
     openai.read_tool_choice(draft, body["tool_choice"], lambda typed: typed)
     return draft.finish(
         effort=effort,
         fast=openai.fast_tier(body),
         parallel_calls=body["parallel_tool_calls"].read(bool, True),
         stop=Stops(max_tokens=openai.first_limit(body["max_output_tokens"])),
+        trail=trail,
     )
 
 
-def _part(prose: Prose) -> JsonObject:
-    if prose.thinking:
-        return {"type": "summary_text", "text": prose.text}
-    return {"type": "output_text", "text": prose.text, "annotations": [], "logprobs": []}
+def _read_compact(store: ResponseStore, body: Field, budget: JsonBudget) -> CompletionRequest:
+    items, _ = store.history(Field(body.value | {"store": False}), budget)
+    draft = Draft(body, body["input"], budget)
+    draft.compaction = Compaction(kept=tuple(_kept(items)))
+    return _read_items(draft, body, items)
 
 
-class ResponsesWriter(Writer):
-    """Writes one answer as a response with output items. Its CompletionResponse owns it."""
-
-    def __init__(self, request: CompletionRequest, body: Field) -> None:
-        super().__init__(request, body)
-        self._sequence = -1
-        blank: JsonObject = {
-            "tool_choice": "auto",
-            "metadata": {},
-            "tools": [],
-            "instructions": None,
-        }
-        self._echo: JsonObject = {
-            name: given if (given := body[name].value) and json_length(given) <= _MAX_ECHO else none
-            for name, none in blank.items()
-        }
-        self._echo["parallel_tool_calls"] = request.parallel_calls
-        self._echo["max_output_tokens"] = body["max_output_tokens"].value
-
-    def _event(self, kind: str, **fields: Any) -> str:
-        self._sequence += 1
-        return event({"type": kind, "sequence_number": self._sequence, **fields})
-
-    def _response(self, status: str, **fields: Any) -> JsonObject:
-        head = {"id": f"resp_{self.id}", "object": "response", "created_at": self.created}
-        blank = dict.fromkeys(("error", "incomplete_details", "usage"))
-        state = {"status": status, "model": self.request.model, "output": []}
-        return head | blank | state | self._echo | fields
-
-    def _item_id(self, block: Prose | ClientCall, index: int) -> str:
-        if isinstance(block, ClientCall):
-            return f"{'ctc' if block.tool.custom else 'fc'}_{self.id}{index}"
-        return f"{'rs' if block.thinking else 'msg'}_{self.id}{index}"
-
-    def _item(self, index: int, status: str) -> JsonObject:
-        block, done = self.blocks[index], status != "in_progress"
-        item: JsonObject = {"id": self._item_id(block, index), "status": status}
-        if isinstance(block, Prose):
-            said = [_part(block)] if done else []
-            if block.thinking:
-                return item | {"type": "reasoning", "summary": said}
-            return item | {"type": "message", "role": "assistant", "content": said}
-        tool = block.tool
-        if tool.kind == "search":
-            item |= {"type": "tool_search_call", "execution": "client"}
-            return item | {"call_id": block.id, "arguments": block.arguments}
-        kind, key = ("custom_tool_call", "input") if tool.custom else ("function_call", "arguments")
-        item |= {"type": kind, "call_id": block.id, "name": tool.name}
-        item[key] = block.text if done else ""
-        return item | ({"namespace": tool.namespace} if tool.namespace else {})
-
-    def _item_event(self, status: str) -> str:
-        kind = f"response.output_item.{'added' if status == 'in_progress' else 'done'}"
-        return self._event(kind, output_index=self.index, item=self._item(self.index, status))
-
-    def _inside(self, kind: str, **fields: Any) -> str:
-        """Return an event about the latest item."""
-        item_id = self._item_id(self.blocks[-1], self.index)
-        return self._event(f"response.{kind}", item_id=item_id, output_index=self.index, **fields)
-
-    def _part_event(self, prose: Prose, stage: str) -> str:
-        if prose.thinking:
-            kind = f"reasoning_summary_part.{stage}"
-            return self._inside(kind, summary_index=0, part=_part(prose))
-        return self._inside(f"content_part.{stage}", content_index=0, part=_part(prose))
-
-    def _text_event(self, prose: Prose, stage: str, **fields: str) -> str:
-        if prose.thinking:
-            return self._inside(f"reasoning_summary_text.{stage}", summary_index=0, **fields)
-        return self._inside(f"output_text.{stage}", content_index=0, logprobs=[], **fields)
-
-    def start(self) -> str:
-        created = self._event("response.created", response=self._response("in_progress"))
-        return created + self.keep_alive()
-
-    def keep_alive(self) -> str:
-        # Observed: a comment does not reset Codex's idle timer.
-        return self._event("response.in_progress", response=self._response("in_progress"))
-
-    def open(self, prose: Prose) -> str:
-        return self._item_event("in_progress") + self._part_event(prose, "added")
-
-    def delta(self, prose: Prose, text: str) -> str:
-        return self._text_event(prose, "delta", delta=text)
-
-    def close(self, prose: Prose, *, is_cut: bool) -> str:
-        text = self._text_event(prose, "done", text=prose.text)
-        return text + self._part_event(prose, "done") + self._item_event(_ENDED[is_cut])
-
-    def call(self, call: ClientCall) -> str:
-        if call.tool.kind == "search":
-            return self._item_event("in_progress") + self._item_event("completed")
-        if call.tool.custom:
-            kind, whole = "custom_tool_call_input", {"input": call.text}
-        else:
-            kind, whole = "function_call_arguments", {"arguments": call.text}
-        return (
-            self._item_event("in_progress")
-            + self._inside(f"{kind}.delta", delta=call.text)
-            + self._inside(f"{kind}.done", name=call.tool.name, **whole)
-            + self._item_event("completed")
-        )
-
-    def finish(self, finish: Finish) -> str:
-        return self._event(f"response.{_ENDED[bool(finish.cut)]}", response=self.whole(finish))
-
-    def fail(self, problem: Problem) -> str:
-        # Observed: opencode and the SDK act on the nested error, and Codex on the failed response.
-        error = openai.error_body(problem)["error"]
-        general = "server_error" if problem.retryable else "invalid_prompt"
-        final = {"code": problem.code if problem.code in _KNOWN_CODES else general}
-        failed = self._response("failed", error=final | {"message": problem.message})
-        flat = {"code": problem.code, "message": problem.message, "param": problem.param}
-        announced = self._event("error", **flat, error=error)
-        return announced + self._event("response.failed", response=failed)
-
-    def whole(self, finish: Finish) -> JsonObject:
-        status = _ENDED[bool(finish.cut)]
-        output = [
-            self._item(index, status if index == self.index else "completed")
-            for index in range(len(self.blocks))
-        ]
-        usage = openai.usage(finish.tokens, "input", "output")
-        why = finish.cut and {"reason": "max_output_tokens"}
-        return self._response(status, output=output, usage=usage, incomplete_details=why)
+def _kept(items: list[Field]) -> Iterator[JsonObject]:
+    """Give what no summary stands for: the system prompt, and the tools that items have added."""
+    leading = takewhile(lambda item: item["role"].value in ("system", "developer"), items)
+    yield from (item.value for item in leading if item["type"].value != "additional_tools")
+    for item in items:
+        if item["type"].value in ("additional_tools", "tool_search_output"):
+            yield {"type": "additional_tools", "role": "developer", "tools": item["tools"].value}
 
 
-RESPONSES = Dialect(REQUEST, read, ResponsesWriter, openai.error_body, openai.QUOTA_STATUS)
+def responses_dialect(store: ResponseStore) -> Dialect:
+    read, writer = partial(_read, store), partial(ResponsesWriter, store)
+    return Dialect(REQUEST, read, writer, openai.error_body, openai.QUOTA_STATUS, stores=True)
+
+
+def compact_dialect(store: ResponseStore) -> Dialect:
+    """Return the dialect of `/responses/compact`."""
+    read, writer = partial(_read_compact, store), partial(CompactWriter, store)
+    return Dialect(COMPACT, read, writer, openai.error_body, openai.QUOTA_STATUS, stores=True)

@@ -11,7 +11,8 @@ _PARTS = Kinds(
         "image_url",
         holding("image_url", honoured("url", common.IMAGE) | ignored("detail", common.STYLE)),
     )
-    | attachment("input_audio file"),
+    | holding("file", holding("file", common.FILE_DATA))
+    | attachment("input_audio"),
     common=common.CACHE_MARKS,
 )
 _CALLS = Kinds(
@@ -42,10 +43,10 @@ _MESSAGES = Kinds(
             common.PAST_THINKING,
         )
         | refused("audio", common.NO_SUCH)
-        | refused("function_call", _OLD_FORM),
+        | holding("function_call", honoured("name arguments")),
     )
     | holding("tool", honoured("tool_call_id") | ignored("name", common.LABEL))
-    | refused("function", _OLD_FORM),
+    | holding("function", ignored("name", common.LABEL)),
     common=holding("content", _PARTS) | ignored("cache_control", common.CACHING),
     key="role",
 )
@@ -63,6 +64,12 @@ _CHOICES = Kinds(
     | holding("custom", holding("custom", honoured("name")))
     | holding("allowed_tools", holding("allowed_tools", honoured("mode tools")))
 )
+_ANSWER_FORMATS = Kinds(
+    common.FORMATS | holding("json_schema", holding("json_schema", common.SCHEMA)), default="text"
+)
+_SEARCH = ignored("search_context_size", common.STYLE) | holding(
+    "user_location", ignored("type", common.LABEL) | holding("approximate", common.PLACE)
+)
 
 REQUEST = (
     common.OPENAI_REQUEST
@@ -73,7 +80,8 @@ REQUEST = (
     | honoured("stop", common.STOPS)
     | honoured("reasoning_effort", common.EFFORT)
     | holding("reasoning", common.REASONING)
-    | holding("response_format", common.FORMAT)
+    | holding("response_format", _ANSWER_FORMATS)
+    | ignored("store", common.ACCOUNT)
     | holding(
         "stream_options",
         honoured("include_usage") | ignored("include_obfuscation", common.DELIVERY),
@@ -89,5 +97,5 @@ REQUEST = (
     | refused("modalities", common.NO_SUCH, unless=("text",))
     | refused("audio", common.NO_SUCH)
     | refused("functions function_call", _OLD_FORM)
-    | refused("web_search_options", common.NO_HOSTED)
+    | honoured("web_search_options", common.SEARCH, _SEARCH)
 )

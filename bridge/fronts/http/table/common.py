@@ -1,7 +1,7 @@
 """The reasons and the rules that the APIs share, and the rules for headers and queries."""
 
 from bridge.fronts.http.caller import SIDE_KINDS
-from bridge.fronts.shared.rules import Kinds, honoured, ignored, refused
+from bridge.fronts.shared.rules import attachment, honoured, ignored, refused
 
 # How a field is honoured.
 SYSTEM = (
@@ -18,7 +18,11 @@ STRICT = "The arguments are [checked](serve.md#guarantees)"
 SERIAL = "Calls can be handed out one a response"
 DESCRIBED = "Added to the tool's description"
 IMAGE = "In base64 or as a data URL. Any other is an [attachment](serve.md#attachments)"
-RETOLD = "Another provider ran it. The model reads it as JSON, less what is encrypted or binary"
+RETOLD = "Another provider ran it. The model reads it as JSON, less what is encrypted"
+FILE = "A PDF, an image or a text file: see [attachments](serve.md#attachments)"
+JSON = "The answer is [checked JSON](serve.md#guarantees)"
+SEARCH = "By [the service's search](serve.md#web-search)"
+COMPACTION = "By [a summary](serve.md#compaction)"
 
 # Why a field may be ignored.
 SAMPLING = "The service samples as it sees fit"
@@ -34,10 +38,9 @@ WHOLE_HISTORY = "The history goes whole, or the request fails as too long"
 
 # What to do about a refusal.
 NO_SUCH = "The service has nothing like it"
-NO_JSON = "Use a strict tool and require a call to it"
-NOT_STORED = "The bridge stores no responses, so send the whole history"
+NO_FILTER = "The service's search takes no filter"
+NOT_STORED = "The bridge does not store it, so send the whole history"
 NO_HOSTED = "Offer a tool that the client runs"
-NO_COMPACTION = "Summarise the history in the client"
 
 _APART = "To [keep conversations apart](serve-loops.md#conversations-and-usage)"
 # Only these are checked. Proxies and HTTP libraries add others, which no API gives a meaning.
@@ -64,9 +67,20 @@ QUERY = (
 
 # What Chat Completions and Responses share.
 FAST_TIERS = ("priority", "fast")
-FORMAT = Kinds(
-    honoured("text", inside={}) | refused("json_schema json_object", NO_JSON), default="text"
+WEB_TOOLS = (
+    "web_search",
+    "web_search_2025_08_26",
+    "web_search_preview",
+    "web_search_preview_2025_03_11",
 )
+PLACE = honoured("city region country timezone", "Told to the model") | ignored("type", LABEL)
+SCHEMA = (
+    honoured("schema description", JSON)
+    | ignored("name", LABEL)
+    | ignored("strict", "Every JSON answer is checked")
+)
+FORMATS = honoured("text", inside={}) | honoured("json_object", JSON, {})
+FILE_DATA = honoured("file_data filename", FILE) | attachment("file_id")
 GRAMMAR = honoured("definition", "A regular expression is [checked](serve.md#guarantees)") | (
     honoured("syntax", only=("regex",), spares_codex=True)
 )
@@ -95,7 +109,6 @@ OPENAI_REQUEST = (
     | ignored("temperature top_p", SAMPLING)
     | ignored("prompt_cache_key prompt_cache_retention", CACHING)
     | ignored("metadata user safety_identifier", LABEL)
-    | ignored("store", ACCOUNT)
     | refused("top_logprobs", NO_SUCH, unless=(0,))
     | refused("moderation", NO_SUCH)
 )

@@ -6,11 +6,24 @@ from bridge.fronts.shared.rules import Kinds, attachment, holding, honoured, ign
 RETOLD_BLOCKS = honoured(
     "server_tool_use web_search_tool_result web_fetch_tool_result code_execution_tool_result "
     "bash_code_execution_tool_result text_editor_code_execution_tool_result "
-    "tool_search_tool_result",
+    "tool_search_tool_result advisor_tool_result mcp_tool_use mcp_tool_result",
     common.RETOLD,
 )
 
 _CACHED = ignored("cache_control", common.CACHING)
+_DIRECT = refused("allowed_callers", "The model calls every tool directly", unless=("direct",))
+SEARCH_TOOLS = honoured(
+    "web_search_20250305 web_search_20260209 web_search_20260318",
+    common.SEARCH,
+    honoured("name", only=("web_search",))
+    | honoured("max_uses", common.SEARCH)
+    | holding("user_location", common.PLACE)
+    | refused("allowed_domains blocked_domains", common.NO_FILTER)
+    | ignored("response_inclusion strict", common.STYLE)
+    | ignored("defer_loading", common.ALL_OFFERED)
+    | _CACHED
+    | _DIRECT,
+)
 _NO_CITATIONS = holding("citations", refused("enabled", common.NO_SUCH, unless=(False,)))
 _TEXT = holding("text", honoured("text") | ignored("citations parsed_output", common.LABEL))
 _TEXTS = Kinds(_TEXT, common=_CACHED)
@@ -28,14 +41,14 @@ _IMAGE = holding(
 _DOCUMENT_SOURCES = Kinds(
     holding("text", honoured("data") | ignored("media_type", common.LABEL))
     | holding("content", holding("content", Kinds(_TEXT | _IMAGE, common=_CACHED)))
-    | attachment("base64 url file")
+    | honoured("base64", common.FILE, honoured("data media_type"))
+    | attachment("url file")
 )
 _PARTS = (
     _TEXT
     | _IMAGE
-    | honoured(
+    | holding(
         "document",
-        "As text",
         honoured("title context") | holding("source", _DOCUMENT_SOURCES) | _NO_CITATIONS,
     )
     | honoured(
@@ -44,6 +57,30 @@ _PARTS = (
         honoured("title source") | holding("content", _TEXTS) | _NO_CITATIONS,
     )
     | honoured("tool_reference", "As text", honoured("tool_name"))
+)
+_TOOLS = Kinds(
+    holding(
+        "custom",
+        honoured("name description input_schema")
+        | honoured("strict", common.STRICT)
+        | honoured("input_examples", common.DESCRIBED)
+        | _CACHED
+        | ignored("defer_loading", common.ALL_OFFERED)
+        | ignored("eager_input_streaming", common.DELIVERY)
+        | _DIRECT,
+    )
+    | SEARCH_TOOLS,
+    default="custom",
+)
+_CHANGED_TOOLS = Kinds(
+    holding("tool_reference", honoured("name"))
+    | holding("tool_definition", holding("definition", _TOOLS))
+    | refused("mcp_tool_reference mcp_toolset_reference", common.NO_HOSTED)
+)
+_TOOL_CHANGES = honoured(
+    "tool_addition tool_removal",
+    "The tools are changed from then on. A new one rebuilds the turn",
+    holding("tool", _CHANGED_TOOLS),
 )
 _BLOCKS = Kinds(
     _PARTS
@@ -57,8 +94,16 @@ _BLOCKS = Kinds(
     )
     | RETOLD_BLOCKS
     | ignored("thinking redacted_thinking", common.PAST_THINKING)
-    | refused("compaction", common.NO_COMPACTION)
-    | refused("tool_addition tool_removal", "Change the request's own `tools`"),
+    | ignored("mcp_tool_listing fallback", common.LABEL)
+    | attachment("container_upload")
+    | honoured(
+        "compaction",
+        common.COMPACTION,
+        honoured("content")
+        | holding("tool_changes", Kinds(_TOOL_CHANGES, common=_CACHED))
+        | ignored("encrypted_content signature", common.LABEL),
+    )
+    | _TOOL_CHANGES,
     common=_CACHED,
 )
 _EFFORT = honoured("effort", common.EFFORT)
@@ -72,20 +117,6 @@ _MESSAGES = Kinds(
     ),
     common=holding("content", _BLOCKS),
     key="role",
-)
-_TOOLS = Kinds(
-    holding(
-        "custom",
-        honoured("name description input_schema")
-        | honoured("strict", common.STRICT)
-        | honoured("input_examples", common.DESCRIBED)
-        | _CACHED
-        | ignored("defer_loading", common.ALL_OFFERED)
-        | ignored("eager_input_streaming", common.DELIVERY)
-        | refused("allowed_callers", "The model calls every tool directly", unless=("direct",)),
-    )
-    | refused("web_search_20250305 web_search_20260209 web_search_20260318", common.NO_HOSTED),
-    default="custom",
 )
 _CHOICES = Kinds(
     holding("auto any none", {}) | holding("tool", honoured("name")),
@@ -101,8 +132,14 @@ _THINKING = Kinds(
 _EDITS = Kinds(
     ignored("clear_tool_uses_20250919", common.WHOLE_HISTORY)
     | ignored("clear_thinking_20251015", common.PAST_THINKING)
-    | refused("compact_20260112", common.NO_COMPACTION)
+    | honoured(
+        "compact_20260112",
+        common.COMPACTION,
+        honoured("instructions pause_after_compaction")
+        | holding("trigger", Kinds(holding("input_tokens", honoured("value")))),
+    )
 )
+_FORMAT = Kinds(holding("json_schema", honoured("schema", common.JSON)))
 
 REQUEST = (
     honoured("model stream")
@@ -120,7 +157,7 @@ REQUEST = (
     )
     | holding(
         "output_config",
-        _EFFORT | refused("format", common.NO_JSON) | refused("task_budget", common.NO_SUCH),
+        _EFFORT | holding("format", _FORMAT) | refused("task_budget", common.NO_SUCH),
     )
     | holding("context_management", holding("edits", _EDITS))
     | holding(
@@ -137,8 +174,10 @@ REQUEST = (
     | ignored("server_timeout_minutes", "`--run-timeout` bounds a run")
     | refused("safeguards", "The bridge cannot check a command, so use another permission mode")
     | refused("thread", common.NOT_STORED)
-    | refused("compaction", common.NO_COMPACTION)
-    | refused("output_format", common.NO_JSON)
+    | honoured(
+        "compaction", common.COMPACTION, Kinds(holding("summarize", honoured("instructions")))
+    )
+    | holding("output_format", _FORMAT)
     | refused("mcp_servers container", common.NO_HOSTED)
     | refused("inference_geo", common.NO_SUCH, unless=("global",))
 )
