@@ -31,7 +31,11 @@
   "Send the plist LINE to the bridge, if that is running."
   (when (process-live-p caret-bridge-client--process)
     (let* ((json-encoding-pretty-print nil)
-           (text (concat (json-encode line) "\n")))
+           (text (concat (json-encode line) "\n"))
+           (number (1+ (or (process-get caret-bridge-client--process 'sent) 0))))
+      (process-put caret-bridge-client--process 'sent number)
+      (when (equal (plist-get line :type) "steer")
+        (process-put caret-bridge-client--process number line))
       ;; If the pipe is broken, the sentinel says why.
       (ignore-errors (process-send-string caret-bridge-client--process text)))))
 
@@ -65,7 +69,15 @@
      ((not (equal (plist-get event :type) "refused"))
       (caret-bridge-client--dispatch event))
      ;; `not_found' is for a reply that came after its call had ended.
-     ((not (equal (plist-get (plist-get event :error) :code) "not_found"))
+     ((equal (plist-get (plist-get event :error) :code) "not_found"))
+     ;; A refused steer loses only that message, and the run goes on.
+     ((when-let* ((process caret-bridge-client--process)
+                  (steer (process-get process (plist-get event :line))))
+        (caret-bridge-client--dispatch
+         (list :type "steered" :id (plist-get steer :id) :text (plist-get steer :text)
+               :outcome "undelivered"))
+        t))
+     (t
       (caret-bridge-client--fail (plist-get event :request) (plist-get event :error))))))
 
 (defun caret-bridge-client--take-line (buffer)

@@ -243,3 +243,13 @@ def test_the_emacs_package_installs_and_compiles_without_a_warning(tmp_path):
 def test_only_the_last_thinking_stands_for_a_missing_answer(editor, backend):
     chat = editor.play(backend(ANSWER_IN_THINKING), *turn("Go"))
     assert (chat.count("It is four."), "Let me look." in chat) == (1, False)
+
+
+@loopback_only
+def test_a_refused_steer_does_not_end_the_turn(editor, backend):
+    # The bridge lets 64 wait.
+    steers = [("ask", f"Steer {number}") for number in range(65)]
+    refused = ("wait_for", "undelivered: Steer 64")
+    actions = ("ask", "Go"), ("wait_for", "Working"), *steers, refused, "cancel", "wait"
+    chat = editor.play(backend(ENDLESS), *actions)
+    assert ("Failed" in chat, chat.strip().endswith("Cancelled.")) == (False, True)

@@ -93,7 +93,7 @@ class _Family:
 async def _started(
     command: Sequence[str], folder: Path, cwd: Path, environment: Mapping[str, str]
 ) -> AsyncIterator[_Family]:
-    options = _PIPES | {"cwd": cwd, "env": environment}
+    options: dict[str, Any] = _PIPES | {"cwd": cwd, "env": environment}
     ours, theirs = socket.socketpair()
     with ours:
         with theirs, trio.CancelScope(shield=True):
@@ -139,7 +139,8 @@ async def _watch(
         assert process.stderr
         async for data in process.stderr:
             conduct.stderr += data
-            del conduct.stderr[:-_KEPT_STDERR_BYTES]
+            # Some programs name the cause first, and others last.
+            del conduct.stderr[_KEPT_STDERR_BYTES:-_KEPT_STDERR_BYTES]
         is_drained["stderr"].set()
 
     async def cancel_after(wait: float, scope: trio.CancelScope) -> None:

@@ -65,7 +65,7 @@ class Call:
     @property
     def is_refused(self) -> bool:
         is_rejected = any(key == "rejected" for key, _ in self.answer)
-        is_bare = (is_rejected or self.reason) and _BARE_NO.search(self.reason)
+        is_bare = is_rejected and _BARE_NO.search(self.reason)
         is_excused = _NO_SUCH_TOOL.search(self.reason)
         return bool(_BY_THE_USER.search(self.reason) or (is_bare and not is_excused))
 
@@ -86,7 +86,7 @@ def _wrong_choice(call: Call) -> str | None:
         question["id"]: [option["id"] for option in question["options"][-1:]]
         for question in call.arguments["questions"]
     }
-    answers = next((value for key, value in call.answer if key == "answers"), [])
+    answers: list[Any] = next((value for key, value in call.answer if key == "answers"), [])
     sent = {each.get("question_id", ""): each.get("selected_option_ids", []) for each in answers}
     if all(sent.get(name, []) == picked.get(name, []) for name in picked | sent):
         return None

@@ -9,7 +9,8 @@ import attrs
 
 from bridge.testing.conform.trial import Result
 
-_SHOWN_STDERR_LINES = 4
+_STDERR_LINES_AT_EACH_END = 3
+_MAX_LINE = 300
 
 
 def _visible(text: str) -> str:
@@ -38,7 +39,8 @@ class Row:
 
     def explanation(self) -> list[str]:
         result = self.result
-        stderr = result.stderr.splitlines()[-_SHOWN_STDERR_LINES:]
+        stderr = [line[:_MAX_LINE] for line in result.stderr.splitlines() if line.strip()]
+        del stderr[_STDERR_LINES_AT_EACH_END:-_STDERR_LINES_AT_EACH_END]
         parts = [
             ("Played", " ".join(result.scenario.description.split()) or self.name),
             ("Should see", result.right_sight),

@@ -4,6 +4,7 @@ local M = {}
 local job
 local handlers = {}
 local last_id = 0
+local sent -- Of this process: the `count` of lines, and each steer by its line's number.
 
 local function dispatch(event)
   local handler = handlers[event.id]
@@ -34,6 +35,9 @@ local function receive(line)
     dispatch(event)
   elseif event.error.code == "not_found" then
     return -- A reply that came after its call had ended.
+  elseif sent[event.line] then
+    -- Only that message is lost, and the run goes on.
+    dispatch({ type = "steered", id = sent[event.line].id, text = sent[event.line].text, outcome = "undelivered" })
   elseif event.request then
     fail(event.request, event.error)
   else
@@ -43,6 +47,7 @@ end
 
 local function start(command)
   local pieces, stderr = {}, ""
+  sent = { count = 0 }
   -- With --watch-stdin the bridge goes when Neovim does, even if that is killed.
   local arguments = vim.list_extend(vim.deepcopy(command), { "--watch-stdin" })
   local ran, channel = pcall(vim.fn.jobstart, arguments, {
@@ -77,8 +82,11 @@ end
 
 function M.send(line)
   if job then
+    local text = vim.json.encode(line) .. "\n"
+    sent.count = sent.count + 1
+    sent[sent.count] = line.type == "steer" and line or nil
     -- If the pipe is broken, on_exit is about to say why.
-    pcall(vim.fn.chansend, job, vim.json.encode(line) .. "\n")
+    pcall(vim.fn.chansend, job, text)
   end
 end
 

@@ -1,0 +1,1 @@
+"""Judges our hosts and two other clients of the service with `caret-bridge conform`."""
