@@ -159,7 +159,7 @@ def test_nothing_is_left_when_conform_itself_is_ended(tmp_path, name, status):
         ([], "needs a command after --"),
         (["--only", "rest", "--", "x"], 'did you mean "reset"?'),
         (["--only", "chaos", "--", "x"], 'declares no "outcome"'),
-        (["--only", "cloud-tools", "--", "x"], "its run needs runtime"),
+        (["--only", "cloud-tools", "--", "x"], "its run needs cloud, runtime"),
         (["--only", "", "--", "x"], "a name is empty"),
         (["--timeout", "nan", "--", "x"], "more than 0"),
         (["--scenario", "reset", "--", "x"], "Use --only"),

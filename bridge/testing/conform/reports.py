@@ -9,7 +9,7 @@ import attrs
 
 from bridge.testing.conform.trial import Result
 
-_STDERR_LINES_AT_EACH_END = 3
+_STDERR_LINES_AT_EACH_END = 4
 _MAX_LINE = 300
 
 
