@@ -105,6 +105,9 @@ def _judge(schema: JsonObject, text: str | None) -> _Accepted | _Rejected | None
         if len(text) > MAX_ANSWER_TEXT:
             raise UnreadableError(f"it is longer than {MAX_ANSWER_TEXT // MIB} MiB")
         value, compact = read_answer(text, wants_object=schema.get("type") == "object")
+        # If every property is optional, a schema is valid against itself.
+        if "properties" in schema and value == schema:
+            raise UnreadableError("it is the schema itself, and not a value that fits it")
         misfits = schemas.misfits(schema, value, _SHOWN_MISFITS)
     except UnreadableError as error:
         return _Rejected(str(error), str(error))

@@ -66,6 +66,12 @@ def test_any_value_can_be_the_output(playing, value):
     assert (json.loads(run.text), run.end["result"]) == (value, {"output": value})
 
 
+def test_a_copy_of_the_schema_is_no_answer(playing):
+    optional = {"properties": SCHEMA["properties"]}
+    world = playing([say(json.dumps(optional))], [say(GOOD)])
+    assert ask(world, output_schema=optional).text == GOOD
+
+
 def test_an_answer_in_thinking_is_validated_too(playing):
     run = ask(playing([do("thinking", text="No idea.")], [do("thinking", text=f"So {GOOD}")]))
     assert (run.text, run.notices) == (GOOD, ["output_rejected"])
