@@ -40,7 +40,7 @@ _RUN_A_PROGRAM = ("launch", "conform")
 _DESCRIPTION = """\
 Use the models of your own Cursor account from any program.
 
-Not affiliated with Cursor, and untested against its service. The default route is its private
+Unofficial: not affiliated with Cursor, and untested against it. The default route is its private
 endpoint, which can cost you the account. `--runtime sdk` uses Cursor's published SDK Bridge."""
 
 
