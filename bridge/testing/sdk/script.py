@@ -199,7 +199,7 @@ def _lost_fields(step: ScenarioStep) -> bool:
     """Whether the step sets a field that only the private protocol can honour."""
     match step:
         case tools.Tools():
-            return any(call.raw_arguments for call in step.calls)
+            return step.withdrawn or any(call.raw_arguments for call in step.calls)
         case tools.Abort():
             return step.id is not None
         case output.Close():
