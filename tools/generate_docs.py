@@ -17,6 +17,10 @@ from bridge.model.run_fields import CLOUD_HONOURS, CLOUD_REFUSES
 from bridge.model.settings import declarations
 
 ROOT = Path(__file__).resolve().parent.parent
+# So that it also runs as a script.
+sys.path.append(str(ROOT))
+
+from tools.scenario_tables import scenario_tables  # noqa: E402 - see above
 
 
 def state_diagram() -> str:
@@ -153,6 +157,7 @@ def generated_files() -> dict[str, str]:
         "bridge/protocol.md": [cloud_fields_table(), state_diagram()],
         "docs/acp.md": [acp_table()],
         "docs/settings.md": [settings_table(), scope_table()],
+        "docs/scenarios.md": scenario_tables(),
         "docs/serve-fields.md": [field_tables()],
     }
     pages = {name: with_parts(name, each) for name, each in parts.items()}

@@ -17,9 +17,9 @@ from bridge.pb.queries_pb2 import InteractionQuery, InteractionResponse
 from bridge.pb.run_pb2 import AgentClientMessage, AgentServerMessage, ConversationAction
 from bridge.pb.tools_pb2 import McpResult
 from bridge.testing import wire
-from bridge.testing.options import Rule
 from bridge.testing.report import KEPT_ITEMS, Referee, RunRecord, clip, digest, keep
 from bridge.testing.request import Request, read_context
+from bridge.testing.rules import Rule
 
 _SHELL, _REQUEST_CONTEXT, _MCP, _SHELL_STREAM = 2, 10, 11, 14
 # How many execs one run remembers, since a `repeat` can make it endless.

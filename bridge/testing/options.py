@@ -1,54 +1,19 @@
 # ruff: noqa: RUF009 - `bounded` and `headers_field` make attrs fields
-"""The parts of a scenario that are not steps. Each docstring also goes into the JSON Schema."""
+"""The parts of a scenario that are not steps.
+
+Each docstring also goes into the JSON Schema. The manual's tables are made of the docstrings and
+of the comments on fields, where a comment covers the fields up to the next one.
+"""
 
 import re
-from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import attrs
 
 from bridge.testing import wire
 from bridge.testing.converter import bounded, need, refuse_unused
+from bridge.testing.rules import Rule
 
-# Breaking one fails the run. Every working client keeps them, or the service is reported to insist.
-HardRule = Literal[
-    "http",
-    "headers",
-    "envelope",
-    "first_message",
-    "run_request",
-    "half_close",
-    "model_fields",
-    "tool_definition",
-    "tool_ceiling",
-    "blob_missing",
-    "blob_hash",
-    "root_shape",
-    "replay_limit",
-    "pending_calls",
-    "exec_answer",
-    "exec_close",
-    "kv_answer",
-    "query_answer",
-    "request_context",
-    "append",
-    "unary_body",
-    "expectation",
-    "cloud_request",
-]
-# Breaking one is only a warning, since working clients differ on them.
-SoftRule = Literal[
-    "header_values",
-    "ids",
-    "root_style",
-    "exec_unclosed",
-    "exec_id_echo",
-    "repeat_answered",
-    "empty_blob",
-    "unknown_message",
-    "disputed_form",
-]
-Rule = Literal[HardRule, SoftRule]
 # The length, and those that HTTP/2 forbids (RFC 9113, section 8.2.2).
 _TRANSPORT_HEADERS = (
     "content-length",
@@ -79,50 +44,18 @@ Route = Literal[
 
 
 @attrs.frozen
-class Outcome:
-    """How a right client ends a run of this scenario. `conform` judges by it."""
-
-    status: Literal["completed", "failed", "cancelled"]
-    error_code: str | None = None
-    text: str | None = None
-    notice: str | None = None
-    # What the user should see as the answer, if that is not `text`.
-    shown: str | None = None
-    # To complete takes an ability that a client need not have, so a failure is right too.
-    may_fail: bool | None = None
-    # By path, the workspace's files afterwards. False stands for one that must not exist.
-    files: dict[str, str | bool] | None = None
-
-    def __attrs_post_init__(self) -> None:
-        refuse_unused(self, self.status != "completed", "on a run that fails", "may_fail")
-        for name, content in (self.files or {}).items():
-            need(content is not True, f'"files": give the text of {name}, or false')
-            path = PureWindowsPath(name)
-            is_inside = path.parts and not path.anchor and ".." not in path.parts
-            need(is_inside and "\0" not in name, f'"files": {name!r} is not in the workspace')
-
-
-@attrs.frozen
-class User:
-    """What the user types under `conform`: the prompt, and a message during the turn."""
-
-    prompt: str | None = None
-    steer: str | None = None
-
-    def __attrs_post_init__(self) -> None:
-        for text in (self.prompt, self.steer):
-            need(text is None or (text.strip() and "\0" not in text), "a user types some text")
-
-
-@attrs.frozen
 class Connections:
     """What happens to a connection, before any prompt is known."""
 
+    # In place of the server's first bytes, for all connections or that many.
     fault: Literal["close", "reset", "silence", "garbage", "goaway"] | None = None
     times: int | None = None
+    # False answers the HTTP/2 preface with an HTTP/1.1 505.
     http2: bool = True
+    # Each stream's first window, and the seconds from its start without credit.
     window: int = bounded(65535, 65535, 2**31 - 1)
     withhold_credit: float = 0
+    # PINGs get no answer; RunSSE sends no head before its first message.
     ignore_pings: bool = False
     hold_sse_head: bool = False
 
@@ -139,28 +72,49 @@ class Service:
     with all the other defaults.
     """
 
+    # Patterns of the ids that exist. `listed` refuses an effort as a parameter, and `base` an id
+    # that holds one. All with not_found.
     models: tuple[str, ...] | None = None
     model_form: Literal["any", "listed", "base"] = "any"
+    # Where tools count. Under `request`, mcp_state must list them too, and tools that are also in
+    # the context stall the turn.
     tools_from: Literal["request", "context", "both", "anywhere"] = "request"
+    # `rules` ignores a system root, and `prompt` ignores rules too.
     system_from: Literal["rules", "prompt", "anywhere"] = "rules"
+    # `anywhere` takes roots and the last five prepended messages, `roots` only the roots, and
+    # `prompt` neither.
     history_from: Literal["anywhere", "roots", "prompt"] = "anywhere"
+    # `drops_prompt`: a conversation that began with the client's roots ignores rules, and tools
+    # that no message names.
     seeding: Literal["drops_prompt", "harmless"] = "drops_prompt"
+    # `placeholders`: a checkpoint has lost what the user said.
     checkpoints: Literal["whole", "placeholders"] = "whole"
+    # `honoured`: the header must hold get_mcp_tools beside mcp, and each required tool. `refused`:
+    # it draws invalid_argument.
     tool_filter: Literal["honoured", "refused"] = "honoured"
     required_tools: tuple[str, ...] = ()
+    # The form of a steer; whether a start event stalls a command; whether a blob answer must echo
+    # the tracing data; whether a request may be compressed.
     steering: Literal["either", "injection", "message"] = "either"
     shell_start: Literal["accepted", "stalls"] = "accepted"
     kv_metadata: Literal["optional", "required"] = "optional"
     gzip_requests: Literal["stall", "accepted"] = "stall"
+    # `as_files`: an image of up to 8 MiB must be written and read back.
     attachments: Literal["as_files", "inline"] = "as_files"
+    # A tool schema with anyOf, oneOf or allOf gets a bare resource_exhausted.
     refuse_combinators: bool = False
+    # The ids of the fake's own blobs: 32, 42 or 2,042 bytes.
     blob_ids: Literal["sha256", "opaque", "long"] = "sha256"
+    # At each tool boundary.
     acknowledge_steers: bool = True
+    # The window in checkpoints, and the limits of a replay and of tools. A checkpoint of the
+    # fake's, sent back whole, is exempt.
     context_limit: int = bounded(200_000, 0, 2**32 - 1)
     max_roots: int = 192
     max_root_bytes: int | None = None
     max_tools: int = 330
     max_tool_bytes: int = 120_000
+    # Rules to treat as warnings, and as violations.
     tolerate: tuple[Rule, ...] = ()
     enforce: tuple[Rule, ...] = ()
 
@@ -223,7 +177,7 @@ class ModelRow:
 
 @attrs.frozen
 class Listing(Lookup):
-    """How GetUsableModels answers."""
+    """How GetUsableModels answers. The `failure` starts after `fail_after` listings."""
 
     rows: tuple[ModelRow, ...] = (
         ModelRow("default", "Auto", aliases=("auto",)),
@@ -264,14 +218,18 @@ class CatalogueRow:
 
 @attrs.frozen
 class Catalogue(Lookup):
-    """How AvailableModels answers."""
+    """How AvailableModels answers. A run with parameters must name one whole variant."""
 
     models: tuple[CatalogueRow, ...] = (CatalogueRow("default", "Auto"),)
 
 
 @attrs.frozen
 class Config(Lookup):
-    """How GetServerConfig answers, and which of the fake's three hosts takes runs."""
+    """How GetServerConfig answers, and which of the fake's three hosts takes runs.
+
+    They are its paths /first, /second and /. The others refuse the team's region. `agent_url` is
+    named in place of the fake.
+    """
 
     host: Literal["any", "first", "second", "fixed"] = "any"
     agent_url: str | None = None
@@ -293,12 +251,17 @@ class Quota(Lookup):
 class Auth:
     """How logins and the key exchange answer, and whether tokens are checked."""
 
+    # Runs and listings need a fresh token from this fake. Otherwise any will do.
     check_tokens: bool = False
     token_lifetime: float = 3600
+    # The keys that the exchange takes, if not all, and whether it takes a refresh token.
     api_keys: tuple[str, ...] | None = None
     refresh_tokens: bool = False
+    # A poll gets 404 until the login's page is opened or that many polls have passed, and then
+    # tokens. `browser` needs the page, and `deny` ends in 403.
     login: Literal["approve", "browser", "deny"] = "approve"
     pending_polls: int = 1
+    # Trouble for the exchange and the poll.
     delay: float = 0
     exchange_failure: ScriptedReply | None = None
     poll_failure: ScriptedReply | None = None
@@ -309,7 +272,11 @@ class Auth:
 
 @attrs.frozen
 class Beat:
-    """Something that a cloud run does: `delay` first, then one of the other keys."""
+    """Something that a cloud run does: `delay` first, then one of the other keys.
+
+    `hold` stops it until `POST /fake/release` or a cancel. Text may hold `{{prompt}}`, `{{n}}` and
+    `{{history}}`.
+    """
 
     delay: float = 0
     text: str | None = None
@@ -328,7 +295,10 @@ class Beat:
 
 @attrs.frozen
 class RouteFault:
-    """Trouble for the requests to one route, after `skip` good ones."""
+    """Trouble for the requests to one route, after `skip` good ones. They count for each run.
+
+    With `performed` the service does the work, and only its answer is late, replaced or lost.
+    """
 
     route: Route
     skip: int = 0
@@ -336,7 +306,6 @@ class RouteFault:
     delay: float = 0
     reply: ScriptedReply | None = None
     drop: bool = False
-    # The service does the work, and only its answer is late, replaced or lost.
     performed: bool = False
 
     def __attrs_post_init__(self) -> None:
@@ -348,7 +317,7 @@ class RouteFault:
 
 @attrs.frozen
 class StreamCut:
-    """Ends one connection to a run's stream early, after that many frames."""
+    """Ends one connection to a run's stream early, after that many frames. A delta is two."""
 
     after: int = 0
     by: Literal["drop", "close", "error", "silence", "half_frame", "garbage"] = "drop"
@@ -358,21 +327,30 @@ class StreamCut:
 class Cloud:
     """How the fake of the Cloud Agents API behaves."""
 
+    # What a run does, how it ends, and any JSON as its cause.
     script: tuple[Beat, ...] = (
         Beat(text="This is the fake cloud, not a real agent. "),
         Beat(text="You said: {{prompt}}"),
     )
     status: Literal["FINISHED", "ERROR", "CANCELLED", "EXPIRED"] = "FINISHED"
     error: Any = None
+    # No result event, and the run reads RUNNING for ever.
     withhold_result: bool = False
+    # One for each of the run's first stream connections.
     cuts: tuple[StreamCut, ...] = ()
+    # What Last-Event-ID gets. `overlap` repeats four frames.
     resume: Literal["exact", "overlap", "restart", "refuse"] = "exact"
+    # Between heartbeats; from a cancel to the run's end; how many requests for usage get zeros.
     heartbeat: float = 15
     cancel_delay: float = 0
     usage_lag: int = 0
+    # Trouble for its routes.
     faults: tuple[RouteFault, ...] = ()
+    # A map from path to text; the origin of the download links.
     artifacts: dict[str, str] = attrs.Factory(lambda: {"artifacts/notes.txt": "Fake notes.\n"})
     storage_url: str | None = None
+    # Finished agents that exist from the start, numbered from
+    # bc-00000000-0000-0000-0000-000000000001; the longest page of their list.
     agents: int = bounded(1, 0, 1000)
     page_size: int = bounded(100, 1, 100)
 

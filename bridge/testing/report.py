@@ -8,7 +8,8 @@ from typing import Any
 
 import attrs
 
-from bridge.testing.options import Rule, Service, SoftRule
+from bridge.testing.options import Service
+from bridge.testing.rules import Rule, SoftRule
 
 _CODES = {"tool_ceiling": "resource_exhausted", "blob_missing": "internal"}
 KEPT_RUNS = 256
@@ -61,8 +62,9 @@ def public_headers(headers: dict[str, str]) -> dict[str, str]:
 
 @attrs.define
 class RunRecord:
-    """One Run as the client made it. docs/scenarios.md explains each field."""
+    """One Run as the client made it. The comments on its fields go into the manual."""
 
+    # Numbers count from 1. The transport is `h2` or `http/1.1`.
     number: int
     connection: int
     transport: str
@@ -71,10 +73,14 @@ class RunRecord:
     scenario: str | None = None
     attempt: int = 1
     conversation_id: str | None = None
+    # `model_fields` says which of model_details and requested_model came.
     model: str | None = None
     params: dict[str, str] = attrs.Factory(dict)
     max_mode: bool = False
     model_fields: list[str] = attrs.Factory(list)
+    # The action is `message`, or `resume` for a run that only goes on from its history. An image is
+    # `{mime_type, size, sha256}`, and a document also has a `name`. An attachment is an image as it
+    # was read back.
     action: str | None = None
     prompt: Any = None
     mode: int = 0
@@ -82,28 +88,45 @@ class RunRecord:
     images: list[Any] = attrs.Factory(list)
     documents: list[Any] = attrs.Factory(list)
     attachments: list[Any] = attrs.Factory(list)
+    # From the run request and from the context: `{name, description, provider, input_schema}`.
     tools: list[Any] | None = None
     context_tools: list[Any] = attrs.Factory(list)
+    # From the context: the rules' texts, and `{os_version, workspace_paths, shell,
+    # project_folder}`.
     rules: list[Any] = attrs.Factory(list)
     environment: dict[str, Any] = attrs.Factory(dict)
+    # Whether the state is an unchanged checkpoint of the fake's. After `handshake`: the roots as
+    # JSON, and each turn's user text.
     from_checkpoint: bool = False
     root_count: int = 0
     root_bytes: int = 0
     roots: list[Any] = attrs.Factory(list)
     turns: list[Any] = attrs.Factory(list)
+    # In the order sent: `{id, kind, results, throw, closes, heartbeats, aborted}`. A result is
+    # JSON, with its bytes in `base64`.
     execs: list[Any] = attrs.Factory(list)
+    # Each such step: `{name, arguments}`, and its id under `exec` or `query`.
     builtins: list[Any] = attrs.Factory(list)
+    # In the order answered: `{id, name, kind, text, images, is_error}`.
     tool_results: list[Any] = attrs.Factory(list)
+    # `{id, kind, answer}`.
     queries: list[Any] = attrs.Factory(list)
+    # `{id, op, blob_id, span_context}`. A get adds `found`, `size` and `sha256`, and a set `error`.
     kv: list[Any] = attrs.Factory(list)
+    # `{text, message_id, acknowledged, form}`.
     steers: list[Any] = attrs.Factory(list)
+    # Counts, and whether the fake sent turn_ended.
     heartbeats: int = 0
     exec_heartbeats: int = 0
     cancel_actions: int = 0
     sent_bytes: int = 0
     turn_ended: bool = False
+    # What ended it first: the fake's `end`, `error`, `close`, `http`, `reset`, `goaway` or `drop`,
+    # or the client, as `cancelled` or `abandoned`. And the error of the end-stream.
     ended: str | None = None
     error: dict[str, Any] | None = None
+    # Null while open, then `reset` (by the client, with that code), `disconnect`, `end` or
+    # `server`.
     closed: str | None = None
     reset_code: int | None = None
 

@@ -24,11 +24,10 @@ from bridge.testing.options import (
     Config,
     Connections,
     Listing,
-    Outcome,
     Quota,
     Service,
-    User,
 )
+from bridge.testing.outcome import Outcome, User
 from bridge.testing.report import KEPT_ENTRIES, RefusalError
 from bridge.testing.sdk_options import Sdk
 from bridge.testing.steps import ScenarioStep
@@ -46,13 +45,19 @@ _MARKER = re.compile(r"\[\[scenario:\s*([^]\s]{1,200})\s*]]")
 class Scenario:
     """A script for the fake, with its settings. A run that outlasts the steps ends normally."""
 
+    # For reports and `--list`. The name defaults to the file's.
     name: str = "custom"
     description: str = ""
+    # How a right client ends the run.
     outcome: Outcome | None = None
+    # Fields that a host's `run` needs for that outcome, such as `tools`.
     run: dict[str, Any] = attrs.Factory(dict)
+    # What the user types.
     user: User = attrs.Factory(User)
+    # The script, in place of the default scenario's. `chaos` draws each run's from a seed.
     steps: tuple[ScenarioStep, ...] | None = None
     chaos: bool = False
+    # The settings of the service.
     connections: Connections = attrs.Factory(Connections)
     service: Service = attrs.Factory(Service)
     listing: Listing = attrs.Factory(Listing)

@@ -12,6 +12,7 @@ import pytest
 from bridge.testing import chaos, options
 from bridge.testing.options import Beat, Cloud, RouteFault, StreamCut
 from bridge.testing.report import RunRecord
+from bridge.testing.rules import Rule
 from bridge.testing.scenario import (
     ScenarioError,
     load_scenario,
@@ -46,7 +47,7 @@ def test_the_manual_names_every_step_field_and_rule():
     classes += [options.Listing, options.Catalogue, options.Config, options.Quota, options.Auth]
     classes += [options.CatalogueRow, options.Variant, Cloud, Beat, RouteFault, StreamCut]
     names = {field.name for cls in classes for field in attrs.fields(cls)}
-    names |= {*ScenarioStep.members, *typing.get_args(options.Rule)}
+    names |= {*ScenarioStep.members, *typing.get_args(Rule)}
     manual = (DOCS / "scenarios.md").read_text()
     assert {name for name in names if f"`{name}`" not in manual} == set()
 

@@ -14,7 +14,7 @@ from bridge.testing.call import RunCall
 from bridge.testing.conform.child import run_child
 from bridge.testing.conform.verdicts import Evidence, Verdict, judge
 from bridge.testing.memory import MAX_SAID_CHARACTERS
-from bridge.testing.options import Outcome
+from bridge.testing.outcome import Outcome
 from bridge.testing.scenario import Scenario
 
 _PROMPT = "Please help me with this."

@@ -11,7 +11,8 @@ import attrs
 from bridge.testing.call import RunCall
 from bridge.testing.conform import consent
 from bridge.testing.conform.child import Conduct
-from bridge.testing.options import Connections, Outcome
+from bridge.testing.options import Connections
+from bridge.testing.outcome import Outcome
 from bridge.testing.scenario import Scenario
 
 Verdict = Literal[

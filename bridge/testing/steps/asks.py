@@ -70,7 +70,10 @@ class _Case(ScenarioStep):
 
 @attrs.frozen
 class Exec(_Case):
-    """An exec of any kind, by name or by field number."""
+    """An exec of any kind of `proto/`, by name or by field number.
+
+    `args` is JSON, and `raw` adds protobuf bytes for what the schema lacks.
+    """
 
     def __attrs_post_init__(self) -> None:
         self._filled(ExecServerMessage(), "message")
@@ -84,7 +87,7 @@ class Exec(_Case):
 
 @attrs.frozen
 class Query(_Case):
-    """An interaction query of any kind, by name or by field number."""
+    """An interaction query, likewise."""
 
     def __attrs_post_init__(self) -> None:
         self._filled(InteractionQuery(), "query")
@@ -164,7 +167,10 @@ class RequestContext(ScenarioStep):
 
 @attrs.frozen
 class Handshake(ScenarioStep):
-    """Starts as the service does: the request context, the state's blobs, tools and images."""
+    """Starts as the service does: the request context, the state's blobs, tools and images.
+
+    Start with it to get rules and history into the report.
+    """
 
     async def play(self, call: RunCall) -> None:
         await RequestContext().play(call)
@@ -205,7 +211,7 @@ class KvGet(ScenarioStep):
 
 
 class KvSet(KvGet):
-    """Stores `data` on the client: under `id`, or under its hash."""
+    """Stores `data` on the client: under `id`, or under its SHA-256. Both may hold `{{n}}`."""
 
     def _request(self, blob_id: bytes, data: bytes) -> KvServerMessage:
         return KvServerMessage(set_blob_args={"blob_id": blob_id, "blob_data": data})

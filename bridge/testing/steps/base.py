@@ -51,7 +51,12 @@ class Delay(ScenarioStep):
 
 @attrs.frozen
 class If(ScenarioStep):
-    """Plays `then` when every condition that is given holds, and else `otherwise`."""
+    """Plays `then` when every condition that is given holds, and else `otherwise`.
+
+    Runs with one scenario and prompt are `attempts` until one gets turn_ended. `runs` count over
+    the backend's life, and `models` are patterns. `first_conversation` is the first id that this
+    scenario saw. The rest are as in the report.
+    """
 
     attempts: tuple[int, ...] | None = None
     runs: tuple[int, ...] | None = None
@@ -103,7 +108,10 @@ class Repeat(ScenarioStep):
 
 @attrs.frozen
 class Expect(ScenarioStep):
-    """Waits until a field of the run's report is as stated, or fails the run."""
+    """Waits until a field of the run's report is as stated, or fails the run.
+
+    A `path` looks like `tool_results.0.text`. `at_least` takes a number or a length.
+    """
 
     path: str
     equals: Any = None

@@ -112,7 +112,10 @@ def _bomb(mebibytes: int) -> bytes:
 
 @attrs.frozen
 class Headers(ScenarioStep):
-    """Sends the 200 response's headers now, with these added or replaced."""
+    """Sends the 200 response's headers now, with these added or replaced.
+
+    Over HTTP/1.1, only as the first step of the backend's own scenario.
+    """
 
     headers: dict[str, str] = headers_field()
 
@@ -123,7 +126,11 @@ class Headers(ScenarioStep):
 
 @attrs.frozen
 class Http(ScenarioStep):
-    """A plain HTTP response in place of the stream. It must come before any output."""
+    """A plain HTTP response in place of the stream, before any output. `body` is text or JSON.
+
+    Over HTTP/1.1 it answers RunSSE if it is the first step of the backend's own scenario, and else
+    the first append.
+    """
 
     status: int = bounded(attrs.NOTHING, 200, 599)
     headers: dict[str, str] = headers_field()
@@ -147,7 +154,10 @@ class Http(ScenarioStep):
 
 @attrs.frozen
 class WithholdCredit(ScenarioStep):
-    """Gives no flow-control credit for `seconds`, or for good. Later steps go on meanwhile."""
+    """Gives no flow-control credit for `seconds`, or for good. Later steps go on meanwhile.
+
+    Over HTTP/1.1, appends are not answered.
+    """
 
     seconds: float | None = None
 
@@ -157,7 +167,7 @@ class WithholdCredit(ScenarioStep):
 
 @attrs.frozen
 class IgnorePings(ScenarioStep):
-    """Leaves HTTP/2 PINGs on this connection unanswered."""
+    """Leaves PINGs on this connection unanswered; over HTTP/1.1, appends."""
 
     on: bool = True
 
@@ -167,7 +177,7 @@ class IgnorePings(ScenarioStep):
 
 @attrs.frozen
 class Reset(ScenarioStep):
-    """RST_STREAM."""
+    """RST_STREAM, by the code's name or number. Over HTTP/1.1, a drop."""
 
     code: ErrorCode | int = bounded("INTERNAL_ERROR", 0, MAX_UINT32)
 
@@ -178,7 +188,10 @@ class Reset(ScenarioStep):
 
 @attrs.frozen
 class Goaway(ScenarioStep):
-    """GOAWAY. With NO_ERROR the run goes on, unless `refuse` disowns its stream."""
+    """GOAWAY. The run goes on, unless an error code or `refuse` closes the connection.
+
+    Over HTTP/1.1 it closes after the response, or drops.
+    """
 
     code: ErrorCode | int = bounded("NO_ERROR", 0, MAX_UINT32)
     refuse: bool = False

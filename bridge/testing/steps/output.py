@@ -83,13 +83,17 @@ class _Deltas(ScenarioStep):
 
 
 class Text(_Deltas):
-    """Text deltas."""
+    """Text deltas, each in a DATA frame of its own unless `packed`.
+
+    `size` repeats and cuts each repetition to that many characters, and `chunk` then cuts it into
+    deltas of that many.
+    """
 
     case = 1
 
 
 class Thinking(_Deltas):
-    """Thinking deltas."""
+    """Thinking deltas, likewise."""
 
     case = 4
 
@@ -110,7 +114,7 @@ class Tokens(ScenarioStep):
 
 @attrs.frozen
 class Heartbeats(ScenarioStep):
-    """Heartbeats: `count` of them, or without end."""
+    """Heartbeats: `count` of them, or without end. With `background`, later steps go on."""
 
     count: int | None = None
     interval: float = 0.1
@@ -132,7 +136,7 @@ class Heartbeats(ScenarioStep):
 
 @attrs.frozen
 class Checkpoint(ScenarioStep):
-    """A checkpoint. With `save`, the run's new messages are first written as blobs."""
+    """A checkpoint, with `pending` open calls. `save` first writes new messages as blobs."""
 
     save: bool = False
     pending: int = bounded(0, 0, 1000)
@@ -171,7 +175,11 @@ class End(ScenarioStep):
 
 @attrs.frozen
 class Error(ScenarioStep):
-    """An end-stream with an error, and the service's details if any of them is given."""
+    """An end-stream with an error, and the service's details if any of them is given.
+
+    `name` and `number` are the error's enum, and `info` is a map. `debug` and `binary` say which
+    forms of the details are sent.
+    """
 
     code: str
     message: str = "Error"
@@ -224,7 +232,10 @@ class Close(ScenarioStep):
 
 @attrs.frozen
 class Finish(ScenarioStep):
-    """Ends as the service does: KV sets, turn_ended, late checkpoints, a clean end-stream."""
+    """Ends as the service does: KV sets, turn_ended, late checkpoints, a clean end-stream.
+
+    `usage` has the fields of `turn_ended`, and is counted if absent.
+    """
 
     usage: TurnEnded | None = None
 

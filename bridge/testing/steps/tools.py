@@ -32,7 +32,12 @@ _FORMATS = {
 
 @attrs.frozen
 class ToolCall:
-    """One call. Without a name it takes a tool of the run; without arguments it makes them up."""
+    """One of the `calls` of `tools`.
+
+    Without `name` it takes the run's tools in turn, those that the prompt names first, and is
+    skipped if there are none. Without `arguments` they are made up from the tool's schema.
+    `raw_arguments` maps keys to bytes.
+    """
 
     name: str | None = None
     arguments: dict[str, Any] | None = None
@@ -88,8 +93,9 @@ def _withdrawal(number: int) -> AgentServerMessage:
 class Tools(ScenarioStep):
     """Parallel calls of the client's tools, sent in one piece.
 
-    `listed` is the number of the step's calls, which is then sent ahead of these. With
-    `withdrawn`, the same piece takes them back, so that no client can answer in time.
+    `announce` adds the display updates, `probe` asks for approval first, and `repeat` sends each
+    that many times. `listed` first gives the number of the step's calls. With `withdrawn`, the same
+    piece takes them back, so that no client can answer in time.
     """
 
     calls: tuple[ToolCall, ...] = (ToolCall(),)
@@ -186,7 +192,7 @@ def _decoded(value: bytes) -> Any:
 
 @attrs.frozen
 class Abort(ScenarioStep):
-    """Withdraws the exec with this `id`, or every exec that is still unanswered."""
+    """Withdraws the exec with this `id`, or all that are unanswered. Ids count from 0."""
 
     id: int | None = None
 
@@ -209,7 +215,10 @@ class Resend(ScenarioStep):
 
 @attrs.frozen
 class Steers(ScenarioStep):
-    """Answers the steering messages that have come, waiting up to `within` for one."""
+    """Answers the steering messages that have come, waiting up to `within` for one.
+
+    `tools` and `wait` do so too, once the results are in.
+    """
 
     within: float = 0
     outcome: Literal["delivered", "queued_for_next_turn", "cancelled", "rejected"] = "delivered"
