@@ -23,6 +23,7 @@ from bridge.model.limits import MAX_OPEN_QUERIES, MAX_OPEN_RUNS
 from bridge.model.log import Log
 from bridge.model.requests import (
     ConversationChoose,
+    ConversationEdit,
     LoginRequest,
     PlacedRun,
     Prewarm,
@@ -31,6 +32,7 @@ from bridge.model.requests import (
     RunRequest,
     RuntimeQuery,
     Stats,
+    Undo,
     runtime_of,
 )
 from bridge.model.results import PrewarmResult, Result, StatsResult
@@ -122,6 +124,8 @@ class Bridge:
             from bridge.core.account import login_job
 
             return login_job(services, request)
+        if isinstance(request, Undo | ConversationEdit):
+            raise failed(Code.INVALID_REQUEST, "type: this version cannot do that.")
         from bridge.core.conversations.requests import ChooseJob, ConversationJob
 
         if isinstance(request, ConversationChoose):

@@ -17,7 +17,7 @@ from bridge.core.tools.session import ToolSession
 from bridge.model.content import Content, Message
 from bridge.model.events import CANCELLED, End, Status
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
-from bridge.model.requests import Cancel, FollowUp, Run, RunRequest, Steer
+from bridge.model.requests import Buffer, Cancel, FollowUp, Run, RunRequest, Steer
 
 if TYPE_CHECKING:
     from bridge.core.json_answer import JsonAnswer
@@ -85,6 +85,8 @@ class RunJob(Job):
             raise failed(Code.NOT_FOUND, "That run has ended.")
         elif isinstance(message, Steer):
             self._execution.steer(self, message.text)
+        elif isinstance(message, Buffer):
+            raise failed(Code.INVALID_REQUEST, "type: this version cannot do that.")
         else:
             self.tools.calls.answer(message)
 

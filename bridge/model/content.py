@@ -14,6 +14,7 @@ JsonSchema = NewType("JsonSchema", dict[str, Any])
 PDF = "application/pdf"
 
 _PART_WEIGHT = 32
+_MAX_PATH_CHARACTERS = 4096
 
 
 @frozen
@@ -75,9 +76,40 @@ class DocumentFile:
     path: str
 
 
+def check_path(path: str) -> None:
+    if not path or "\0" in path or len(path) > _MAX_PATH_CHARACTERS:
+        problem = f"path: must have 1 to {_MAX_PATH_CHARACTERS} characters, and no NUL."
+        raise failed(Code.INVALID_REQUEST, problem)
+
+
+@frozen
+class FileContext:
+    """A file or a selection, as a host names it. The core turns it into a FileExcerpt."""
+
+    path: str
+    # Just the lines that it names. None means: read them.
+    text: str | None = field(default=None, repr=False)
+    start_line: int | None = None
+    end_line: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check_path(self.path)
+        first = 1 if self.start_line is None else self.start_line
+        if not 1 <= first <= (first if self.end_line is None else self.end_line) < 2**31:
+            problem = "lines count from 1, and end_line cannot be before start_line."
+            raise failed(Code.INVALID_REQUEST, problem)
+
+
+@frozen
+class FileExcerpt(TextPart):
+    """A file part whose text is known. `text` is what the model reads, and `source` is stored."""
+
+    source: FileContext
+
+
 Attachment = ImagePart | DocumentPart
 FilePart = ImageFile | DocumentFile
-Part = TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile
+Part = TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile | FileContext
 Content = tuple[Part, ...]
 
 
@@ -118,6 +150,11 @@ class Tool:
 
 def text_of(content: Content) -> str:
     return "\n".join(part.text for part in content if isinstance(part, TextPart))
+
+
+def own_words(content: Content) -> str:
+    """Return the text without that of any file parts."""
+    return text_of(tuple(part for part in content if not isinstance(part, FileExcerpt)))
 
 
 def secrets_in(prompt: Content) -> list[str]:

@@ -67,6 +67,9 @@ class Permission:
     must_ask: bool = field(default=False, metadata={"in_lines": False})
     # A command that gets more than the run's sandbox gives. It implies `must_ask`.
     unconfined: Literal[True] | None = field(default=None, kw_only=True)
+    # The whole file before and after a change. A side is None if there is no file, or no text.
+    old_text: str | None = field(default=None, kw_only=True)
+    new_text: str | None = field(default=None, kw_only=True)
 
 
 @frozen
@@ -98,6 +101,9 @@ class Source:
     excerpt: str
 
 
+FailReason = Literal["refused", "cancelled", "timeout", "error"]
+
+
 @frozen
 class Activity:
     call: str
@@ -110,6 +116,30 @@ class Activity:
     change: FileChange | None = field(default=None, metadata={"in_lines": False})
     # Not None at the end of a tool that the service ran by itself. Only a search has any.
     sources: tuple[Source, ...] | None = field(default=None, metadata={"in_lines": False})
+    # The tool's group in the policy.
+    kind: str | None = field(default=None, kw_only=True)
+    exit_code: int | None = field(default=None, kw_only=True)
+    reason: FailReason | None = field(default=None, kw_only=True)
+    # As in a Permission, once the change is made.
+    old_text: str | None = field(default=None, kw_only=True)
+    new_text: str | None = field(default=None, kw_only=True)
+
+
+TodoStatus = Literal["pending", "in_progress", "completed", "cancelled"]
+
+
+@frozen
+class Todo:
+    id: str
+    text: str
+    status: TodoStatus
+
+
+@frozen
+class Todos:
+    """The agent's whole to-do list, after a change to it."""
+
+    items: tuple[Todo, ...]
 
 
 @frozen
@@ -222,6 +252,13 @@ class Status(StrEnum):
 
 
 @frozen
+class ChangedFile:
+    # Relative to the workspace, with / between the parts.
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+
+
+@frozen
 class End:
     status: Status
     error: Failure | None = None
@@ -232,6 +269,8 @@ class End:
     saved: bool | None = None
     # The number of the turn that was stored.
     turn: int | None = None
+    # With `track_changes`.
+    changes: tuple[ChangedFile, ...] | None = None
 
     @classmethod
     def failed(cls, failure: Failure) -> "End":
@@ -257,6 +296,7 @@ Event = (
     | HostCall
     | CallCancelled
     | Activity
+    | Todos
     | Steered
     | LoginUrl
     | Notice

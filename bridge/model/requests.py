@@ -8,7 +8,15 @@ from typing import Any, Literal
 from attrs import asdict, field, frozen
 
 from bridge.model.cloud import AgentRequest, Attach, CloudOptions
-from bridge.model.content import Content, JsonSchema, Message, Tool, ToolMessage, is_empty
+from bridge.model.content import (
+    Content,
+    JsonSchema,
+    Message,
+    Tool,
+    ToolMessage,
+    check_path,
+    is_empty,
+)
 from bridge.model.editor import Editor
 from bridge.model.failure import Code, failed
 from bridge.model.workspace import GROUPS, Access, McpServer, Mode, SandboxMode, Subagent
@@ -57,6 +65,17 @@ class Environment:
     shell: str | None = None
 
 
+@frozen
+class Buffer:
+    """A file's unsaved text. As a follow-up with no `text`, it drops the buffer."""
+
+    path: str
+    text: str | None = field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        check_path(self.path)
+
+
 @frozen(kw_only=True)
 class Run:
     """A request for one turn. It checks its own fields, which bridge/protocol.md describes."""
@@ -73,7 +92,10 @@ class Run:
     history: tuple[Message, ...] | None = None
     conversation: str | None = None
     preempt: bool = False
+    after_turn: int | None = None
     workspace: str | None = None
+    buffers: tuple[Buffer, ...] = ()
+    track_changes: bool = False
     environment: Environment = Environment()
     builtin_tools: dict[str, Access] = field(factory=dict)
     allowed_tools: tuple[str, ...] | None = None
@@ -100,6 +122,18 @@ class Run:
         _require_names("tool", [tool.name for tool in self.tools])
         _require_names("subagent", [subagent.name for subagent in self.subagents])
         _require_absolute(self.workspace)
+        if self.after_turn is not None:
+            _require(self.after_turn >= 0, "after_turn: must be a turn's number, or 0.")
+            _require(self.conversation, "after_turn: needs a conversation.")
+            _require(self.history is None, "after_turn: cannot go with a history. Send one.")
+        # A cloud run refuses these by name.
+        if self.runtime != "cloud":
+            _require(self.workspace or not self.buffers, "buffers: needs a workspace.")
+            _require(
+                (self.conversation and self.workspace) or not self.track_changes,
+                "track_changes: needs a conversation and a workspace.",
+            )
+        _require(all(each.text is not None for each in self.buffers), "buffers: one has no text.")
         for group, access in self.builtin_tools.items():
             known = ", ".join(GROUPS)
             _require(group in GROUPS, f"builtin_tools: {group[:80]!r} is not one of {known}.")
@@ -210,8 +244,39 @@ class Account:
     runtime: HomeRuntime | None = None
 
 
-class ConversationList(_Bare):
-    pass
+@frozen
+class ConversationList:
+    query: str | None = None
+    workspace: str | None = None
+    limit: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        _require_absolute(self.workspace)
+        _require(self.limit is None or self.limit > 0, "limit: must be 1 or more.")
+
+
+@frozen
+class ConversationRename:
+    conversation: str
+    title: str
+
+    def __attrs_post_init__(self) -> None:
+        _require(self.title.strip(), "title: empty.")
+
+
+@frozen
+class ConversationCompact:
+    conversation: str
+
+
+@frozen
+class Undo:
+    conversation: str
+    turn: int
+    force: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        _require(self.turn > 0, "turn: turns count from 1.")
 
 
 @frozen
@@ -277,6 +342,7 @@ class Answer:
     reason: str = ""
     # From a question's id to the ids of the chosen options.
     answers: dict[str, tuple[str, ...]] = field(factory=dict)
+    remember: Literal["run", "conversation"] | None = None
 
 
 @frozen
@@ -299,13 +365,21 @@ ConversationRequest = (
     | ConversationExport
     | ConversationImport
 )
+ConversationEdit = ConversationRename | ConversationCompact
 RunRequest = Run | Attach
 RuntimeQuery = Account | ListModels | Quota | Prewarm | Diagnose | Probe | CheckKey | AgentRequest
 Request = (
-    RunRequest | RuntimeQuery | Stats | LoginRequest | ConversationRequest | ConversationChoose
+    RunRequest
+    | RuntimeQuery
+    | Stats
+    | LoginRequest
+    | ConversationRequest
+    | ConversationEdit
+    | ConversationChoose
+    | Undo
 )
 Reply = ToolResult | Answer | Steer
-FollowUp = Reply | Cancel
+FollowUp = Reply | Buffer | Cancel
 
 
 def runtime_of(request: RunRequest | RuntimeQuery, usual: HomeRuntime) -> str:

@@ -142,6 +142,11 @@ class ConversationImportResult(ConversationSummary):
 
 
 @frozen(kw_only=True)
+class UndoResult(Result):
+    restored: list[str]
+
+
+@frozen(kw_only=True)
 class NamedAgent(Result):
     agent: str
 
@@ -266,6 +271,9 @@ class Results:
     conversation_delete: NamedConversation
     conversation_export: ConversationExportResult
     conversation_import: ConversationImportResult
+    conversation_rename: ConversationSummary
+    conversation_compact: ConversationSummary
+    undo: UndoResult
     cloud_list: CloudListResult
     cloud_get: CloudGetResult
     cloud_cancel: CloudCancelResult

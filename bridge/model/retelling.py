@@ -12,6 +12,8 @@ from bridge.model.content import (
     Attachment,
     Content,
     DocumentPart,
+    FileContext,
+    FileExcerpt,
     ImagePart,
     Message,
     TextPart,
@@ -75,6 +77,14 @@ def tagged(tag: str, text: str, **attributes: str) -> str:
 def text_file(name: str | None, text: str) -> TextPart:
     """Return an attached text file as the model reads it."""
     return TextPart(tagged("document", text, **({"name": name} if name else {})))
+
+
+def excerpt(file: FileContext) -> FileExcerpt:
+    """Return a file part that has its text, as the model reads it."""
+    assert file.text is not None
+    ends = {"start_line": file.start_line, "end_line": file.end_line}
+    lines = {name: str(number) for name, number in ends.items() if number}
+    return FileExcerpt(tagged("file", file.text, path=file.path, **lines), file)
 
 
 class _Teller:

@@ -24,12 +24,15 @@ CLOUD_REFUSES = {
     "system": "Put it in the prompt.",
     "tools": "Offer them through mcp_servers.",
     "history": "Use conversation or cloud.agent.",
+    "after_turn": "A cloud agent cannot go back. Start a new conversation.",
     "workspace": "Use cloud.repos.",
     "environment": "See cloud.environment.",
     "builtin_tools": _OWN_TOOLS,
     "allowed_tools": _OWN_TOOLS,
     "disallowed_tools": _OWN_TOOLS,
     "sandbox": _OWN_TOOLS,
+    "buffers": _OWN_TOOLS,
+    "track_changes": _OWN_TOOLS,
 }
 # The SDK runtime honours every field. These are the value and the setting that it refuses.
 SDK_REFUSES = {

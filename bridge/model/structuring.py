@@ -21,6 +21,7 @@ from bridge.model.cloud import CloudEnvironment
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import STRETCH
 from bridge.model.requests import ModelChoice, ParamValue
+from bridge.model.retelling import excerpt
 from bridge.model.schema_repair import repair_schema
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ TAGS: dict[type, tuple[str, str]] = {
     content.ImageFile: ("type", "image"),
     content.DocumentPart: ("type", "document"),
     content.DocumentFile: ("type", "document"),
+    content.FileContext: ("type", "file"),
     content.UserMessage: ("role", "user"),
     content.AssistantMessage: ("role", "assistant"),
     content.ToolMessage: ("role", "tool"),
@@ -119,7 +121,8 @@ def _tagged_hook(kind: Any) -> _Hook:
     def hook(value: Any, _: Any) -> Any:
         given = _present(value)
         cls = classes[_choose(given.pop(tag, None), classes, f"{tag} ")]
-        return _converter.structure(given, _FROM_FILE.get(cls, cls) if "path" in given else cls)
+        built = _converter.structure(given, _FROM_FILE.get(cls, cls) if "path" in given else cls)
+        return excerpt(built) if cls is content.FileContext and "text" in given else built
 
     return hook
 

@@ -14,6 +14,9 @@ export type HostLine =
   | ConversationDeleteLine
   | ConversationExportLine
   | ConversationImportLine
+  | ConversationRenameLine
+  | ConversationCompactLine
+  | UndoLine
   | AttachLine
   | CloudListLine
   | CloudGetLine
@@ -26,6 +29,7 @@ export type HostLine =
   | ToolResultLine
   | AnswerLine
   | SteerLine
+  | BufferLine
   | CancelLine
   | ShutdownLine;
 
@@ -78,9 +82,17 @@ export interface DocumentFile {
   path: string;
 }
 
+export interface FileContext {
+  type: "file";
+  path: string;
+  text?: string;
+  start_line?: number;
+  end_line?: number;
+}
+
 export type Content =
   | string
-  | Array<TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile>;
+  | Array<TextPart | ImagePart | ImageFile | DocumentPart | DocumentFile | FileContext>;
 
 export interface ModelChoice {
   model: string;
@@ -115,6 +127,11 @@ export interface ToolMessage {
   call: string;
   content: Content;
   is_error?: boolean;
+}
+
+export interface Buffer {
+  path: string;
+  text?: string;
 }
 
 export interface Environment {
@@ -173,7 +190,10 @@ export interface RunLine {
   history?: Array<UserMessage | AssistantMessage | ToolMessage>;
   conversation?: string;
   preempt?: boolean;
+  after_turn?: number;
   workspace?: string;
+  buffers?: Array<Buffer>;
+  track_changes?: boolean;
   environment?: Environment;
   builtin_tools?: Record<string, "deny" | "ask" | "allow" | "host">;
   allowed_tools?: Array<string>;
@@ -230,6 +250,9 @@ export interface AccountLine {
 export interface ConversationListLine {
   type: "conversation_list";
   id: RequestId;
+  query?: string;
+  workspace?: string;
+  limit?: number;
 }
 
 export interface ConversationGetLine {
@@ -256,6 +279,27 @@ export interface ConversationImportLine {
   id: RequestId;
   path: string;
   conversation?: string;
+}
+
+export interface ConversationRenameLine {
+  type: "conversation_rename";
+  id: RequestId;
+  conversation: string;
+  title: string;
+}
+
+export interface ConversationCompactLine {
+  type: "conversation_compact";
+  id: RequestId;
+  conversation: string;
+}
+
+export interface UndoLine {
+  type: "undo";
+  id: RequestId;
+  conversation: string;
+  turn: number;
+  force?: boolean;
 }
 
 export interface AttachLine {
@@ -334,12 +378,20 @@ export interface AnswerLine {
   allow: boolean;
   reason?: string;
   answers?: Record<string, Array<string>>;
+  remember?: "run" | "conversation";
 }
 
 export interface SteerLine {
   type: "steer";
   id: RequestId;
   text: string;
+}
+
+export interface BufferLine {
+  type: "buffer";
+  id: RequestId;
+  path: string;
+  text?: string;
 }
 
 export interface CancelLine {
@@ -440,6 +492,8 @@ export interface PermissionLine {
   arguments: Record<string, unknown>;
   path?: string;
   unconfined?: true;
+  old_text?: string;
+  new_text?: string;
 }
 
 export interface Option {
@@ -477,6 +531,11 @@ export interface ActivityLine {
   text?: string;
   path?: string;
   diff?: string;
+  kind?: string;
+  exit_code?: number;
+  reason?: "refused" | "cancelled" | "timeout" | "error";
+  old_text?: string;
+  new_text?: string;
 }
 
 export interface SteeredLine {
@@ -516,6 +575,11 @@ export interface Usage {
   estimated?: true;
 }
 
+export interface ChangedFile {
+  path: string;
+  kind: "added" | "modified" | "deleted";
+}
+
 export interface EndLine<Result = Record<string, unknown>> {
   type: "end";
   id: RequestId;
@@ -527,6 +591,7 @@ export interface EndLine<Result = Record<string, unknown>> {
   usage?: Usage;
   saved?: boolean;
   turn?: number;
+  changes?: Array<ChangedFile>;
 }
 
 export interface OutputResult {
@@ -683,6 +748,10 @@ export interface ConversationImportResult {
   saved: boolean;
 }
 
+export interface UndoResult {
+  restored: Array<string>;
+}
+
 export interface AgentSummary {
   agent: string;
   status: string;
@@ -764,6 +833,9 @@ export interface Results {
   conversation_delete: NamedConversation;
   conversation_export: ConversationExportResult;
   conversation_import: ConversationImportResult;
+  conversation_rename: ConversationSummary;
+  conversation_compact: ConversationSummary;
+  undo: UndoResult;
   cloud_list: CloudListResult;
   cloud_get: CloudGetResult;
   cloud_cancel: CloudCancelResult;

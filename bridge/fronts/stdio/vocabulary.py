@@ -24,12 +24,16 @@ REQUESTS: dict[str, type[requests.Request]] = {
     "conversation_delete": requests.ConversationDelete,
     "conversation_export": requests.ConversationExport,
     "conversation_import": requests.ConversationImport,
+    "conversation_rename": requests.ConversationRename,
+    "conversation_compact": requests.ConversationCompact,
+    "undo": requests.Undo,
     **CLOUD_REQUESTS,
 }
 FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
     "tool_result": requests.ToolResult,
     "answer": requests.Answer,
     "steer": requests.Steer,
+    "buffer": requests.Buffer,
     "cancel": requests.Cancel,
 }
 SHUTDOWN = "shutdown"
