@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from tests.support.host import clean_environment
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
 _INSTALLED = Path(__file__).parent / "node_modules"
 # Each takes several seconds of CPU to start.
 _PATIENCE = 150

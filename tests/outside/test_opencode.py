@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.outside.clients import Opencode, batch, builtin_results, tool, turns, with_tools
-from tests.support.calls import call, until
+from tests.outside.clients import PIXEL, Opencode, batch, builtin_results, tool, turns, with_tools
+from tests.support.calls import call, edit, lay_out, until
 from tests.support.host import COMMAND
 from tests.support.namespace import loopback_only
 from tests.support.serve_rig import open_rig, say
@@ -20,7 +20,6 @@ PLUGIN = Path(__file__).parents[2] / "hosts" / "opencode"
 READS = batch(tool("read", filePath="a.txt"), tool("read", filePath="b.txt"))
 EDIT = batch(tool("edit", filePath="a.txt", oldString="alpha", newString="omega"))
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-alpha\n+omega\n*** End Patch"
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
 OVERFLOW = {"do": "error", "code": "resource_exhausted", "title": "Conversation too long"}
 
 
@@ -58,9 +57,9 @@ def bridges_of(opencode):
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 @loopback_only
 def test_it_reads_two_files_and_edits_one_on_one_run(tmp_path, api, model):
-    edit = batch(tool("apply_patch", patchText=PATCH)) if model.startswith("gpt") else EDIT
+    change = batch(tool("apply_patch", patchText=PATCH)) if model.startswith("gpt") else EDIT
     thought = {"do": "thinking", "text": "Both files first."}
-    with open_rig(tmp_path, scenario=with_tools(thought, READS, edit, say("All done"))) as rig:
+    with open_rig(tmp_path, scenario=with_tools(thought, READS, change, say("All done"))) as rig:
         finish_the_task(Opencode.on(rig.server, tmp_path, api, model), rig.fake)
 
 
@@ -148,6 +147,35 @@ def test_built_in_calls_run_through_its_tools_and_an_edit_keeps_line_endings(tmp
     assert {"name": "new.txt"} in listed["success"]["directory_tree_root"]["children_files"]
     assert shell["success"]["stdout"] == "42\n"
     assert len(run["tool_results"][0]["images"]) == 1
+
+
+@loopback_only
+def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
+    fresh = "*** End Patch\n@@\n-a \n\n"
+    steps = [
+        call("read", path="a.txt"),
+        call("write", path="a.txt", file_text=" same\nsame\nother\nnew\nend\n"),
+        call("read", path="a.txt"),
+        edit("a.txt", ("ne", "NE")),
+        call("write", path="sub dir/a: b.txt", file_text=fresh),
+        call("write", path="empty.txt", file_text=""),
+        call("delete", path="gone.txt"),
+        call("delete", path="gone.txt"),
+        call("write", path="no-end.txt", file_text="x"),
+        call("write", path="a.txt/inside", file_text="x\n"),
+    ]
+    with open_rig(tmp_path, scenario=with_tools(*steps, say("All done"))) as rig:
+        opencode = Opencode.on(rig.server, tmp_path, model="gpt-5.2")
+        project = opencode.project
+        lay_out(project, {"a.txt": "\ufeff same\nsame\nother\nsame\nend\n", "gone.txt": "x"})
+        assert opencode.run("--title", "t", "Work").status == 0
+        results = builtin_results(*turns(rig.fake))
+    assert ["success" in result for result in results] == [True] * 7 + [False] * 3
+    assert {path.name: path.read_text() for path in project.rglob("*.txt")} == {
+        "a.txt": "\ufeff same\nsame\nother\nNEw\nend\n",
+        "a: b.txt": fresh,
+        "empty.txt": "",
+    }
 
 
 @loopback_only

@@ -4,7 +4,9 @@ import argparse
 import os
 import secrets
 import shlex
+import socket
 import tempfile
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +31,8 @@ _HOST = "127.0.0.1"
 _LASTING_PORT = 8765
 # A shell's statuses for a program that is missing, and for one that cannot be run.
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
+
+_Running = Callable[[], Awaitable[int]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,37 +87,44 @@ def _environment() -> dict[str, str]:
     return variables
 
 
-def _launch(settings: Settings, client: Client, account: Account, command: list[str]) -> int:
-    token, environment = secrets.token_urlsafe(32), _environment()
+def _serve_while(settings: Settings, token: str, listener: socket.socket, client: _Running) -> int:
+    """Serve until the client has ended, and return its status."""
     front = HttpFront(Guard(token, _HOST), frozenset(settings.ignore_field))
+    ready, statuses = trio.Event(), list[int]()
 
-    async def serve_while_it_runs(opening: Opening) -> int:
-        ready, status = trio.Event(), 1
+    async def run_client() -> None:
+        await ready.wait()
+        try:
+            statuses.append(await client())
+        except OSError as error:
+            tell(f"cannot run {error.filename or 'the client'}: {error.strerror}")
+            statuses.append(_NOT_RUNNABLE)
+        front.stop()
 
-        async def run_client() -> None:
-            nonlocal status
-            await ready.wait()
-            try:
-                status = await run_in_foreground(command, environment | variables)
-            except OSError as error:
-                tell(f"cannot run {command[0]}: {error.strerror}")
-                status = _NOT_RUNNABLE
-            front.stop()
-
+    async def serve(opening: Opening) -> int:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(run_client)
             await front.serve(opening, partial(server.serve, listener), ready.set)
             tasks.cancel_scope.cancel()
-        return status
+        return 1
 
+    # A signal that comes once the client has ended does not change the status.
+    own_status = run_command(settings, serve, front.stop)
+    return statuses[0] if statuses else own_status
+
+
+def _launch(
+    settings: Settings, client: Client, account: Account, program: str, words: Sequence[str]
+) -> int:
     with (
         server.listen(_HOST, 0) as listener,
         tempfile.TemporaryDirectory(prefix="caret-bridge-") as folder,
     ):
-        config = client.configure(account, server.url_of(listener))
-        first, variables = client.start(config, Session(token, Path(folder), environment))
-        command = [command[0], *first, *command[1:]]
-        return run_command(settings, serve_while_it_runs, front.stop)
+        session = Session(secrets.token_urlsafe(32), Path(folder), words, _environment())
+        words, variables = client.start(client.configure(account, server.url_of(listener)), session)
+        environment = {**session.environment, **variables}
+        running = partial(run_in_foreground, [program, *words], environment, session.folder)
+        return _serve_while(settings, session.token, listener, running)
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -137,7 +148,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     account = Account(models, chosen)
     settings = _with_stand_ins(settings, client, account)
     if not arguments.print:
-        return _launch(settings, client, account, [program, *arguments.passed_on])
+        return _launch(settings, client, account, program, arguments.passed_on)
     try:
         say(_lasting(settings, client, account))
     except OSError as error:

@@ -18,6 +18,7 @@ _PROVIDER = "caret-bridge"
 TOKEN_VARIABLE = "CARET_BRIDGE_TOKEN"
 _CLAUDE_TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _CLAUDE_FAMILIES = ("haiku", "sonnet", "opus", "fable")
+_CLAUDE_USUAL_WINDOW = 200_000
 # With one of these, Claude Code would go to another service, or send us the user's real key.
 _CLAUDE_CLEARED = (
     "ANTHROPIC_API_KEY",
@@ -43,10 +44,12 @@ class Session:
 
     token: str = field(repr=False)
     folder: Path
+    # The user's arguments for the client.
+    words: Sequence[str] = field(repr=False)
     environment: Mapping[str, str] = field(repr=False)
 
 
-# The client's first arguments, and the variables that are set for it.
+# The client's arguments, and the variables that are set for it.
 Start = tuple[list[str], dict[str, str]]
 
 
@@ -94,7 +97,13 @@ def _claude_config(account: Account, url: str) -> JsonObject:
     variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_MODEL": account.chosen.id}
     for family in _CLAUDE_FAMILIES:
         variables[f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL"] = _of_family(account, family)
-    variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(account.chosen.context_limit)
+    window = account.chosen.context_limit
+    variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(window)
+    # For an id that it knows, it goes by Anthropic's window instead, which may be a million.
+    if window <= _CLAUDE_USUAL_WINDOW:
+        variables["CLAUDE_CODE_DISABLE_1M_CONTEXT"] = "1"
+    if window != _CLAUDE_USUAL_WINDOW:
+        variables["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(window)
     # A tool that is loaded in mid-turn would have the turn rebuilt.
     variables["ENABLE_TOOL_SEARCH"] = "false"
     # Auto mode has the server judge each command, which the bridge cannot do.
@@ -107,7 +116,7 @@ def _start_claude(config: JsonObject, session: Session) -> Start:
     variables[_CLAUDE_TOKEN_VARIABLE] = session.token
     path = session.folder / "settings.json"
     path.write_text(_as_json(config | {"env": variables}), encoding="utf-8")
-    return ["--settings", str(path)], variables
+    return ["--settings", str(path), *session.words], variables
 
 
 def _codex_config(account: Account, url: str) -> JsonObject:
@@ -142,7 +151,7 @@ def _start_codex(config: JsonObject, session: Session) -> Start:
     # Its daemon would outlive the server.
     pairs = _assignments(config | {"features": {"daemon_auto_start": False}})
     arguments = [word for pair in pairs for word in ("-c", "=".join(pair))]
-    return arguments, {TOKEN_VARIABLE: session.token}
+    return [*arguments, *session.words], {TOKEN_VARIABLE: session.token}
 
 
 def _opencode_model(row: ModelRow) -> JsonObject:
@@ -177,7 +186,7 @@ def _start_opencode(config: JsonObject, session: Session) -> Start:
     # The user's own list of providers would hide ours, and titles would go to another.
     only_ours = {"enabled_providers": [_PROVIDER], "small_model": config["model"]}
     content = json.dumps(own | config | only_ours | {"provider": providers})
-    return [], {name: content, TOKEN_VARIABLE: session.token}
+    return [*session.words], {name: content, TOKEN_VARIABLE: session.token}
 
 
 # By the name of the program.

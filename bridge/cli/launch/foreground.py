@@ -1,62 +1,71 @@
 """Runs a program on our own terminal, as if the shell had started it."""
 
-import os
 import signal
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack
+from pathlib import Path
 
 import trio
 
-# The terminal sends these to the program too, which decides what they mean.
+# The terminal sends these to the program too, which decides what they mean. As system(3) does,
+# we sit them out. They are caught and not ignored, since the program would inherit that.
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _PASSED_ON = ("SIGTERM", "SIGHUP")
 # For the program to end, once it has been told to.
 _GRACE_SECONDS = 5
-
-
-def _caught(names: Sequence[str]) -> list[int]:
-    """Return these signals, less any that the platform lacks or the parent had us ignore."""
-    known = (getattr(signal, name, None) for name in names)
-    return [one for one in known if one and signal.getsignal(one) != signal.SIG_IGN]
-
-
-def _has_terminal() -> bool:
-    """Whether the keyboard's signals reach our process group. If not, one was sent to us alone."""
-    if sys.platform == "win32":
-        return True
-    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+# Its stdin ends only if we are killed.
+_WATCHER = 'read nothing; kill -s TERM "$1"; rm -rf -- "$2"'
 
 
 async def _pass_on(
-    signals: AsyncIterator[int], process: trio.Process, wait: trio.CancelScope
+    signals: AsyncIterator[int], process: trio.Process, waiting: trio.CancelScope
 ) -> None:
     async for number in signals:
         if signal.Signals(number).name in _PASSED_ON:
             process.send_signal(number)
-            wait.deadline = min(wait.deadline, trio.current_time() + _GRACE_SECONDS)
-        elif not _has_terminal():
-            process.send_signal(number)
+            waiting.deadline = min(waiting.deadline, trio.current_time() + _GRACE_SECONDS)
 
 
-async def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
+async def _end(process: trio.Process) -> None:
+    process.kill()
+    with trio.move_on_after(_GRACE_SECONDS, shield=True):
+        await process.wait()
+        if process.stdin:
+            await process.stdin.aclose()
+
+
+async def run_in_foreground(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path
+) -> int:
     """Return the program's exit status, as a shell reports it. Raises OSError if it cannot start.
 
-    If the task is cancelled, the program is killed.
+    If the task is cancelled, the program is killed. If our process is killed, the program is told
+    to end, and its temporary `folder` is removed; Windows does neither.
     """
-    numbers = _caught((*_FROM_THE_KEYBOARD, *_PASSED_ON)) or [signal.SIGABRT]
-    with trio.open_signal_receiver(*numbers) as signals:
-        process = await trio.lowlevel.open_process(command, env=environment)
-        try:
-            async with trio.open_nursery() as tasks:
+    known = (getattr(signal, name, None) for name in (*_FROM_THE_KEYBOARD, *_PASSED_ON))
+    # One that the parent had us ignore, as nohup does, stays ignored.
+    numbers = [one for one in known if one and signal.getsignal(one) != signal.SIG_IGN]
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(trio.open_signal_receiver(*numbers)) if numbers else None
+        with trio.CancelScope(shield=True):
+            process = await trio.lowlevel.open_process(command, env=environment)
+            stack.push_async_callback(_end, process)
+            if sys.platform != "win32":
+                watcher = await trio.lowlevel.open_process(
+                    ["/bin/sh", "-c", _WATCHER, "sh", str(process.pid), folder],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env={},
+                    start_new_session=True,
+                )
+                stack.push_async_callback(_end, watcher)
+        async with trio.open_nursery() as tasks:
+            if signals:
                 tasks.start_soon(_pass_on, signals, process, tasks.cancel_scope)
-                await process.wait()
-                tasks.cancel_scope.cancel()
-        finally:
-            process.kill()
-            with trio.move_on_after(_GRACE_SECONDS, shield=True):
-                await process.wait()
-    status = -9 if process.returncode is None else process.returncode
+            await process.wait()
+            tasks.cancel_scope.cancel()
+    status = 1 if process.returncode is None else process.returncode
     return 128 - status if status < 0 else status

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.fronts.http.builtins.opencode import as_edit
+from bridge.fronts.http.builtins.rewrites import as_edit
 from tests.outside.clients import builtin_results
 from tests.support.api_talks import PNG, Chat, Messages
 from tests.support.calls import call
@@ -154,7 +154,7 @@ def test_what_a_known_client_cannot_do_faithfully_is_not_relayed(rig, headers, s
     assert (made, "success" in result, "webfetch" in json.dumps(result)) == ([], False, True)
 
 
-@pytest.mark.parametrize("agent", ["QwenCode/0.24.4", "pi/1.10.0", "claude-cli/2.1.358"])
+@pytest.mark.parametrize("agent", ["QwenCode/0.24.4", "pi/1.10.0"])
 def test_for_any_other_client_nothing_runs_and_its_tools_are_named(rig, tmp_path, agent):
     (secret := tmp_path / "secret").write_text("hidden")
     steps = [
