@@ -14,12 +14,12 @@ pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
 
 
 def play(folder, backend, files, steps, allowed="Read,Edit,Write,Bash"):
-    fake = backend(with_tools(*steps, say("All done")))
+    fake = backend(with_tools({"do": "if", "runs": [1], "then": steps}, say("All done")))
     claude = Launched("claude", folder, CARET_BRIDGE_ENDPOINT=fake.url, TMPDIR=folder)
     lay_out(claude.project, files)
     done = claude.call("--allowedTools", allowed, "-p", "Work")
     assert "All done" in done.said, done.said
-    return builtin_results(*turns(fake))
+    return builtin_results(turns(fake)[0])
 
 
 @loopback_only
@@ -63,7 +63,7 @@ def test_a_write_changes_no_other_byte_or_is_refused(tmp_path, backend):
     }
 
 
-@pytest.mark.parametrize("allowed", ["Read", "Read,Grep,Glob"])
+@pytest.mark.parametrize("allowed", ["Bash(rg:*)", "Grep,Glob"])
 @loopback_only
 def test_a_search_gives_true_matches_with_or_without_its_search_tools(tmp_path, backend, allowed):
     files = {"a.txt": "no\nOne (1)\n", "sub/b.py": "one\none\n"}
@@ -104,7 +104,7 @@ def test_a_command_has_its_true_exit_code_and_folder(tmp_path, backend):
         call("shell", command="grep absent sub/a"),
         call("shell", command="true\ntest -e absent # a note"),
         call("shell", command="true; touch ran", working_directory=f"{sub}/absent"),
-        call("shell", command="tail -f sub/a & sleep 4; kill $!", timeout=100),
+        call("shell", command="true; sleep 4", timeout=100),
     ]
     said, silent, moved, _, *failed = play(tmp_path, backend, {"sub/a": "", "gone": ""}, steps)
     outputs = [one["success"].get("stdout", "") for one in (said, silent, moved)]

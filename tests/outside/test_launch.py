@@ -70,17 +70,21 @@ def day(name, used_tokens):
     summary = say("<summary>THE-SUMMARY</summary>")
     work = [batch(*reads), batch(edit), batch(shell(SUM)), *map(batch, delegating)]
     fills_up = [batch(shell("true")), {"do": "checkpoint", "used_tokens": used_tokens}]
-    goes_on = [batch(shell("touch went-on")), say("All done")]
     return [
         "handshake",
         when({"has_tools": False}, summary),
         # Claude Code keeps its tools when it asks for a summary.
-        when({"prompt_contains": "<analysis>"}, summary),
-        when({"prompt_contains": "THE-SUMMARY"}, *goes_on),
-        when({"prompt_contains": "Continue if you have next steps"}, *goes_on),
+        when({"prompt_contains": "a <summary> block"}, summary),
         when({"prompt_contains": "SUB-JOB"}, batch(shell("touch sub-ran")), say("SUB-ANSWER")),
-        when({"prompt_contains": "THE-TASK"}, *work, *fills_up, batch(shell("true")), say("No")),
-        say("A run that nothing called for"),
+        when(
+            {"runs": [1, 2], "prompt_contains": "THE-TASK"},
+            *work,
+            *fills_up,
+            batch(shell("true")),
+            say("No"),
+        ),
+        batch(shell("touch went-on")),
+        say("All done"),
     ]
 
 

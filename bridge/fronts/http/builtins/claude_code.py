@@ -211,8 +211,9 @@ class ClaudeCode:
         return Relay(self._tools["Edit"], change)
 
     def _by_tool_or_script(self, name: str, given: JsonObject) -> Relay:
-        # This also refuses the arguments that the two tools lack.
-        script = script_for(name, given)
+        # This also refuses the arguments that the two tools lack. Claude Code asks its user about
+        # a sorted search, so only one that is paged is sorted.
+        script = script_for(name, given, is_sorted=bool(given.keys() & {"offset", "limit"}))
         if name == "grep" and "Grep" in self._tools:
             return self._grep(given)
         if name == "glob" and "Glob" in self._tools:

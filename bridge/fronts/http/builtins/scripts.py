@@ -18,28 +18,29 @@ def quoted_path(given: JsonObject) -> str:
     return shlex.quote(re.sub("^-", "./-", given.get("path") or "."))
 
 
-def _grep_script(given: JsonObject, path: str) -> str:
+def _grep_script(given: JsonObject) -> str:
     words = ["rg", "-H", _GREP_MODES.get(given.get("output_mode", ""), "-n")]
     words += [flag for name, flag in _GREP_SWITCHES.items() if given.get(name)]
     for name, flag in _GREP_OPTIONS.items():
         words += [flag, str(given[name])] if given.get(name) else []
-    return f"{shlex.join([*words, '-e', given['pattern']])} --sort path -- {path}"
+    return shlex.join([*words, "-e", given["pattern"]])
 
 
-def script_for(name: str, given: JsonObject) -> str:
+def script_for(name: str, given: JsonObject, *, is_sorted: bool = True) -> str:
     """Return the command for a built-in. A search exits with 1 if it finds nothing."""
     if lost := sorted(given.keys() & _NO_FORM):
         raise UnmappableError(f"The built-in {name} takes no {lost[0]} here.")
     path = quoted_path(given)
+    where = f"--sort path -- {path}" if is_sorted else f"-- {path}"
     match name:
         case "delete":
             return f"rm -- {path}"
         case "ls":
             return f"ls -1Ap -- {path}"
         case "grep":
-            return _grep_script(given, path)
+            return f"{_grep_script(given)} {where}"
         case "glob":
-            return f"rg --files -g {shlex.quote(given['pattern'])} --sort path -- {path}"
+            return f"rg --files -g {shlex.quote(given['pattern'])} {where}"
     raise UnmappableError(f"The built-in {name} is not available here.")
 
 
