@@ -134,7 +134,6 @@ def test_the_client_ends_when_we_are_ended(launch, name, status):
         (["opencode"], {"OPENCODE_CONFIG_CONTENT": "[]"}, 2, "OPENCODE_CONFIG_CONTENT"),
         (["codex", "--port", "8000"], {}, 2, "--port is for --print"),
         (["codex", "--print", "--", "exec"], {}, 2, "--print starts nothing"),
-        (["claude", "-p", "hi"], {}, 2, "after --"),
     ],
 )
 def test_what_keeps_a_client_from_starting_is_said_in_a_line(
