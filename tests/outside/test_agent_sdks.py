@@ -18,8 +18,11 @@ THOUGHT = {"do": "thinking", "text": "Hm."}
 LOOP = (THOUGHT, say("Looking."), calls("a"), THOUGHT, calls("b"))
 ANSWER = {"found": "AB", "count": 2}
 IN_PROSE = say(f"Here it is:\n```json\n{json.dumps(ANSWER)}\n```")
-# pydantic-ai's usual way to a typed answer.
-AS_A_CALL = {"do": "tools", "calls": [{"name": "final_result", "arguments": ANSWER}]}
+
+
+def as_a_call(tool):
+    """The way of pydantic-ai, and of the Vercel AI SDK with a Claude that it does not know."""
+    return {"do": "tools", "calls": [{"name": tool, "arguments": ANSWER}]}
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +71,14 @@ def test_the_vercel_ai_sdk(tmp_path):
     ways = [
         f"{api}-{way}" for api in ("responses", "chat", "messages") for way in ("whole", "stream")
     ]
-    finishes(tmp_path, [node, PROGRAMS / "vercel.mjs"], dict.fromkeys(ways, IN_PROSE), "/v1")
+    endings = dict.fromkeys(ways, IN_PROSE) | {"unknown-whole": as_a_call("json")}
+    finishes(tmp_path, [node, PROGRAMS / "vercel.mjs"], endings, "/v1")
 
 
 def test_pydantic_ai(tmp_path, python):
-    endings = {}
-    for provider in ("openai", "openai-chat", "anthropic"):
-        endings |= {provider: AS_A_CALL, f"{provider} native": IN_PROSE}
+    endings = {"anthropic:auto": as_a_call("final_result")}
+    for model in ("openai:auto", "openai-chat:auto", "anthropic:claude-sonnet-4-5"):
+        endings |= {model: as_a_call("final_result"), f"{model} native": IN_PROSE}
     finishes(tmp_path, [python, PROGRAMS / "with_pydantic_ai.py"], endings)
 
 

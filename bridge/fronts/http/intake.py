@@ -1,5 +1,6 @@
 """Reads a request's body, and makes a CompletionRequest of it: in a thread, if it is large."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 
@@ -15,7 +16,7 @@ from bridge.fronts.http.errors import Problem, RefusedError
 from bridge.fronts.shared.fields import Field
 from bridge.fronts.shared.rules import Checker
 from bridge.model.failure import Code, Failure, FailureError
-from bridge.model.limits import MAX_LINE_BYTES, MIB
+from bridge.model.limits import MAX_LINE_BYTES, MIB, STRETCH
 from bridge.model.text import decode_text
 from bridge.system.threads import aside
 
@@ -27,6 +28,7 @@ _TOO_LONG = Failure(
     Code.CONTEXT_OVERFLOW,
     f"It has over {_MAX_TOKENS:,} tokens or {_MAX_MESSAGES:,} messages. Send less.",
 )
+_NAMES_STORED = re.compile(rb'"(previous_response_)?id"')
 _BODY_SECONDS = 60
 _TOO_LARGE = Problem(413, "limit_exceeded", f"The body is over {MAX_LINE_BYTES // MIB} MiB.")
 _INCOMPLETE = Problem(408, "invalid_request", f"The body did not come within {_BODY_SECONDS} s.")
@@ -107,18 +109,22 @@ def _vet(tools: Iterable[Strict]) -> None:
     vet_schemas(tools)
 
 
+def _size(data: bytes, dialect: Dialect) -> int | None:
+    """Return the size of the work, or None if the body may name a long history that is stored."""
+    return None if dialect.stores and _NAMES_STORED.search(data, 0, STRETCH) else len(data)
+
+
 async def count_tokens(data: bytes, dialect: Dialect, checker: Checker) -> int:
-    return await aside(
-        partial(_count, data, dialect, checker), None if dialect.stores else len(data)
-    )
+    return await aside(partial(_count, data, dialect, checker), _size(data, dialect))
 
 
 async def take_in(
     data: bytes, dialect: Dialect, checker: Checker, default_model: str | None
 ) -> Intake:
     """Raises RefusedError or FailureError."""
-    size = None if dialect.stores else len(data)
-    intake = await aside(partial(_read, data, dialect, checker, default_model), size)
+    intake = await aside(
+        partial(_read, data, dialect, checker, default_model), _size(data, dialect)
+    )
     request = intake.writer.request
     if strict := [tool.strict for tool in request.tools.values() if tool.strict]:
         await aside(partial(_vet, strict))

@@ -5,18 +5,21 @@ its *trail*: the digests of its input and its output, joined.
 """
 
 import hashlib
+import json
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from cachetools import LRUCache
 
 from bridge.fronts.http.budget import JsonBudget
+from bridge.fronts.http.completion_request import json_length
 from bridge.fronts.http.errors import Problem, RefusedError
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import JsonObject
 from bridge.model.failure import Code, failed
-from bridge.model.limits import MAX_LINE_BYTES, MIB
+from bridge.model.limits import MAX_LINE_BYTES, MIB, STRETCH
 from bridge.model.long_json import dump_long_json
 
 _KEPT_BYTES = 128 * MIB
@@ -24,6 +27,8 @@ _KEPT_BYTES = 128 * MIB
 _ENTRY_BYTES = 400
 _DIGEST_BYTES = 16
 _REASONING_ID = "rs_"
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+_encode_long = partial(dump_long_json, ensure_ascii=False)
 
 
 def _gone(name: Field, code: str) -> RefusedError:
@@ -105,8 +110,11 @@ class ResponseStore:
         return _gone(place["id"], "item_not_found")
 
     def _keep(self, item: object) -> bytes:
-        text = dump_long_json(item, ensure_ascii=False, separators=(",", ":")).encode()
-        self._put(digest := hashlib.sha256(text).digest()[:_DIGEST_BYTES], text)
+        # The quick encoder holds every other thread up until it is done.
+        encode = _ENCODER.encode if json_length(item) < STRETCH else _encode_long
+        text = encode(item).encode()
+        if self._get(digest := hashlib.sha256(text).digest()[:_DIGEST_BYTES]) is None:
+            self._put(digest, text)
         return digest
 
     def _get(self, key: bytes | tuple[str, str]) -> bytes | None:

@@ -195,9 +195,12 @@ def test_the_user_can_let_an_unknown_field_pass_but_not_a_refused_one(own_rig):
     assert [talk.raw(**more).status for more in ({}, {"n": 2}, {"other": 1})] == [200, 400, 400]
 
 
-def test_codex_is_not_refused_for_the_search_that_it_offers_unasked(rig):
+@pytest.mark.parametrize(
+    "limit", [{"external_web_access": False}, {"filters": {"allowed_domains": ["a.test"]}}]
+)
+def test_codex_is_not_refused_for_the_search_that_it_offers_unasked(rig, limit):
     talk = Responses(rig.server, rig.script(say("OK")), (), CODEX)
-    answer = talk.raw(tools=[{"type": "web_search", "external_web_access": False}])
+    answer = talk.raw(tools=[{"type": "web_search", **limit}])
     assert answer.headers["x-caret-bridge-notices"] == "hosted_tool_left_out"
 
 

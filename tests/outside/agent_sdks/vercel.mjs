@@ -4,7 +4,12 @@ import { openai } from "@ai-sdk/openai";
 import { Output, generateText, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
 
-const models = { responses: openai("auto"), chat: openai.chat("auto"), messages: anthropic("auto") };
+const models = {
+  responses: openai("auto"),
+  chat: openai.chat("auto"),
+  messages: anthropic("claude-sonnet-4-5"),
+  unknown: anthropic("auto"),
+};
 const lookup = tool({
   description: "Looks a key up.",
   inputSchema: z.object({ key: z.string() }),

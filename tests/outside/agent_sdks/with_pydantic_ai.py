@@ -18,7 +18,7 @@ def lookup(key: str) -> str:
 
 
 for name, prompt in json.loads(sys.argv[1]).items():
-    provider, _, way = name.partition(" ")
+    model, _, way = name.partition(" ")
     output = NativeOutput(Found) if way == "native" else Found
-    result = Agent(f"{provider}:auto", tools=[lookup], output_type=output).run_sync(prompt)
+    result = Agent(model, tools=[lookup], output_type=output).run_sync(prompt)
     print(json.dumps({"name": name, "answer": result.output.model_dump()}))

@@ -126,6 +126,12 @@ def _read_search(draft: Draft, item: Field) -> None:
         draft.result(item["call_id"], (TextPart(found),))
 
 
+def _allows_any_page(search: Field) -> bool:
+    """Only Codex gets this far with a narrower search, which it offers unasked."""
+    is_live = search["external_web_access"].read(bool, True)
+    return is_live and not search["filters"]["allowed_domains"].value
+
+
 def _read_tools(draft: Draft, tools: Field, max_uses: int | None = None) -> None:
     for tool in tools.items():
         match tool["type"].read(str):
@@ -139,7 +145,7 @@ def _read_tools(draft: Draft, tools: Field, max_uses: int | None = None) -> None
                 for n, member in enumerate(tool["tools"].items()):
                     # Only once, since the service limits the size of all the tools.
                     _read_tool(draft, member, name, "" if n else note)
-            case hosted if hosted in WEB_TOOLS and tool["external_web_access"].read(bool, True):
+            case hosted if hosted in WEB_TOOLS and _allows_any_page(tool):
                 draft.offer_web(tool["user_location"], max_uses)
             case hosted if hosted in (*WEB_TOOLS, "image_generation"):
                 draft.notices["hosted_tool_left_out"] = None

@@ -19,7 +19,7 @@ FOREIGN_RESULTS = honoured(" ".join(f"{call}_output" for call in FOREIGN_CALLS),
 _WEB_TOOLS = " ".join(common.WEB_TOOLS)
 _WEB_OPTIONS = (
     holding("user_location", common.PLACE)
-    | holding("filters", refused("allowed_domains", common.NO_FILTER))
+    | holding("filters", refused("allowed_domains", common.NO_FILTER, spares_codex=True))
     | ignored("search_context_size image_settings", common.STYLE)
     | refused("external_web_access", "The search is live", unless=(True,), spares_codex=True)
     | refused("search_content_types", "It finds only text", unless=("text",), spares_codex=True)
