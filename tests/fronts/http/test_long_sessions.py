@@ -164,7 +164,9 @@ def billed(form, nonce, words):
     return {"blocks": blocks, "lines": f"{line}\n{words}", "joined": line + words}[form]
 
 
-@pytest.mark.parametrize(("api", "form"), [(Messages, "blocks")])
+@pytest.mark.parametrize(
+    ("api", "form"), [(Messages, "blocks"), (Messages, "lines"), (Chat, "blocks"), (Chat, "joined")]
+)
 def test_a_nonce_costs_no_checkpoint_and_a_real_change_reaches_the_model(rig, api, form):
     talk, resumed = api(rig.server, uuid.uuid4().hex), []
     if api is Chat:
