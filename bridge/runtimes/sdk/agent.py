@@ -84,6 +84,8 @@ class Agent:
         self._released = trio.Event()
         # The child does not have it, or has it in a run that we did not start.
         self.is_unusable = False
+        # Its run has been told to stop, or is beyond our reach.
+        self.stopped = trio.Event()
         self.gone = trio.Event()
 
     async def send(self, message: JsonObject, secrets: Sequence[str]) -> Stream:
@@ -132,6 +134,7 @@ class Agent:
         except Exception as error:
             log.write("warning", "sdk_agent_left", code=failure_from(error).code)
         finally:
+            self.stopped.set()
             self.gone.set()
 
     async def _work(self) -> None:
@@ -158,6 +161,7 @@ class Agent:
             stream, self._stream = self._stream, None
             if not self._is_idle:
                 await self._cancel(stream)
+                self.stopped.set()
             with trio.move_on_after(_DRAIN_SECONDS), suppress(FailureError):
                 while await stream.payloads():
                     pass

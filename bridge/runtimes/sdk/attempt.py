@@ -65,6 +65,8 @@ class Attempt:
                     self._fail(error.failure)
                 finally:
                     del callbacks.routes[agent.id]
+                    if reading.result is None:
+                        callbacks.stopping[agent.id] = agent.stopped
                     agent.hand_back(reading.run_id, is_over=reading.result is not None)
                     self._output(reading.flush())
                     calls.close(is_whole=reading.has_finished)

@@ -111,6 +111,9 @@ class Callbacks:
         self._telling = trio.Lock()
         # By the agent's id, while a Send is open.
         self.routes: dict[str, Callable[[Callback], Awaitable[Reply]]] = {}
+        # By the agent's id, while its run is being cancelled. An answer before the event is set
+        # would start the model's next step, which is billed.
+        self.stopping: dict[str, trio.Event] = {}
         # The digests of the calls that were made, since a repeat can outlast its run.
         self.made = FIFOCache[bytes, None](_REMEMBERED_CALLS)
 
@@ -167,4 +170,6 @@ class Callbacks:
                 waiting.start_soon(until_closed)
                 reply = await route(callback)
                 waiting.cancel_scope.cancel()
+        if stopped := self.stopping.get(callback.agent_id):
+            await stopped.wait()
         return 200, await aside(partial(_encoded, reply), weight_of([UserMessage(reply.content)]))

@@ -85,6 +85,7 @@ class SdkRuns:
         await agent.live(earlier.gone if earlier else None, self.services.log)
         if self._agents.get(agent.id) is agent:
             del self._agents[agent.id]
+            self.callbacks.stopping.pop(agent.id, None)
 
     def discard(self, agent_id: str) -> None:
         """Delete an agent that the child's own store has kept for a transient conversation."""

@@ -146,6 +146,15 @@ def test_a_steer_is_undelivered_and_a_cancel_stops_the_run_in_the_child(rig):
     until(lambda: not rig.fake.report()["stored_agents"])
 
 
+def test_an_open_callback_is_not_answered_before_the_cancel_so_the_model_does_not_go_on():
+    with SdkRig(scenario={"sdk": {"faults": [{"method": "CancelRun", "delay": 0.3}]}}) as rig:
+        run = rig.start([do("tools"), TEXT], tools=TOOLS)
+        rig.host.expect("tool_call", run)
+        rig.host.send("cancel", run)
+        assert rig.host.finish(run).outcome == "cancelled"
+        assert last_run(rig)["status"] == "CANCELLED"
+
+
 @pytest.mark.parametrize("conversation", [None, "stored"])
 def test_a_run_that_is_cancelled_before_it_has_shown_its_id_is_stopped_too(conversation):
     with SdkRig(scenario={"sdk": {"faults": [{"method": "Send", "delay": 1.5}]}}) as rig:
