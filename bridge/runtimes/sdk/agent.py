@@ -121,11 +121,11 @@ class Agent:
         self._handed_back.set()
         self._released.set()
 
-    async def live(self, earlier: trio.Event | None, log: Log) -> None:
-        """Do all that is asked of the agent. `earlier` is the end of its last use."""
+    async def live(self, earlier: "Agent | None", log: Log) -> None:
+        """Do all that is asked of the agent. `earlier` is its last use, if that is not over."""
         try:
             if earlier:
-                await earlier.wait()
+                await earlier.gone.wait()
             with self._scope:
                 await self._work()
             await self._released.wait()

@@ -115,10 +115,12 @@ class Attempt:
             watchdog.listening, self._silence = False, 0
             if not payloads:
                 return
+            progress = reading.progress
             for effect in reading.read(payloads, trio.current_time()):
                 if isinstance(effect, CallEnded | WebCall):
                     calls.apply(effect)
                 else:
                     self._output([effect])
-            calls.note_news()
-            backlog.note_progress()
+            if reading.progress != progress:
+                calls.note_news()
+                backlog.note_progress()

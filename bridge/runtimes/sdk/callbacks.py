@@ -170,6 +170,6 @@ class Callbacks:
                 waiting.start_soon(until_closed)
                 reply = await route(callback)
                 waiting.cancel_scope.cancel()
-        if stopped := self.stopping.get(callback.agent_id):
+        if (stopped := self.stopping.get(callback.agent_id)) is not None:
             await stopped.wait()
         return 200, await aside(partial(_encoded, reply), weight_of([UserMessage(reply.content)]))

@@ -145,7 +145,11 @@ class CustomCalls:
         if isinstance(effect, WebCall):
             self._dispatcher.hosted_began(*effect)
             return
-        self._dispatcher.hosted_ended(effect.its_id, None, is_error=effect.is_error)
+        # The form of a search's findings is not known, so it names no source.
+        sources = None if effect.is_error else ()
+        self._dispatcher.hosted_ended(
+            effect.its_id, None, is_error=effect.is_error, sources=sources
+        )
         for call in [call for call in self._open if effect.its_id and call.its_id == effect.its_id]:
             self._withdraw(call)
 

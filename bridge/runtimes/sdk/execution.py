@@ -82,7 +82,7 @@ class SdkRuns:
         self.services.background.start_soon(self._attend, agent, earlier)
 
     async def _attend(self, agent: Agent, earlier: Agent | None) -> None:
-        await agent.live(earlier.gone if earlier else None, self.services.log)
+        await agent.live(earlier, self.services.log)
         if self._agents.get(agent.id) is agent:
             del self._agents[agent.id]
             self.callbacks.stopping.pop(agent.id, None)

@@ -130,16 +130,16 @@ def test_a_death_in_a_turn_rebuilds_a_short_conversation_and_forces_a_long_one()
             )
 
 
-def test_a_preempting_run_of_a_long_conversation_waits_for_the_agent(rig):
-    say(rig, name := fresh_name(), "one", LONG)
-    run = rig.start([TEXT, do("hang")], conversation=name)
-    rig.host.expect("text", run)
-    assert say(rig, name, "three", preempt=True).outcome == "completed"
-    assert rig.host.finish(run).outcome == "cancelled"
-    assert [each["status"] for each in rig.fake.wait_idle()["runs"][-2:]] == [
-        "CANCELLED",
-        "FINISHED",
-    ]
+def test_a_preempting_run_of_a_long_conversation_waits_until_the_agent_is_closed():
+    with SdkRig(scenario={"sdk": {"faults": [{"method": "CancelRun", "delay": 1}]}}) as rig:
+        say(rig, "c", "one", LONG)
+        run = rig.start([TEXT, do("hang")], conversation="c")
+        rig.host.expect("text", run)
+        assert say(rig, "c", "three", preempt=True).outcome == "completed"
+        assert rig.host.finish(run).outcome == "cancelled"
+        runs = rig.fake.wait_idle()["runs"]
+        assert [each["status"] for each in runs] == ["FINISHED", "CANCELLED", "FINISHED"]
+        assert len({each["agent"] for each in runs}) == 1
 
 
 def test_a_conversation_moves_between_the_runtimes_and_each_turn_is_seen_once():
