@@ -58,7 +58,7 @@ PLANTINGS = [
     Planting(
         "a retry repeats output",
         "bridge/runtimes/local/execution.py",
-        "self._turn and self._turn.has_output",
+        "turn and turn.has_output",
         "False",
         _ENDINGS,
     ),
