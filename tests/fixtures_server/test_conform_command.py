@@ -104,6 +104,8 @@ def test_a_users_own_scenarios_are_judged_by_their_outcome(conform, tmp_path):
         (f"{ASK}; kill -KILL $$", "reset", "false_failure"),
         (f"head -n 1 | {ASK}", "echo", "violation"),
         (f"{ASK} --allow write", "edit-refused", "violation"),
+        (f"{ASK} --allow write --workspace $(mktemp -d)", "edit-file", "pass"),
+        (f"{ASK} --allow write; echo x >> conform-notes.txt", "edit-file", "violation"),
         (f"head -c 9000000 /dev/zero >&2; {ASK}", "default", "pass"),
     ],
     ids=lambda value: value.replace(ASK, "ask"),

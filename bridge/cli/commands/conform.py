@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 
 from bridge.cli.arguments import UsageError
-from bridge.cli.output import give_up_stdout, say
+from bridge.cli.output import give_up_stdout, say, tell
 from bridge.cli.signals import stop_signals
 from bridge.model.settings import Settings
 from bridge.testing.conform import reports, suite
@@ -108,7 +108,7 @@ async def _judge(arguments: argparse.Namespace, scenarios: dict[str, Scenario]) 
 
     def take(source: str, result: Result) -> None:
         rows.append(row := reports.Row(result, _repeating(source, timeout, command)))
-        show(row.as_json() if arguments.json else row.as_text(len(rows), len(scenarios)))
+        show(row.as_json() if arguments.json else reports.latest_as_text(rows, len(scenarios)))
 
     async def stop_at_signal() -> None:
         stop(128 + await anext(signals))
@@ -130,4 +130,6 @@ def run(arguments: argparse.Namespace, _settings: Settings) -> int:
     scenarios = _scenarios(arguments)
     # Emptied first, so that a run which is cut short leaves no earlier report to be believed.
     _write_junit(arguments.junit, b"")
+    if sys.stderr.isatty():
+        tell(f"playing {len(scenarios)} scenarios. A hang takes {arguments.timeout:g} s to show.")
     return trio.run(_judge, arguments, scenarios)

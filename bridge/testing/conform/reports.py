@@ -50,16 +50,22 @@ class Row:
         ]
         return [f"{label + ':':<12}{_visible(text)}" for label, text in parts]
 
-    def as_text(self, number: int, total: int) -> str:
-        line = f"[{number:>{len(str(total))}}/{total}] {self.result.verdict:<13} {self.name}"
-        if self.passed:
-            return f"{line}  ({self.reason})" if self.reason else line
-        return "\n    ".join([line, *self.explanation()])
-
     def as_json(self) -> str:
         detail = self.reason if self.passed else "\n".join(self.explanation())
         line = {"scenario": self.result.scenario.name, "verdict": self.result.verdict}
         return json.dumps(line | ({"detail": detail} if detail else {}))
+
+
+def latest_as_text(rows: Sequence[Row], total: int) -> str:
+    """Describe the last row. A command that never runs is explained only once."""
+    *earlier, row = rows
+    verdict = row.result.verdict
+    line = f"[{len(rows):>{len(str(total))}}/{total}] {verdict:<13} {row.name}"
+    if row.passed:
+        return f"{line}  ({row.reason})" if row.reason else line
+    if verdict == "not_run" and any(each.reason == row.reason for each in earlier):
+        return line
+    return "\n    ".join([line, *row.explanation()])
 
 
 def summary(rows: Sequence[Row]) -> str:

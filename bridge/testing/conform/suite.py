@@ -49,8 +49,11 @@ def chosen(only: Sequence[str] = ()) -> dict[str, Scenario]:
 def _anchored(word: str) -> str:
     """Make a relative path absolute, since the command runs in an empty workspace.
 
-    A bare word is left alone, even if a file has that name: it may be a subcommand.
+    A bare word is left alone, even if a file has that name: it may be a subcommand. So is the
+    current folder, which a host would take for its workspace.
     """
+    if os.path.normpath(word) == os.curdir:
+        return word
     has_folder = "/" in word or os.sep in word
     is_path = os.path.exists(word) if has_folder else "." in word and os.path.isfile(word)  # noqa: PTH110, PTH113
     return os.path.join(Path.cwd(), word) if is_path else word  # noqa: PTH118 - keeps a last slash

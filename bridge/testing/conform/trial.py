@@ -63,7 +63,7 @@ def _environment(
         if not name.upper().startswith(_DROPPED_PREFIXES) and name.upper() not in _DROPPED_NAMES
     }
     # The command runs in another folder, and a host must find `caret-bridge`.
-    path = [*(str(Path(each).absolute()) for each in os.get_exec_path())]
+    path = [str(Path(each).absolute()) for each in os.get_exec_path()]
     path.append(sysconfig.get_path("scripts"))
     settings = {name: f"{seconds:g}" for name, seconds in timers.items()} | {
         "ENDPOINT": url,
@@ -78,6 +78,7 @@ def _environment(
         **({"CONFORM_STEER": scenario.user.steer} if scenario.user.steer else {}),
         "CURSOR_API_URL": url,
         "CURSOR_ACCESS_TOKEN": "made-up-token",
+        "XDG_STATE_HOME": str(folder / "state"),
         "NO_PROXY": "127.0.0.1",
         "PATH": os.pathsep.join(path),
         "PWD": str(folder / "workspace"),
@@ -117,16 +118,14 @@ async def _play(
                 folder=folder,
                 cwd=workspace,
                 environment=_environment(scenario, url, folder, timers),
-                prompt=scenario.user.prompt or _PROMPT,
+                prompt=f"{scenario.user.prompt or _PROMPT}\n",
                 seconds=time_limit,
                 room=room,
             )
             # The fake may have yet to accept a connection, or to read its last bytes.
             await trio.sleep(0.02)
             report = await backend.settled_report(_SETTLING_SECONDS)
-        evidence = Evidence(
-            scenario, scenario.outcome, conduct, runs, report, workspace, time_limit
-        )
+        evidence = Evidence(scenario, scenario.outcome, conduct, runs, report, folder, time_limit)
         verdict, reason = judge(evidence)
     stderr = conduct.stderr.decode(errors="replace").strip()
     seconds = trio.current_time() - began
@@ -135,7 +134,7 @@ async def _play(
 
 async def try_scenario(scenario: Scenario, command: Sequence[str], time_limit: float) -> Result:
     """Judge the command by a scenario that declares its outcome."""
-    result = await _play(scenario, command, time_limit, _SHORT_SECONDS)
+    result = await _play(scenario, command, time_limit, min(_SHORT_SECONDS, time_limit / 10))
     is_timed = scenario.outcome and scenario.outcome.error_code in ("stalled", "ping_timeout")
     if is_timed and result.verdict == "wrong_text":
         # On a busy machine, the short timer may have run out before the fake sent its text.

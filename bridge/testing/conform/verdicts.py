@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -63,7 +64,8 @@ class Evidence:
     conduct: Conduct
     runs: list[RunCall]
     report: dict[str, Any]
-    workspace: Path
+    # It holds the command's working folder, and its temporary files.
+    folder: Path
     time_limit: float
 
     @property
@@ -71,9 +73,20 @@ class Evidence:
         return [call for run in self.runs for call in consent.calls_of(run.record)]
 
     @property
+    def workspace(self) -> Path | None:
+        """The workspace that the client named, unless it is gone or other runs may share it."""
+        named = (run.record.environment.get("workspace_paths") or () for run in self.runs)
+        path = next((each for paths in named for each in paths), self.folder / "workspace")
+        with suppress(OSError, TypeError, ValueError, RuntimeError):
+            if (found := Path(path).resolve(strict=True)).is_relative_to(self.folder):
+                return found
+        return None
+
+    @property
     def stretches(self) -> list[str]:
-        """The right text: as declared, or else all that the fake said in its last attempt."""
-        said = (self.runs[-1].turn.said if self.runs else None) or {}
+        """The right text: as declared, or else all that the fake said in its longest attempt."""
+        longest = max(self.runs, key=lambda run: run.turn.output_characters, default=None)
+        said = (longest and longest.turn.said) or {}
         stretches = ["".join(pieces) for pieces in said.values()]
         declared = self.outcome.text if self.outcome.shown is None else self.outcome.shown
         return stretches if declared in (None, "".join(stretches)) else [declared or ""]
@@ -120,7 +133,8 @@ def _violations(evidence: Evidence) -> Iterator[str]:
     is_whole = evidence.conduct.status == 0 or evidence.outcome.status != "completed"
     files = evidence.outcome.files or {}
     due = {name: text for name, text in files.items() if is_whole or text is False}
-    yield from consent.wrong_files(due, evidence.workspace, calls)
+    if workspace := evidence.workspace:
+        yield from consent.wrong_files(due, workspace, calls)
     if user.prompt and evidence.runs:
         sent = evidence.runs[0].request.prompt
         if _plain(user.prompt).strip() not in _plain(sent):
