@@ -65,6 +65,11 @@ BUGS = {
         *(ASKS, "allow: (this.first ??= await onPermission(event, signal))"),
         *("edit-refused", "violation", "forbidden.txt"),
     ),
+    "answers the latest permission": (
+        f"call, {ASKS}",
+        f"_: (this.open ??= []).push(call) && undefined, {ASKS}, call: this.open.pop()",
+        *("parallel-permissions", "violation", "what its user"),
+    ),
     "loses a permission": (
         *(' || event.type === "permission"', ""),
         *("edit-file", "hang", "never answered the call write"),

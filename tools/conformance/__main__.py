@@ -18,8 +18,6 @@ from tools.benchmark.report import table
 from tools.conformance import peers
 
 PEERS = {"opencode-cursor-oauth": peers.opencode_cursor_oauth, "oh-my-pi": peers.oh_my_pi}
-# It gives up on silence after 120 s, which cannot be set. That is slow, but is no hang.
-_FLAGS = {"opencode-cursor-oauth": ("--timeout", "130")}
 
 
 def _cpu_seconds() -> float:
@@ -31,7 +29,7 @@ def _row(name: str) -> list[str]:
     with tempfile.TemporaryDirectory() as home:
         command = PEERS[name]() if name in PEERS else DRIVERS[name](Path(home), HOSTS)
         began, spent = time.monotonic(), _cpu_seconds()
-        lines = loopback_only(verdicts)(command, home, *_FLAGS.get(name, ())).values()
+        lines = loopback_only(verdicts)(command, home).values()
     for line in lines:
         if line["verdict"] != "pass":
             print(json.dumps({"client": name, **line}), file=sys.stderr)
