@@ -91,7 +91,7 @@ def test_openai_agents(tmp_path, python):
 @loopback_only
 def test_pi_asks_again_after_a_dropped_connection(tmp_path, api):
     with open_rig(tmp_path) as rig:
-        dropped = {"do": "if", "attempts": [1], "then": [say("Half"), "reset"]}
+        dropped = {"do": "if", "attempts": [1], "then": [say("Half"), "drop"]}
         marker = rig.script(dropped, say("Whole"))
         done = Pi.on(rig.server, tmp_path, api).run(marker)
         assert (done.status, done.said.strip(), len(rig.runs(marker))) == (0, "Whole", 2)

@@ -13,7 +13,7 @@ from tests.support.api_talks import SDK_ERRORS, TALKS, Chat, Messages, Responses
 from tests.support.serve_rig import calls, delay, open_rig, say
 
 KIT = {name: load_scenario(name) for name in scenario_names(None)}
-# The HTTP fronts have no cloud runtime.
+# The others need another runtime.
 LOCAL = {name: s for name, s in KIT.items() if "runtime" not in s.run}
 FAILING = {name: s for name, s in LOCAL.items() if s.outcome and s.outcome.status == "failed"}
 # Only a clock ends these, so they get a server with short ones.
