@@ -91,6 +91,7 @@ def test_a_users_own_scenarios_are_judged_by_their_outcome(conform, tmp_path):
 
 
 @posix
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("script", "scenario", "verdict"),
     [

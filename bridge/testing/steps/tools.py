@@ -71,8 +71,10 @@ class ToolCall:
         tools = call.request.tools
         if self.name is not None:
             return tools.get(self.name, Tool(self.name, "", "fake", {}))
-        named = [tool for tool in tools.values() if tool.name in call.request.prompt]
-        choices = named or list(tools.values())
+        # Claude Code's subagent reports in a new turn, which would make this call again, for ever.
+        usable = [tool for tool in tools.values() if tool.name != "Agent"]
+        named = [tool for tool in usable if tool.name in call.request.prompt]
+        choices = named or usable
         return choices[position % len(choices)] if choices else None
 
 
