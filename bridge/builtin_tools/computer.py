@@ -52,7 +52,9 @@ def propose_computer(settings: Settings, operation: Computer | RecordScreen) -> 
             if ran.code != 0:
                 raise ToolError(f"The computer command failed. {ran.stderr}")
             return _outcome(ran.stdout)
-        raise ToolError(f"The computer command took more than {settings.shell_timeout:g} s.")
+        raise ToolError(
+            f"The computer command took more than {settings.shell_timeout:g} s.", "timeout"
+        )
 
     title = "Use the computer" if isinstance(operation, Computer) else "Record the screen"
     return Proposal(title, encode_json(operation.arguments), act)

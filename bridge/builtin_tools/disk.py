@@ -41,7 +41,7 @@ async def _within(seconds: float, work: Callable[[], T], consequence: str) -> T:
     try:
         return await on_disk(work, seconds, limiter)
     except TimeoutError:
-        raise ToolError(f"The workspace did not answer in time.{consequence}") from None
+        raise ToolError(f"The workspace did not answer in time.{consequence}", "timeout") from None
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
@@ -66,7 +66,7 @@ async def to_its_end(function: Callable[..., T], *arguments: object) -> T:
 
 
 @contextmanager
-def _in_folder(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, Path]]:
+def in_folder(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, Path]]:
     """Yield the descriptor of a path's folder, and its name there. A link on the way fails."""
     if sys.platform == "win32":
         if create:
@@ -89,7 +89,7 @@ def _in_folder(path: Path, *, create: bool = False) -> Iterator[tuple[int | None
 
 def read_file(path: Path, limit: int) -> tuple[bytes, int]:
     """Return at most `limit` bytes of a regular file, and its whole size."""
-    with _in_folder(path) as (folder, name):
+    with in_folder(path) as (folder, name):
         mode = os.lstat(name, dir_fd=folder).st_mode
         if not stat.S_ISREG(mode):
             kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
@@ -110,7 +110,7 @@ def _attributes(descriptor: int) -> dict[str, bytes]:
     return {}
 
 
-def _make_alike(new: int, old: int) -> bool:
+def make_alike(new: int, old: int) -> bool:
     """Give a new file the owner, attributes and mode of an old one. False if it cannot."""
     if sys.platform == "linux":
         status = os.fstat(old)
@@ -146,7 +146,7 @@ def _replace(folder: int | None, name: Path, data: bytes, old: int | None) -> bo
     try:
         try:
             _put(descriptor, data)
-            if old is not None and not _make_alike(descriptor, old):
+            if old is not None and not make_alike(descriptor, old):
                 return False
             os.fsync(descriptor)
         finally:
@@ -182,7 +182,7 @@ def write_file(path: Path, data: bytes) -> None:
 
     It is atomic where a new file can be given all of those. Python can copy an ACL only on Linux.
     """
-    with _in_folder(path, create=True) as (folder, name):
+    with in_folder(path, create=True) as (folder, name):
         try:
             status = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
@@ -200,13 +200,13 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def make_parents(path: Path) -> None:
-    with _in_folder(path, create=True):
+    with in_folder(path, create=True):
         pass
 
 
 def delete_file(path: Path) -> int:
     """Delete a file, and return the size that it had."""
-    with _in_folder(path) as (folder, name):
+    with in_folder(path) as (folder, name):
         size = os.lstat(name, dir_fd=folder).st_size
         os.unlink(name, dir_fd=folder)
         return size

@@ -114,7 +114,7 @@ class Fetcher:
                 return await self._follow(url)
         except (httpx2.HTTPError, httpx2.InvalidURL, FailureError, zlib.error) as error:
             raise ToolError(f"The fetch failed: {str(error) or type(error).__name__}") from None
-        raise ToolError(f"The fetch took more than {_FETCH_SECONDS} s.")
+        raise ToolError(f"The fetch took more than {_FETCH_SECONDS} s.", "timeout")
 
     async def _follow(self, url: str) -> Fetched:
         headers = {"accept-encoding": "gzip"}

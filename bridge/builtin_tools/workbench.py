@@ -18,7 +18,7 @@ from bridge.builtin_tools.sandbox.private_folders import remove_tree
 from bridge.builtin_tools.search.tools import propose_search
 from bridge.builtin_tools.shell.tools import Shells
 from bridge.model import operations as ops
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.failure import Code, failed
 from bridge.model.operations import Proposal
 from bridge.model.outcomes import ToolError
@@ -63,10 +63,13 @@ async def warm(folder: str, settings: Settings) -> None:
 class Workbench:
     """The file and shell tools of one run. Its Toolbox holds it, inside `open_workbench`."""
 
-    def __init__(self, workspace: Workspace, editor: Editor, shells: Shells) -> None:
+    def __init__(
+        self, workspace: Workspace, editor: Editor, buffers: Buffers, shells: Shells
+    ) -> None:
         self.workspace = workspace
         self._editor = editor
-        self._files = Files(workspace, editor)
+        self._buffers = buffers
+        self._files = Files(workspace, editor, buffers)
         self.shells = shells
 
     async def propose(self, operation: ops.Operation) -> Proposal:
@@ -76,7 +79,7 @@ class Workbench:
             case ops.Write() | ops.Edit() | ops.Delete():
                 return await self._files.propose_change(operation)
             case ops.Ls() | ops.Search():
-                return await propose_search(self.workspace, self._editor, operation)
+                return await propose_search(self.workspace, self._editor, self._buffers, operation)
             case ops.Shell():
                 return await self.shells.propose(operation)
         assert isinstance(operation, ops.ShellInput)
@@ -85,14 +88,14 @@ class Workbench:
 
 @asynccontextmanager
 async def open_workbench(
-    folder: str, settings: Settings, editor: Editor, sandbox: SandboxMode
+    folder: str, settings: Settings, editor: Editor, buffers: Buffers, sandbox: SandboxMode
 ) -> AsyncIterator[Workbench]:
     """Yield a run's tools. On the way out, end its commands and remove its scratch folder."""
     workspace = await _open(folder, settings)
     try:
         async with trio.open_nursery() as tasks:
             shells = Shells(workspace, Path(folder), settings, tasks, editor.run_command, sandbox)
-            yield Workbench(workspace, editor, shells)
+            yield Workbench(workspace, editor, buffers, shells)
             tasks.cancel_scope.cancel()
     finally:
         with trio.CancelScope(shield=True), suppress(OSError):

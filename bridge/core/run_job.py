@@ -13,11 +13,11 @@ from bridge.core.images import load_run_files, names_files
 from bridge.core.job import Job
 from bridge.core.runtime import Progress, Runtime, StopReason, Summary
 from bridge.core.services import Services
-from bridge.core.tools.session import ToolSession
+from bridge.core.tools.session import ToolSession, has_context
 from bridge.model.content import Content, Message
 from bridge.model.events import CANCELLED, End, Status
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
-from bridge.model.requests import Buffer, Cancel, FollowUp, Run, RunRequest, Steer
+from bridge.model.requests import Cancel, FollowUp, Run, RunRequest, Steer
 
 if TYPE_CHECKING:
     from bridge.core.json_answer import JsonAnswer
@@ -85,8 +85,6 @@ class RunJob(Job):
             raise failed(Code.NOT_FOUND, "That run has ended.")
         elif isinstance(message, Steer):
             self._execution.steer(self, message.text)
-        elif isinstance(message, Buffer):
-            raise failed(Code.INVALID_REQUEST, "type: this version cannot do that.")
         else:
             self.tools.calls.answer(message)
 
@@ -127,16 +125,18 @@ class RunJob(Job):
             return conversations.cached_lease(name, self)
         if not isinstance(request, Run):
             return conversations.lease(name, self)
-        is_vetted = not (names_files(request) or self._answer)
+        is_vetted = not (names_files(request) or has_context(request) or self._answer)
         return conversations.lease(name, self, preempt=request.preempt, is_vetted=is_vetted)
 
     async def _work(self) -> End:
         with trio.move_on_at(self.deadline) as preparing:
             if self._answer:
                 await self._answer.vet()
-            if isinstance(self.request, Run) and names_files(self.request):
-                self.request = await load_run_files(self.request)
-                self._runtime.check(self.request)
+            if isinstance(given := self.request, Run):
+                run = await self.tools.prepare(given, self.conversation)
+                self.request = await load_run_files(run) if names_files(run) else run
+                if self.request is not given:
+                    self._runtime.check(self.request)
             await self.conversation.take(self.request)
         if self._answer and isinstance(self.request, Run):
             self.request = self._answer.shown_in(self.request)

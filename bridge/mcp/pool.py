@@ -144,7 +144,7 @@ class _Life:
                 # It may be stuck for good. Other calls in progress get their own time, though.
                 if not self._calls:
                     self.end(reason)
-                raise failure(self._config, reason)
+                raise ToolError(str(failure(self._config, reason)), "timeout")
         raise failure(self._config, str(self.ending))
 
 

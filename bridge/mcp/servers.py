@@ -21,7 +21,7 @@ from bridge.model.operations import (
 )
 from bridge.model.outcomes import Records, ToolError, ToolOutcome
 from bridge.model.settings import Settings
-from bridge.model.workspace import ServedTool
+from bridge.model.workspace import McpServer, ServedTool
 
 if TYPE_CHECKING:
     from bridge.mcp.session import Session
@@ -150,6 +150,10 @@ class Servers:
             return Proposal("List MCP resources", operation.server or ", ".join(self._members), act)
         detail = json.dumps(operation.arguments, ensure_ascii=False)
         return Proposal(f"Call {operation.name}", detail, act)
+
+    def declared_as(self, name: str) -> McpServer:
+        """Return how a server is started or reached. Raises ToolError if there is no such one."""
+        return self._named(name).entry.server
 
     def _named(self, name: str) -> _Member:
         if name not in self._members:

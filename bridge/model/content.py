@@ -152,6 +152,10 @@ def text_of(content: Content) -> str:
     return "\n".join(part.text for part in content if isinstance(part, TextPart))
 
 
+def has_file_parts(content: Content) -> bool:
+    return any(isinstance(part, FileContext | FileExcerpt) for part in content)
+
+
 def own_words(content: Content) -> str:
     """Return the text without that of any file parts."""
     return text_of(tuple(part for part in content if not isinstance(part, FileExcerpt)))
@@ -159,7 +163,11 @@ def own_words(content: Content) -> str:
 
 def secrets_in(prompt: Content) -> list[str]:
     """Return what an error may not quote: the text, and the text before an appended schema."""
-    return [text_of(prompt), text_of(prompt[:-1])]
+    found = [text_of(prompt), text_of(prompt[:-1])]
+    if has_file_parts(prompt):
+        found.append(own_words(prompt))
+        found += [part.source.text or "" for part in prompt if isinstance(part, FileExcerpt)]
+    return found
 
 
 def images_of(content: Content) -> list[ImagePart]:

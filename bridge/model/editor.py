@@ -1,18 +1,43 @@
-"""How a front takes over the reading, writing and running of one run.
+"""A run's unsaved buffers, and how a front takes over its reading, writing and running.
 
-The policy, the permission and the path checks have all passed before any of these is called.
+The policy, the permission and the path checks have all passed before any hook is called.
 Paths are absolute. Each may be cancelled, and raises ToolError with a reason for the model.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from attrs import frozen
 
+from bridge.model.failure import Code, failed
+from bridge.model.limits import MIB
+
 if TYPE_CHECKING:
     from bridge.model.outcomes import Exited
+
+
+_MAX_BUFFERS, _MAX_BUFFER_CHARACTERS = 1024, 64 * MIB
+
+
+class Buffers:
+    """The unsaved texts of one run, by real path. Its ToolSession and its subagents share it."""
+
+    def __init__(self) -> None:
+        # It is replaced and never changed, so that a thread may read it.
+        self.texts: Mapping[Path, str] = {}
+        # Awaited before a file that has a buffer is changed, with the buffer as it would be saved.
+        self.on_replace: Callable[[Path, bytes], Awaitable[None]] | None = None
+
+    def update(self, changes: Mapping[Path, str | None]) -> None:
+        """Set buffers, and drop those that are None. Raises FailureError past the limits."""
+        texts = {path: it for path, it in {**self.texts, **changes}.items() if it is not None}
+        if len(texts) > _MAX_BUFFERS or sum(map(len, texts.values())) > _MAX_BUFFER_CHARACTERS:
+            limits = f"{_MAX_BUFFERS:,}, with {_MAX_BUFFER_CHARACTERS // MIB} Mi characters in all"
+            raise failed(Code.LIMIT_EXCEEDED, f"buffers: a run may have {limits}.")
+        self.texts = texts
 
 
 class RunCommand(Protocol):
@@ -22,7 +47,7 @@ class RunCommand(Protocol):
 
 @frozen(kw_only=True)
 class Editor:
-    """A front's hooks for one run. The bridge does what is left out. Events gain `change`."""
+    """A front's hooks for one run. The bridge does what is left out."""
 
     # A whole text file, with any unsaved changes. None means: read it from the disk.
     read_text: Callable[[str], Awaitable[str | None]] | None = None

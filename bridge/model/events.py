@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Literal, TypeVar
 
-from attrs import evolve, field, frozen
+from attrs import Factory, evolve, field, frozen
 
 from bridge.model.content import JsonObject
 from bridge.model.failure import Failure, FailureError
@@ -45,10 +45,15 @@ class ToolCall:
 
 @frozen
 class FileChange:
-    """Both sides of a diff, for a front that has an Editor. A side is None if there is no file."""
+    """The whole text before and after a change. A side is None if there is no file."""
 
     old_text: str | None
     new_text: str | None
+
+
+def _change(event: "Permission | Activity") -> FileChange | None:
+    sides = event.old_text, event.new_text
+    return None if sides == (None, None) else FileChange(*sides)
 
 
 @frozen
@@ -62,7 +67,6 @@ class Permission:
     name: str
     arguments: JsonObject
     path: str | None = None
-    change: FileChange | None = field(default=None, metadata={"in_lines": False})
     # It is asked whatever the policy says, so no standing answer may cover it.
     must_ask: bool = field(default=False, metadata={"in_lines": False})
     # A command that gets more than the run's sandbox gives. It implies `must_ask`.
@@ -70,6 +74,12 @@ class Permission:
     # The whole file before and after a change. A side is None if there is no file, or no text.
     old_text: str | None = field(default=None, kw_only=True)
     new_text: str | None = field(default=None, kw_only=True)
+    # In words, the calls that a remembered answer would cover. None if each is asked about.
+    covers: str | None = field(default=None, kw_only=True)
+    # The key that those calls share.
+    scope: str = field(default="", kw_only=True, metadata={"in_lines": False})
+
+    change = property(_change)
 
 
 @frozen
@@ -101,7 +111,33 @@ class Source:
     excerpt: str
 
 
+# By group: the names of our tools, and of those that the service or a cloud agent runs.
+_TOOLS = {
+    "read": "read ls glob grep semantic_search read_file list_dir grep_search file_search",
+    "write": "write edit delete edit_file delete_file search_replace",
+    "shell": "shell shell_input run_terminal_cmd",
+    "fetch": "fetch",
+    "web": "web_search web_fetch exa_search exa_fetch",
+    "computer": "computer record_screen",
+    "diagnostics": "diagnostics",
+    "question": "question",
+    "plan": "plan switch_mode",
+    "mcp": "mcp list_resources start_mcp_server",
+    "subagent": "subagent task",
+    "todos": "update_todos read_todos",
+}
+_GROUP_OF = {name: group for group, names in _TOOLS.items() for name in names.split()}
+
+
+def _kind(activity: "Activity") -> str:
+    return "mcp" if "/" in activity.name else _GROUP_OF.get(activity.name, "other")
+
+
 FailReason = Literal["refused", "cancelled", "timeout", "error"]
+
+
+def _reason(activity: "Activity") -> FailReason | None:
+    return "error" if activity.status == "failed" else None
 
 
 @frozen
@@ -113,16 +149,17 @@ class Activity:
     text: str | None = None
     path: str | None = None
     diff: str | None = None
-    change: FileChange | None = field(default=None, metadata={"in_lines": False})
     # Not None at the end of a tool that the service ran by itself. Only a search has any.
     sources: tuple[Source, ...] | None = field(default=None, metadata={"in_lines": False})
     # The tool's group in the policy.
-    kind: str | None = field(default=None, kw_only=True)
+    kind: str = field(default=Factory(_kind, takes_self=True), kw_only=True)
     exit_code: int | None = field(default=None, kw_only=True)
-    reason: FailReason | None = field(default=None, kw_only=True)
+    reason: FailReason | None = field(default=Factory(_reason, takes_self=True), kw_only=True)
     # As in a Permission, once the change is made.
     old_text: str | None = field(default=None, kw_only=True)
     new_text: str | None = field(default=None, kw_only=True)
+
+    change = property(_change)
 
 
 TodoStatus = Literal["pending", "in_progress", "completed", "cancelled"]
@@ -187,6 +224,7 @@ NoticeCode = Literal[
     "too_many_tools",
     "tool_markup",
     "transcript_cut",
+    "undo_incomplete",
     "unknown_denial",
     "unreadable_document",
     "unreadable_image",

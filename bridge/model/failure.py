@@ -10,6 +10,7 @@ class Code(StrEnum):
     INVALID_REQUEST = "invalid_request"
     NOT_FOUND = "not_found"
     BUSY = "busy"
+    CONFLICT = "conflict"
     LIMIT_EXCEEDED = "limit_exceeded"
     CONNECT_FAILED = "connect_failed"
     CONNECTION_LOST = "connection_lost"

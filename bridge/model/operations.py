@@ -281,6 +281,15 @@ class SwitchMode(Operation):
 
 
 @frozen
+class UpdateTodos(Operation):
+    """No group governs it: it changes only the list that the user is shown."""
+
+    tool, group = "update_todos", "todos"
+    todos: tuple[JsonObject, ...]
+    merge: bool = False
+
+
+@frozen
 class Acting:
     """What a Proposal is given when it is carried out."""
 

@@ -1,10 +1,14 @@
 """How an operation went. `text` says it in words: for the transcript, and for the pi_* forms."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from attrs import field, frozen
 
 from bridge.model.content import Content, JsonObject, TextPart
+from bridge.model.events import FailReason, FileChange
+
+ProblemKind = Literal["failed", "refused", "missing", "timeout"]
 
 
 def line_count(text: str) -> int:
@@ -21,13 +25,21 @@ class ToolOutcome:
         return False
 
     @property
+    def reason(self) -> FailReason | None:
+        return "error" if self.is_error else None
+
+    @property
     def content(self) -> Content:
         return (TextPart(self.text),)
 
 
 @frozen
 class Problem(ToolOutcome):
-    kind: Literal["failed", "refused", "missing"] = "failed"
+    kind: ProblemKind = "failed"
+
+    @property
+    def reason(self) -> FailReason:
+        return self.kind if self.kind == "refused" or self.kind == "timeout" else "error"
 
     @property
     def is_error(self) -> bool:
@@ -37,9 +49,7 @@ class Problem(ToolOutcome):
 class ToolError(Exception):
     """Ends one operation, and never the run. The model reads the reason."""
 
-    def __init__(
-        self, reason: str, kind: Literal["failed", "refused", "missing"] = "failed"
-    ) -> None:
+    def __init__(self, reason: str, kind: ProblemKind = "failed") -> None:
         super().__init__(reason)
         self.problem = Problem(reason, kind)
 
@@ -62,6 +72,7 @@ class Changed(ToolOutcome):
     diff: str = ""
     # The file's text afterwards, where that is known.
     written: str | None = field(default=None, repr=False)
+    change: FileChange | None = field(default=None, repr=False)
 
 
 @frozen
@@ -117,6 +128,10 @@ class Exited(ToolOutcome):
         return bool(self.code or self.signal or self.timed_out)
 
     @property
+    def reason(self) -> FailReason | None:
+        return "timeout" if self.timed_out else "error" if self.is_error else None
+
+    @property
     def verdict(self) -> str:
         how = f"was ended by {self.signal}" if self.signal else f"exited with code {self.code}"
         if self.timed_out:
@@ -134,6 +149,8 @@ class Backgrounded(ToolOutcome):
     shell_id: int
     terminals_folder: str
     cwd: str = ""
+    # Waits for the command's end.
+    ended: Callable[[], Awaitable[None]] | None = field(default=None, eq=False, repr=False)
 
 
 @frozen

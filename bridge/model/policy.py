@@ -33,6 +33,8 @@ class Policy:
     mcp_reads_unasked: bool = False
     # Whether built-ins that are set to `host` go through the gate first, which takes a workspace.
     screens_host: bool = False
+    # False for an HTTP client, which could not be shown the list.
+    keeps_todos: bool = False
     # Known once the run is prepared.
     has_servers: bool = False
     # The mode is read-only by the host's choice, not by the model's own.
@@ -52,6 +54,7 @@ class Policy:
             has_subagents=bool(run.subagents),
             mcp_reads_unasked=bool(placed and placed.mcp_reads_unasked),
             screens_host=bool(run.workspace) and not (placed and placed.hands_off),
+            keeps_todos=not (placed and placed.hands_off),
         )
 
     @property
@@ -77,6 +80,8 @@ class Policy:
             return False
         if group == "subagent":
             return self.has_subagents
+        if group == "todos":
+            return self.keeps_todos and self.has_builtins
         stays_read_only = self.mode != "agent" and self.of_group("plan") == "deny"
         if stays_read_only and group in ("write", "shell", "computer"):
             return False
@@ -99,6 +104,8 @@ class Policy:
             return "deny"
         if operation.group == "subagent":
             return "allow" if self.has_subagents else "deny"
+        if operation.group == "todos":
+            return "allow" if self.offers("todos", operation.name) else "deny"
         access = self.of_group(operation.group)
         is_spared = self.mcp_reads_unasked and operation.group == "mcp" and not operation.mutates
         return "allow" if is_spared and access == "ask" else access

@@ -17,7 +17,7 @@ from bridge.model.content import (
     check_path,
     is_empty,
 )
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.failure import Code, failed
 from bridge.model.workspace import GROUPS, Access, McpServer, Mode, SandboxMode, Subagent
 
@@ -154,6 +154,8 @@ class PlacedRun(Run):
     """A run, with the fields that only the bridge's own code may set. No line can set them."""
 
     editor: Editor | None = None
+    # For a subagent.
+    parents_buffers: Buffers | None = None
     # It comes from an HTTP front, so nothing may be read, written or started for it.
     hands_off: bool = False
     # Its effort is a client's default. It yields to the id's own, and to a model that has none.
@@ -379,7 +381,7 @@ Request = (
     | Undo
 )
 Reply = ToolResult | Answer | Steer
-FollowUp = Reply | Buffer | Cancel
+FollowUp = Reply | Cancel
 
 
 def runtime_of(request: RunRequest | RuntimeQuery, usual: HomeRuntime) -> str:

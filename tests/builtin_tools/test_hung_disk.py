@@ -9,7 +9,7 @@ import trio.testing
 from bridge.builtin_tools import disk, workbench
 from bridge.builtin_tools.disk import in_thread
 from bridge.builtin_tools.files import content
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.failure import FailureError
 from bridge.model.operations import Acting, Read, Write
 from bridge.model.outcomes import ToolError
@@ -39,7 +39,7 @@ async def hang():
 
 def opened(workspace):
     settings = Settings(state_dir=workspace.parent / "state")
-    return workbench.open_workbench(str(workspace), settings, Editor(), "off")
+    return workbench.open_workbench(str(workspace), settings, Editor(), Buffers(), "off")
 
 
 async def perform(bench, operation):

@@ -14,6 +14,7 @@ SCENARIO_OF = {
     "question": "question",
     "call_cancelled": "tool-withdrawn-at-once",
     "activity": "edit-file",
+    "todos": "todos",
     "steered": "steer",
     "notice": "summarised",
     "login_url": "login-denied",

@@ -155,7 +155,7 @@ class Loaded:
     size: int
     # None unless it is text.
     document: Document | None
-    # Where it does not decode, if it is not binary.
+    # Where the file does not decode, if it is not binary. A buffer may still give it a document.
     flaw: str = ""
     # The byte order mark, if an editor has it in its text and so expects it back.
     editors_mark: str = ""
@@ -199,6 +199,11 @@ def _after_lines(text: str, count: int) -> int:
     for _ in range(count if position < len(text) else 0):
         position = text.index("\n", position) + 1
     return min(position, len(text))
+
+
+def lines_between(text: str, first: int, last: int) -> str:
+    """Return these lines, which count from 1. Both ends are included."""
+    return text[_after_lines(text, first - 1) : _after_lines(text, last)]
 
 
 def page_of(read: "Read", loaded: Loaded, document: Document) -> tuple[FileText, str]:

@@ -5,6 +5,10 @@ fails if what the user agreed to is no longer what would happen.
 """
 
 import base64
+import os
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,13 +28,15 @@ from bridge.builtin_tools.files.content import (
 from bridge.builtin_tools.files.diffs import unified_diff
 from bridge.builtin_tools.paths import Workspace
 from bridge.builtin_tools.repositories import GitFiles
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.events import FileChange
 from bridge.model.json_text import whole_unicode
+from bridge.model.limits import MIB
 from bridge.model.operations import Acting, Delete, Edit, Proposal, Read, Write
 from bridge.model.outcomes import Changed, ToolError, ToolOutcome
 
 _REMEMBERED_READS = 256
+_MAX_SIDE_CHARACTERS = 8 * MIB
 _PARTIAL = "Only a part of the file was read, or none of it, so this edit would lose the rest."
 
 
@@ -48,6 +54,40 @@ class _Step:
     @property
     def old_text(self) -> str | None:
         return self.before.document.text if self.before and self.before.document else None
+
+    @property
+    def sides(self) -> FileChange | None:
+        """Both sides, unless one is binary or too large, and so would pass for no file."""
+        old, new, before = self.old_text, self.text, self.before
+        lacks_one = (before and (old is None or not before.is_whole)) or (
+            self.data is not None and new is None
+        )
+        is_large = max(len(old or ""), len(new or "")) > _MAX_SIDE_CHARACTERS
+        return None if lacks_one or is_large else FileChange(old, new)
+
+
+def _buffer_of(path: Path, texts: Mapping[Path, str]) -> Path | None:
+    """Return the key of a file's buffer. A file system may ignore case, and the form of accents."""
+    if path in texts:
+        return path
+    name = unicodedata.normalize("NFC", str(path)).casefold()
+    for key in texts:
+        with suppress(OSError):
+            if unicodedata.normalize("NFC", str(key)).casefold() == name and key.samefile(path):
+                return key
+    return None
+
+
+def _with_buffer(workspace: Workspace, path: Path, text: str) -> Loaded:
+    try:
+        saved = Loaded.from_disk(workspace, path)
+    except FileNotFoundError:
+        return Loaded.from_buffer(text, Document(""))
+    if saved.document:
+        return Loaded.from_buffer(text, saved.document)
+    # It can be read, but its text cannot be saved in the file's own encoding.
+    flaw = saved.flaw or f"{workspace.shown(path)} is binary on disk."
+    return evolve(Loaded.from_buffer(text, Document("")), flaw=flaw)
 
 
 def _new_content(change: Write | Edit, before: Loaded | None) -> tuple[bytes, str | None]:
@@ -117,9 +157,10 @@ class _EditReads:
 class Files:
     """The file tools of one run, which its Workbench owns. Changes are made one at a time."""
 
-    def __init__(self, workspace: Workspace, editor: Editor) -> None:
+    def __init__(self, workspace: Workspace, editor: Editor, buffers: Buffers) -> None:
         self._workspace = workspace
         self._editor = editor
+        self._buffers = buffers
         self._changing = trio.StrictFIFOLock()
         self._reads = _EditReads()
 
@@ -140,11 +181,20 @@ class Files:
             step.diff,
             partial(self._change, change, step),
             whole_unicode(str(step.path)),
-            FileChange(step.old_text, step.text),
+            step.sides,
             must_ask=step.is_guarded,
         )
 
-    async def _load(self, path: Path) -> Loaded:
+    async def _unsaved(self, path: Path) -> tuple[Path, str] | None:
+        """Return the key and the text of a file's buffer, if it has one."""
+        texts = self._buffers.texts
+        key = await in_thread(_buffer_of, path, texts) if texts else None
+        return (key, texts[key]) if key else None
+
+    async def load(self, path: Path) -> Loaded:
+        """Return a file as the user sees it, with any unsaved changes."""
+        if unsaved := await self._unsaved(path):
+            return await in_thread(_with_buffer, self._workspace, path, unsaved[1])
         read_text = self._editor.read_text if path.is_relative_to(self._workspace.root) else None
         try:
             saved = await in_thread(Loaded.from_disk, self._workspace, path)
@@ -163,11 +213,11 @@ class Files:
 
     async def _read(self, read: Read, path: Path, _: Acting) -> ToolOutcome:
         try:
-            loaded = await self._load(path)
+            loaded = await self.load(path)
         except FileNotFoundError:
             self._reads.saw(read.edit_id, path, None)
             raise
-        if loaded.flaw:
+        if loaded.flaw and loaded.document is None:
             raise ToolError(f"{loaded.flaw} Only UTF-8, or UTF-16 with its mark, can be read.")
         if loaded.document is None:
             return await in_thread(binary_of, path, loaded)
@@ -186,7 +236,7 @@ class Files:
         before = None
         try:
             if not (is_delete and await in_thread(path.is_symlink)):
-                before = await self._load(path)
+                before = await self.load(path)
         except FileNotFoundError:
             if not isinstance(change, Write):
                 raise
@@ -210,6 +260,8 @@ class Files:
         self, change: Write | Edit | Delete, shown: _Step, acting: Acting
     ) -> ToolOutcome:
         async with self._changing:
+            # Looked up first, so that a buffer which comes later is not taken for saved.
+            unsaved = await self._unsaved(shown.path)
             # The user, or a parallel call, may have changed the file since it was proposed.
             step = await self._work_out(change, shown)
             is_stale = (
@@ -217,14 +269,26 @@ class Files:
             )
             if is_stale or (step.path, step.is_guarded) != (shown.path, shown.is_guarded):
                 raise ToolError("The file changed while this call waited. Read it again.")
-            size = await self._carry_out(step)
+            size = await (self._save_over(step, *unsaved) if unsaved else self._carry_out(step))
             if isinstance(change, Write):
                 self._reads.forget(change.edit_id, step.path)
         verb = {"write": "Wrote", "edit": "Edited", "delete": "Deleted"}[change.name]
         said = f"{verb} {self._workspace.shown(step.path)}."
         if isinstance(change, Write) and differ_only_in_ends(change.content, step.text or ""):
             said += " It keeps its own line ends. A write that changes only those converts them."
-        return Changed(said, size, step.diff, step.text)
+        return Changed(said, size, step.diff, step.text, step.sides)
+
+    async def _save_over(self, step: _Step, key: Path, text: str) -> int:
+        """Change a file that has a buffer. The file then has the buffer's place."""
+        buffers = self._buffers
+        if buffers.on_replace and step.before:
+            await buffers.on_replace(key, step.before.data)
+        is_only_a_buffer = step.data is None and not await in_thread(os.path.lexists, step.path)
+        size = len(text.encode()) if is_only_a_buffer else await self._carry_out(step)
+        # To keep the new text as a buffer would hide what a later command does to the file.
+        if buffers.texts.get(key) == text:
+            buffers.update({key: None})
+        return size
 
     async def _carry_out(self, step: _Step) -> int:
         """Write or delete the file, and return its size."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from attrs import define, evolve
@@ -92,12 +92,15 @@ class Sieve:
     ignored: IgnoreFiles
     # When the search began, by the wall clock.
     began: float
+    # The slashed paths of the files whose hits come from a buffer.
+    unsaved: frozenset[str] = frozenset()
     # Whether there were more hits than those that `hits` gives.
     is_cut: bool = False
 
-    def hits(self, output: bytes) -> list[Hit]:
+    def hits(self, output: bytes, of_buffers: bytes = b"") -> list[Hit]:
         """Return the hits in order, from the first up to one past the page that was asked for."""
-        every = list(islice(self._parsed(output), _MAX_SORTED_HITS))
+        on_disk = (hit for hit in self._parsed(output) if hit.file not in self.unsaved)
+        every = list(islice(chain(self._parsed(of_buffers), on_disk), _MAX_SORTED_HITS))
         most = self.search.offset + MAX_RESULTS + 1
         kept = list(islice(self._allowed(self._in_order(every)), most))
         self.is_cut |= len(every) == _MAX_SORTED_HITS or len(kept) == most
@@ -133,6 +136,8 @@ class Sieve:
 
         @cache
         def time_of(file: str) -> float:
+            if file in self.unsaved:
+                return self.began
             with suppress(OSError):
                 return float(getattr(Path(file).stat(), _TIMES[sort or ""]))
             return 0
@@ -150,7 +155,8 @@ class Sieve:
             if file != start and (gate.keeps_back(file) or self.ignored.ignores(file, False)):
                 continue
             path, its_hits = Path(file), list(group)
-            if any(map(has_changed, path.parents)) and not self._are_real(path, its_hits):
+            is_in_doubt = file not in self.unsaved and any(map(has_changed, path.parents))
+            if is_in_doubt and not self._are_real(path, its_hits):
                 self.is_cut = True
                 continue
             name = self.workspace.shown(path)

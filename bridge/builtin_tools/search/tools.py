@@ -1,18 +1,21 @@
 """Proposes and runs ls, grep and glob. A search runs ripgrep, or else `plain_search`."""
 
+import os
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import trio
 
-from bridge.builtin_tools.disk import in_thread, stop_if_cancelled
+from bridge.builtin_tools.disk import in_thread, stop_if_cancelled, to_its_end
 from bridge.builtin_tools.gate.judge import Gate
 from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
 from bridge.builtin_tools.git import git_settings
 from bridge.builtin_tools.paths import Workspace, slashed, walk
+from bridge.builtin_tools.sandbox.private_folders import remove_tree
 from bridge.builtin_tools.search.hits import (
     MAX_LINE_CHARACTERS,
     MAX_RESULTS,
@@ -21,7 +24,8 @@ from bridge.builtin_tools.search.hits import (
     matcher,
     name_globs,
 )
-from bridge.model.editor import Editor
+from bridge.builtin_tools.search.unsaved import Copies, unsaved_in
+from bridge.model.editor import Buffers, Editor
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
 from bridge.model.operations import Acting, Glob, Grep, Ls, Proposal, Search
@@ -41,7 +45,9 @@ _MAX_ENTRIES = 1000
 _TREE_DEPTH = 4
 
 
-def _list_folder(workspace: Workspace, git: GitSettings, ls: Ls, start: Path) -> Listing:
+def _list_folder(
+    workspace: Workspace, git: GitSettings, ls: Ls, start: Path, unsaved: Mapping[Path, str]
+) -> Listing:
     gate, ignored = Gate(workspace), IgnoreFiles(workspace.root, start, git)
     unwanted, prefix = matcher(ls.ignore), len(slashed(start)) + 1
     limit = min(ls.limit or _MAX_ENTRIES, _MAX_ENTRIES)
@@ -61,11 +67,22 @@ def _list_folder(workspace: Workspace, git: GitSettings, ls: Ls, start: Path) ->
             entries.append(whole_unicode(name) + "/" * is_folder)
         return is_cut
 
-    for folder, _ in walk(start, skip, _TREE_DEPTH if ls.as_tree else 1):
+    depth = _TREE_DEPTH if ls.as_tree else 1
+    new = sorted(path for path in unsaved if path != start and not os.path.lexists(path))
+    for folder, _ in walk(start, skip, depth) if start.exists() or not new else ():
         stop_if_cancelled()
         if is_cut:
             break
         finished.add(whole_unicode(f"{slashed(folder)}/"[prefix:]))
+    # A buffer with no file yet is listed as if it were saved, with any new folders above it.
+    for path in new:
+        parts = path.relative_to(start).parts
+        for level in range(1, min(len(parts), depth) + 1):
+            name, is_folder = "/".join(parts[:level]), level < len(parts)
+            is_listed = whole_unicode(name) + "/" * is_folder in entries
+            if not is_listed and skip(str(start / name), is_folder):
+                break
+            finished.add(whole_unicode("".join(f"{part}/" for part in parts[: level - 1])))
     unfinished = {"", *(entry for entry in entries if entry.endswith("/"))} - finished
     note = [f"[Cut at {limit} entries.]"] if is_cut else []
     text = "\n".join(sorted(entries) + note) or "[No entries.]"
@@ -102,12 +119,13 @@ def _flags(search: Search) -> list[str]:
     ]
 
 
-def _command(sieve: Sieve, git: GitSettings) -> list[str]:
-    """Return the search program's command line. Its ignore files only spare it work."""
+def _command(sieve: Sieve, git: GitSettings, copies: Path | None = None) -> list[str]:
+    """Return the command that searches the disk, or `copies`. Ignore files only spare it work."""
     search, start, ignored, root = sieve.search, sieve.start, sieve.ignored, sieve.workspace.root
-    start.stat()
-    if not start.is_dir() and not start.is_file():
-        raise ToolError("That is neither a file nor a folder.")
+    if copies is None:
+        start.stat()
+        if not start.is_dir() and not start.is_file():
+            raise ToolError("That is neither a file nor a folder.")
     if (ripgrep := sieve.workspace.program("rg")) is None:
         # Isolated, so that no module of the workspace's is imported.
         program = [sys.executable, "-I", "-m", "bridge.builtin_tools.search.plain_search"]
@@ -122,10 +140,13 @@ def _command(sieve: Sieve, git: GitSettings) -> list[str]:
             "--no-require-git": not ignored.is_in_repository,
             "--no-ignore-parent": not ignored.is_in_repository,
         }
-        program = [ripgrep, *_RIPGREP_FLAGS.split(), *(flag for flag, on in switches.items() if on)]
-    if git.excludes_file and ignored.applies(git.excludes_file):
+        flags = [flag for flag, is_on in switches.items() if is_on]
+        if copies:
+            flags = [*(flag for flag in flags if "ignore" not in flag), "--no-ignore"]
+        program = [ripgrep, *_RIPGREP_FLAGS.split(), *flags]
+    if not copies and git.excludes_file and ignored.applies(git.excludes_file):
         program.append(f"--ignore-file={git.excludes_file}")
-    return [*program, *_flags(search), *_type_flags(search, start), "--", str(start)]
+    return [*program, *_flags(search), *_type_flags(search, start), "--", str(copies or start)]
 
 
 def _words(search: Search, hit: Hit) -> str:
@@ -162,26 +183,51 @@ async def _page(
     return Found(text, whole_unicode(str(root)), tuple(kept), truncated=is_cut)
 
 
+async def _output(sieve: Sieve, command: list[str], cwd: Path) -> bytes:
+    ran = await captured(command, cwd, child_environment(), limit=_MAX_RAW_BYTES)
+    # Ripgrep's 1 is "no match", and its 2 with nothing to say is a file that it could not read.
+    if ran.code and ran.stderr and not ran.stdout and ran.code != 1:
+        raise ToolError(ran.stderr)
+    sieve.is_cut |= ran.code is None
+    return ran.stdout
+
+
+async def _output_of_buffers(sieve: Sieve, git: GitSettings, unsaved: Mapping[Path, str]) -> bytes:
+    copies = Copies(sieve.workspace, sieve.start, unsaved)
+    try:
+        command = await in_thread(_command, sieve, git, await to_its_end(copies.write))
+        return await in_thread(copies.renamed, await _output(sieve, command, copies.folder))
+    finally:
+        # After a cancel, they go with the scratch folder.
+        with suppress(OSError, ToolError):
+            await in_thread(remove_tree, copies.folder)
+
+
 async def _search(
-    workspace: Workspace, editor: Editor, git: GitSettings, search: Search, start: Path
+    workspace: Workspace,
+    editor: Editor,
+    git: GitSettings,
+    search: Search,
+    start: Path,
+    unsaved: Mapping[Path, str],
 ) -> Found:
     ignored = await in_thread(IgnoreFiles, workspace.root, start, git)
-    sieve = Sieve(workspace, search, start, ignored, time.time())
-    command = await in_thread(_command, sieve, git)
+    sieve = Sieve(workspace, search, start, ignored, time.time(), frozenset(map(slashed, unsaved)))
+    is_on_disk = not unsaved or await in_thread(start.is_dir)
+    command = await in_thread(_command, sieve, git) if is_on_disk else None
     with trio.move_on_after(_SEARCH_SECONDS):
-        ran = await captured(command, workspace.root, child_environment(), limit=_MAX_RAW_BYTES)
-        # Ripgrep's 1 is "no match", and its 2 with nothing to say is a file that it could not read.
-        if ran.code and ran.stderr and not ran.stdout and ran.code != 1:
-            raise ToolError(ran.stderr)
-        sieve.is_cut = ran.code is None
-        hits = await in_thread(sieve.hits, ran.stdout)
+        output = await _output(sieve, command, workspace.root) if command else b""
+        of_buffers = await _output_of_buffers(sieve, git, unsaved) if unsaved else b""
+        hits = await in_thread(sieve.hits, output, of_buffers)
         # Even a count tells of a file's text, which an editor may keep private.
         tells_of_text = isinstance(search, Grep) and start.is_relative_to(workspace.root)
         return await _page(sieve, hits, editor.shares if tells_of_text else None)
-    raise ToolError(f"The search took more than {_SEARCH_SECONDS} s. Narrow it.")
+    raise ToolError(f"The search took more than {_SEARCH_SECONDS} s. Narrow it.", "timeout")
 
 
-async def propose_search(workspace: Workspace, editor: Editor, operation: Ls | Search) -> Proposal:
+async def propose_search(
+    workspace: Workspace, editor: Editor, buffers: Buffers, operation: Ls | Search
+) -> Proposal:
     locate = partial(workspace.locate, operation.path or ".", to_read=True)
     start = await in_thread(locate)
 
@@ -189,9 +235,10 @@ async def propose_search(workspace: Workspace, editor: Editor, operation: Ls | S
         if await in_thread(locate) != start:
             raise ToolError("The path changed while this call waited.")
         git = await git_settings(workspace)
+        unsaved = unsaved_in(start, buffers.texts)
         if isinstance(operation, Ls):
-            return await in_thread(_list_folder, workspace, git, operation, start)
-        return await _search(workspace, editor, git, operation, start)
+            return await in_thread(_list_folder, workspace, git, operation, start, unsaved)
+        return await _search(workspace, editor, git, operation, start, unsaved)
 
     name, where = workspace.named(start), whole_unicode(str(start))
     if isinstance(operation, Ls):

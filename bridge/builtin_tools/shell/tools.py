@@ -319,4 +319,6 @@ class Shells:
         terminal.leave_running(log)
         said = f"{terminal.output}\n[Running in the background as {shell_id}. Output: {log}]"
         folder, cwd = whole_unicode(str(log.parent)), whole_unicode(str(command.cwd))
-        return Backgrounded(whole_unicode(said.lstrip("\n")), shell_id, folder, cwd)
+        return Backgrounded(
+            whole_unicode(said.lstrip("\n")), shell_id, folder, cwd, terminal.over.wait
+        )

@@ -2,14 +2,17 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import trio
 from attrs import define
 
+from bridge.core.tools.memory import Memory
 from bridge.model.events import CallCancelled, Event, HostCall, Permission, Question, ToolCall
-from bridge.model.failure import Code, failed
+from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import Answer, ToolResult
+from bridge.system.awake import move_on_after_awake
 
 
 def new_call_id() -> str:
@@ -46,8 +49,9 @@ def _problem_with(answer: Answer, asked: Permission | Question) -> str | None:
 class OpenCalls:
     """The calls that a run's host has been sent and not answered. Its ToolSession owns it."""
 
-    def __init__(self, emit: Callable[[Event], None]) -> None:
+    def __init__(self, emit: Callable[[Event], None], memory: Memory) -> None:
         self._emit = emit
+        self._memory = memory
         # Told whenever the run starts to wait for the host.
         self.on_open: Callable[[], None] | None = None
         self._open: dict[str, OpenCall] = {}
@@ -59,7 +63,10 @@ class OpenCalls:
         return call in self._open
 
     def open(self, event: HostCall, on_reply: Callable[[Any], None]) -> None:
-        self._open[event.call] = OpenCall(event, on_reply)
+        """Send the host a call, unless it has an answer that is remembered."""
+        if self._settle(call := OpenCall(event, on_reply)):
+            return
+        self._open[event.call] = call
         self._emit(event)
         if self.on_open:
             self.on_open()
@@ -70,6 +77,26 @@ class OpenCalls:
         await trio.lowlevel.checkpoint_if_cancelled()
         self.open(event, send.send_nowait)
         return await receive.receive()
+
+    async def ask_within(self, asked: Permission, seconds: float) -> Answer:
+        """Ask where no attempt's watchdog limits the wait. Raises FailureError."""
+        try:
+            async with move_on_after_awake(seconds):
+                return await self.ask(asked)
+        finally:
+            self.withdraw(asked.call)
+        problem = f"The host did not answer the permission for {asked.name} within {seconds:g} s."
+        raise failed(Code.TOOL_TIMEOUT, f"{problem} Answer every call, or raise --tool-timeout.")
+
+    def _settle(self, call: OpenCall) -> bool:
+        """Give a permission its remembered answer, if it has one."""
+        answer = self._memory.answer_to(call.event) if isinstance(call.event, Permission) else None
+        if answer:
+            self.withdraw(answer.call)
+            # A subagent may have withdrawn the call, or ended, in the same moment.
+            with suppress(FailureError):
+                call.on_reply(answer)
+        return bool(answer)
 
     def answer(self, reply: ToolResult | Answer) -> None:
         """Pass the host's reply to its call. Raises FailureError if it does not fit one."""
@@ -83,8 +110,15 @@ class OpenCalls:
             raise failed(Code.INVALID_REQUEST, "call: a permission or a question takes an answer.")
         elif problem := _problem_with(reply, call.event):
             raise failed(Code.INVALID_REQUEST, f"answers: {problem}.")
+        elif isinstance(call.event, Permission):
+            self._memory.remember(call.event, reply)
+        elif reply.remember:
+            raise failed(Code.INVALID_REQUEST, "remember: only a permission takes it.")
         del self._open[reply.call]
         call.on_reply(reply)
+        if isinstance(reply, Answer) and reply.remember:
+            for other in list(self._open.values()):
+                self._settle(other)
 
     def withdraw(self, call_id: str) -> None:
         if self._open.pop(call_id, None):

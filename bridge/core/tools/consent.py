@@ -11,8 +11,9 @@ from attrs import frozen
 from bridge.core.backlog import Backlog
 from bridge.core.tools.calls import OpenCalls
 from bridge.model.commands import NoSandboxError
-from bridge.model.events import Activity, Notice, Permission, Question
+from bridge.model.events import Activity, FileChange, Notice, Permission, Question
 from bridge.model.failure import first_error
+from bridge.model.grants import Scope
 from bridge.model.json_text import encode_json
 from bridge.model.limits import KIB
 from bridge.model.operations import (
@@ -32,6 +33,8 @@ from bridge.model.requests import Answer
 from bridge.model.workspace import mode_named
 
 _MAX_SHOWN_CHARACTERS = 4 * KIB
+_CANCELLED = Problem("Cancelled.")
+_NO_SIDES = FileChange(None, None)
 
 
 def refusal(answer: Answer) -> Problem:
@@ -65,8 +68,7 @@ class Consent:
     backlog: Backlog
     calls: OpenCalls
     propose: Callable[[Operation], Awaitable[Proposal]]
-    # Whether events carry both sides of a change.
-    with_changes: bool
+    scope_of: Callable[[Operation, Proposal], Scope | None]
 
     async def perform(self, call: str, operation: Operation, on_output: OnOutput) -> ToolOutcome:
         await self.backlog.wait_for_room()
@@ -74,7 +76,7 @@ class Consent:
             answer = await self.calls.ask(Question(call, operation.questions))
             chosen = Chosen(encode_json(answer.answers), answer.answers)
             return chosen if answer.allow else refusal(answer)
-        outcome: ToolOutcome = Problem("Cancelled.")
+        outcome: ToolOutcome = _CANCELLED
         proposal, has_started = None, False
         try:
             proposal = await self.propose(operation)
@@ -98,6 +100,7 @@ class Consent:
         return outcome
 
     async def _ask(self, call: str, operation: Operation, proposal: Proposal) -> None:
+        scope, sides = self.scope_of(operation, proposal), proposal.change or _NO_SIDES
         permission = Permission(
             call,
             operation.group,
@@ -106,9 +109,12 @@ class Consent:
             operation.name,
             operation.arguments,
             proposal.path,
-            proposal.change if self.with_changes else None,
             proposal.must_ask or proposal.unconfined,
             unconfined=proposal.unconfined or None,
+            old_text=sides.old_text,
+            new_text=sides.new_text,
+            covers=scope.words if scope else None,
+            scope=scope.key if scope else "",
         )
         answer = await self.calls.ask(permission)
         if not answer.allow:
@@ -134,7 +140,8 @@ class Consent:
         outcome: ToolOutcome,
         has_started: bool,
     ) -> None:
-        is_change = isinstance(outcome, Changed)
+        sides = (isinstance(outcome, Changed) and outcome.change) or _NO_SIDES
+        has_code = isinstance(outcome, Exited) and not (outcome.signal or outcome.timed_out)
         self.backlog.put(
             Activity(
                 call,
@@ -144,7 +151,10 @@ class Consent:
                 _summary(outcome) or None,
                 proposal.path if proposal else None,
                 outcome.diff if isinstance(outcome, Changed) else None,
-                proposal.change if proposal and is_change and self.with_changes else None,
+                exit_code=outcome.code if isinstance(outcome, Exited) and has_code else None,
+                reason="cancelled" if outcome is _CANCELLED else outcome.reason,
+                old_text=sides.old_text,
+                new_text=sides.new_text,
             )
         )
 

@@ -26,6 +26,7 @@ from bridge.model.content import (
     JsonObject,
     PastCall,
     documents_of,
+    has_file_parts,
     text_of,
 )
 from bridge.model.events import Activity, Source, ToolCall
@@ -96,11 +97,11 @@ class Dispatcher:
             self._open.popitem()[0].scope.cancel()
         while self._hosted:
             _, began = self._hosted.popitem()
-            self._backlog.put(Activity(began.call, began.name, "failed"))
+            self._backlog.put(Activity(began.call, began.name, "failed", reason="cancelled"))
 
     def show_refusal(self, operation: Operation, reason: str) -> None:
-        shown = Activity(new_call_id(), operation.name, "failed", operation.arguments, reason)
-        self._backlog.put(shown)
+        call, name, arguments = new_call_id(), operation.name, operation.arguments
+        self._backlog.put(Activity(call, name, "failed", arguments, reason, reason="refused"))
 
     def hosted_began(self, its_id: str, name: str, arguments: JsonObject | None) -> None:
         if its_id not in self._hosted and len(self._hosted) < MAX_OPEN_CALLS:
@@ -122,6 +123,8 @@ class Dispatcher:
             self._backlog.put(
                 Activity(began.call, began.name, status, given, text, sources=sources)
             )
+            if began.name == "update_todos" and given and not is_error:
+                self._tools.memory.update_todos(given["todos"], merge=given["merge"])
 
     def _close(self, work: Work, result: ToolResult | ToolOutcome) -> None:
         self._log.write("info", "tool_result")
@@ -153,7 +156,8 @@ class Dispatcher:
 
     def _take_result(self, work: Work, result: ToolResult) -> None:
         # Relay at once where possible, so that results reach the service in the host's order.
-        if result.path or (work.operation and work.operation.name in ("ls", "grep", "glob")):
+        names_file = result.path or has_file_parts(result.content)
+        if names_file or (work.operation and work.operation.name in ("ls", "grep", "glob")):
             work.tasks.start_soon(self._vet_and_relay, work, result)
         elif any(isinstance(part, FilePart | DocumentPart) for part in result.content):
             work.tasks.start_soon(self._load_and_relay, work, result)

@@ -12,11 +12,10 @@ from bridge.mcp.config import Entry, gather_config
 from bridge.mcp.pool import identity_of
 from bridge.mcp.servers import Servers, open_servers
 from bridge.model.content import JsonObject
-from bridge.model.events import Activity, Notice, Permission
+from bridge.model.events import Activity, FailReason, Notice, Permission
 from bridge.model.failure import Code, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import Prewarm, Run
-from bridge.system.awake import move_on_after_awake
 
 _START = "start_mcp_server"
 _REFUSED = "Its start was not allowed. To start it unasked, name its file with --mcp-config."
@@ -59,11 +58,11 @@ class RunServers:
                     async with servers.following(changed):
                         yield servers
             finally:
-                self._end_starts(dict.fromkeys(self._starting, "Cancelled."))
+                self._end_starts(dict.fromkeys(self._starting, "Cancelled."), "cancelled")
 
-    def _end_starts(self, failures: Mapping[str, str]) -> None:
+    def _end_starts(self, failures: Mapping[str, str], why: FailReason = "error") -> None:
         for name, call in self._starting.items():
-            self._show_end(call, failures.get(name))
+            self._show_end(call, failures.get(name), why)
         self._starting.clear()
 
     def _tell(self, problems: list[str]) -> None:
@@ -72,10 +71,9 @@ class RunServers:
                 self._told.add(problem)
                 self._backlog.put(Notice("mcp_unavailable", problem))
 
-    def _show_end(self, call: str, failure: str | None) -> None:
-        self._backlog.put(
-            Activity(call, _START, "failed" if failure else "completed", text=failure)
-        )
+    def _show_end(self, call: str, failure: str | None, why: FailReason) -> None:
+        broken = Activity(call, _START, "failed", text=failure, reason=why)
+        self._backlog.put(broken if failure else Activity(call, _START, "completed"))
 
     async def _may_start(self, name: str, entry: Entry, refusals: ExitStack) -> bool:
         if entry.needs_consent_to is None:
@@ -96,23 +94,12 @@ class RunServers:
         detail = "\n".join(f"{key}: {json.dumps(value)}" for key, value in launch.items())
         call, arguments = new_call_id(), {"server": name} | launch
         asked = Permission(call, "mcp", title, detail, _START, arguments, must_ask=True)
-        # No attempt is under way yet, whose watchdog would set this limit.
-        seconds = self._services.settings.tool_timeout
-        try:
-            async with move_on_after_awake(seconds) as patience:
-                answer = await self._calls.ask(asked)
-        finally:
-            self._calls.withdraw(call)
-        if patience.cancelled_caught:
-            problem = f"The host did not answer the permission for {_START} within {seconds:g} s."
-            raise failed(
-                Code.TOOL_TIMEOUT, f"{problem} Answer every call, or raise --tool-timeout."
-            )
+        answer = await self._calls.ask_within(asked, self._services.settings.tool_timeout)
         if answer.allow:
             self._starting[name] = call
             self._backlog.put(Activity(call, _START, "started", arguments))
         else:
-            self._show_end(call, "The user refused this.")
+            self._show_end(call, "The user refused this.", "refused")
         return answer.allow
 
 

@@ -85,7 +85,14 @@ class Screen:
             return ForHost("", await in_thread(self._deletion, operation.path))
         except ToolError as error:
             self._backlog.put(
-                Activity(call, operation.name, "failed", operation.arguments, str(error))
+                Activity(
+                    call,
+                    operation.name,
+                    "failed",
+                    operation.arguments,
+                    str(error),
+                    reason=error.problem.reason,
+                )
             )
             return error.problem
 
@@ -98,13 +105,15 @@ class Screen:
                 text = await in_thread(sifted, self._workspace, operation, text_of(result.content))
                 return evolve(result, content=(TextPart(text),))
         except (ToolError, OSError) as error:
-            said = str(error)
             if isinstance(error, OSError):
-                said = f"The result cannot be checked: {cause(error)}."
+                problem = Problem(f"The result cannot be checked: {cause(error)}.")
+            else:
+                problem = error.problem
+            name = operation.name if operation else "read"
             self._backlog.put(
-                Activity(result.call, operation.name if operation else "read", "failed", text=said)
+                Activity(result.call, name, "failed", text=problem.text, reason=problem.reason)
             )
-            return ToolResult(result.call, (TextPart(said),), is_error=True)
+            return ToolResult(result.call, problem.content, is_error=True)
         return result
 
     async def guard_of_web(self, names: Sequence[str]) -> str | None:

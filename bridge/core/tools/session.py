@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import trio
+from attrs import evolve
 
 from bridge.core.backlog import Backlog
 from bridge.core.job import Job
 from bridge.core.services import Services
 from bridge.core.tools.calls import OpenCalls
+from bridge.core.tools.memory import Memory
 from bridge.model.briefing import Briefing
-from bridge.model.content import Tool
-from bridge.model.events import Usage
+from bridge.model.content import FileContext, TextPart, Tool, has_file_parts
+from bridge.model.editor import Buffers
+from bridge.model.events import Activity, Usage
+from bridge.model.failure import Code, FailureError, failed
 from bridge.model.policy import Policy
-from bridge.model.requests import PlacedRun, Run, RunRequest, ToolResult
+from bridge.model.requests import Buffer, PlacedRun, Run, RunRequest, ToolResult
 from bridge.model.workspace import ServedTool
 
 if TYPE_CHECKING:
+    from bridge.core.conversations.view import ConversationView
     from bridge.core.tools.toolbox import Toolbox
-    from bridge.model.operations import OnOutput, Operation
+    from bridge.model.operations import OnOutput, Operation, Proposal
     from bridge.model.outcomes import ToolOutcome
+
+_PLACE_SECONDS = 5
+
+
+def has_context(run: Run) -> bool:
+    """Whether a run has buffers or file parts that `ToolSession.prepare` may refuse."""
+    past = (part for message in run.history or () for part in message.content)
+    return bool(run.buffers) or has_file_parts(run.prompt) or FileContext in map(type, past)
 
 
 class ToolSession:
@@ -35,8 +51,15 @@ class ToolSession:
         self._backlog = backlog
         self._new_run = new_run
         self._toolbox: Toolbox | None = None
-        self.calls = OpenCalls(backlog.put)
+        self._conversation: ConversationView | None = None
+        self.buffers = Buffers()
+        # The buffers that follow-ups have set or dropped before the run's own were taken in.
+        self._early: set[Path] | None = set()
+        self.memory = Memory(backlog.put)
+        self.calls = OpenCalls(backlog.put, self.memory)
         self.policy = Policy()
+        # May wrap what each call does, before the user is asked. It is set before `opened`.
+        self.watch: Callable[[Operation, Proposal], Proposal] | None = None
         # The host's tools that the policy lets through, and those of MCP servers.
         self.offered: Sequence[Tool] = ()
         self.served: Sequence[ServedTool] = ()
@@ -50,6 +73,40 @@ class ToolSession:
 
             check_tool_lists(request)
 
+    async def prepare(self, run: Run, conversation: ConversationView) -> Run:
+        """Take in the run's buffers, and return it with its files read. Raises FailureError."""
+        self._conversation = conversation
+        if isinstance(run, PlacedRun) and run.parents_buffers:
+            self.buffers = run.parents_buffers
+        if has_context(run):
+            from bridge.core.tools.context import FileLoader, placed
+
+            settings = self._services.settings
+            texts = await placed(run.buffers, run.workspace, settings) if run.buffers else {}
+            self.buffers.update({path: texts[path] for path in texts.keys() - (self._early or ())})
+            run = await FileLoader(run, settings, self.buffers, self.calls).load_run()
+        self._early = None
+        return run
+
+    async def set_buffer(self, request: RunRequest, buffer: Buffer) -> None:
+        """Carry out the follow-up. Raises FailureError, and then changes nothing."""
+        from bridge.core.tools.context import placed
+
+        folder = request.workspace if isinstance(request, Run) else None
+        with trio.move_on_after(_PLACE_SECONDS):
+            self.buffers.update(texts := await placed((buffer,), folder, self._services.settings))
+            if self._early is not None:
+                self._early |= texts.keys()
+            return
+        raise failed(Code.STORAGE_ERROR, "The workspace did not answer in time.")
+
+    def _remembering(self, run: Run, *, is_needed: bool) -> AbstractAsyncContextManager[None]:
+        view = self._conversation
+        if not (is_needed and run.conversation and view) or view.is_transient:
+            return nullcontext()
+        before = view.record.turn_count if view.unseen is not None else 0
+        return self.memory.kept_in(view, (before if run.after_turn is None else run.after_turn) + 1)
+
     @asynccontextmanager
     async def opened(
         self, run: Run, on_served: Callable[[Sequence[ServedTool]], None]
@@ -62,15 +119,19 @@ class ToolSession:
         self._run, self.policy = run, (policy := Policy.of(run))
         self.offered = [tool for tool in run.tools if policy.lists(tool.name)]
         has_servers = run.mcp_servers or self._services.settings.mcp_config
+        remembering = self._remembering(
+            run, is_needed=bool(has_servers or run.builtin_tools or run.subagents)
+        )
         if not (has_servers or run.subagents or policy.runs_here(*run.builtin_tools)):
-            yield
+            async with remembering:
+                yield
             return
 
         def serve(served: Sequence[ServedTool]) -> None:
             self.served = served
             on_served(served)
 
-        async with self._own_tools().opened(serve) as self.served:
+        async with remembering, self._own_tools().opened(serve) as self.served:
             yield
 
     @property
@@ -84,10 +145,31 @@ class ToolSession:
 
     async def perform(self, call: str, operation: Operation, on_output: OnOutput) -> ToolOutcome:
         """Run a built-in or MCP tool under the policy. Its failure is an outcome, not an error."""
-        return await self._own_tools().perform(call, operation, on_output)
+        if operation.group != "todos":
+            return await self._own_tools().perform(call, operation, on_output)
+        from bridge.model.outcomes import ToolOutcome
+
+        await self._backlog.wait_for_room()
+        name, given = operation.name, operation.arguments
+        self._backlog.put(Activity(call, name, "started", given))
+        self._backlog.put(Activity(call, name, "completed", given))
+        todos = self.memory.update_todos(given["todos"], merge=given.get("merge", False))
+        lines = [f"{todo.id} ({todo.status}): {todo.text}" for todo in todos]
+        return ToolOutcome("\n".join(lines) or "The list is empty.")
 
     async def vet(self, result: ToolResult, operation: Operation | None) -> ToolResult:
         """Take out of a host's result what may not leave the workspace."""
+        if has_file_parts(result.content):
+            from bridge.core.tools.context import FileLoader
+
+            settings = self._services.settings
+            loader = FileLoader(self._run, settings, self.buffers, self.calls, result.call)
+            try:
+                result = evolve(result, content=await loader.load(result.content))
+            except FailureError as error:
+                said = error.failure.message
+                self._backlog.put(Activity(result.call, "read", "failed", text=said))
+                return ToolResult(result.call, (TextPart(said),), is_error=True)
         return await self._own_tools().vet(result, operation)
 
     async def guard_of_web(self, names: Sequence[str]) -> str | None:
@@ -98,6 +180,13 @@ class ToolSession:
         from bridge.core.tools.toolbox import Toolbox
 
         self._toolbox = self._toolbox or Toolbox(
-            self._services, self._run, self.policy, self._backlog, self.calls, self._new_run
+            self._services,
+            self._run,
+            self.policy,
+            self._backlog,
+            self.calls,
+            self.buffers,
+            self._new_run,
         )
+        self._toolbox.watch = self.watch
         return self._toolbox

@@ -13,6 +13,7 @@ from bridge.core.job import Job
 from bridge.core.tools.calls import OpenCalls
 from bridge.model import events
 from bridge.model.content import TextPart
+from bridge.model.editor import Buffers
 from bridge.model.limits import MIB
 from bridge.model.operations import Acting, Delegate, Proposal
 from bridge.model.outcomes import Delegated, Problem, ToolError, ToolOutcome
@@ -59,7 +60,9 @@ class _Relay:
             for call in self._open:
                 self._calls.withdraw(call)
             for call, name in self._running.items():
-                self._backlog.put(events.Activity(call, name, "failed", text="Cancelled."))
+                self._backlog.put(
+                    events.Activity(call, name, "failed", text="Cancelled.", reason="cancelled")
+                )
 
     def usage(self) -> events.Usage | None:
         """Return an ended child's usage. One that was cancelled ends after `until_end` has."""
@@ -84,7 +87,8 @@ class _Relay:
 
     def _reply(self, reply: ToolResult | Answer) -> None:
         self._open.discard(reply.call)
-        self._child.follow_up(reply)
+        # The parent does the remembering.
+        self._child.follow_up(evolve(reply, remember=None) if isinstance(reply, Answer) else reply)
 
     def _pass_on(self, event: events.Event) -> None:
         if isinstance(event, events.Text):
@@ -121,12 +125,14 @@ class Subagents:
         policy: Policy,
         backlog: Backlog,
         calls: OpenCalls,
+        buffers: Buffers,
         new_run: Callable[[Run], Job],
     ) -> None:
         self._run = run
         self._policy = policy
         self._backlog = backlog
         self._calls = calls
+        self._buffers = buffers
         self._new_run = new_run
         self._declared: dict[str, Subagent] = {agent.name: agent for agent in run.subagents}
         self._room = trio.Semaphore(_MAX_AT_ONCE)
@@ -165,6 +171,10 @@ class Subagents:
             history=None,
             conversation=None,
             preempt=False,
+            after_turn=None,
+            track_changes=False,
+            buffers=(),
+            parents_buffers=self._buffers,
             subagents=(),
             **changes,
         )

@@ -18,9 +18,10 @@ from bridge.core.tools.subagents import Subagents
 from bridge.model import operations
 from bridge.model import operations as ops
 from bridge.model.briefing import Briefing
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed
+from bridge.model.grants import Scope, scope_of
 from bridge.model.operations import OnOutput, Proposal
 from bridge.model.outcomes import ToolError, ToolOutcome
 from bridge.model.policy import Policy
@@ -71,6 +72,7 @@ class Toolbox:
         policy: Policy,
         backlog: Backlog,
         calls: OpenCalls,
+        buffers: Buffers,
         new_run: Callable[[Run], Job],
     ) -> None:
         self._services = services
@@ -78,12 +80,14 @@ class Toolbox:
         self._policy = policy
         self._backlog = backlog
         self._calls = calls
+        self._buffers = buffers
         self._editor = run.editor if isinstance(run, PlacedRun) else None
         self._hands_off = isinstance(run, PlacedRun) and run.hands_off
         self._workbench: Workbench | None = None
         self._servers: Servers | None = None
-        self.subagents = Subagents(run, policy, backlog, calls, new_run)
+        self.subagents = Subagents(run, policy, backlog, calls, buffers, new_run)
         self.briefing = Briefing()
+        self.watch: Callable[[ops.Operation, Proposal], Proposal] | None = None
 
     @cached_property
     def screen(self) -> "Screen":
@@ -100,9 +104,17 @@ class Toolbox:
         """Carry out a call. For a built-in that the host runs, return ForHost or a refusal."""
         if self._policy.of_group(operation.group) == "host":
             return await self.screen.before_host(call, operation)
-        shows_changes = bool(self._editor)
-        consent = Consent(self._policy, self._backlog, self._calls, self._screened, shows_changes)
+        consent = Consent(self._policy, self._backlog, self._calls, self._screened, self._scope)
         return await consent.perform(call, operation, on_output)
+
+    def _scope(self, operation: ops.Operation, proposal: Proposal) -> Scope | None:
+        setting: list[object] = [self._run.workspace]
+        if operation.group == "shell":
+            setting.append(self._run.sandbox)
+        elif isinstance(operation, ops.McpCall | ops.ReadResource) and self._servers:
+            # A later run may give the same name to another server.
+            setting.append(self._servers.declared_as(operation.server))
+        return scope_of(operation, proposal, setting)
 
     async def vet(self, result: ToolResult, operation: ops.Operation | None) -> ToolResult:
         return await self.screen.after_host(result, operation)
@@ -124,7 +136,8 @@ class Toolbox:
         from bridge.builtin_tools.workbench import open_workbench
 
         settings, editor = self._services.settings, self._editor or Editor()
-        async with open_workbench(run.workspace, settings, editor, run.sandbox) as self._workbench:
+        opening = open_workbench(run.workspace, settings, editor, self._buffers, run.sandbox)
+        async with opening as self._workbench:
             # This reads files without asking.
             if policy.access(ops.Read("")) == "allow":
                 self.briefing, problems = await briefing_for(self._workbench.workspace)
@@ -158,7 +171,8 @@ class Toolbox:
     async def _screened(self, operation: ops.Operation) -> Proposal:
         if operation.group == "plan":
             return propose_query(operation, self._policy)
-        return await self.screen.proposal(operation, self._propose)
+        proposal = await self.screen.proposal(operation, self._propose)
+        return self.watch(operation, proposal) if self.watch else proposal
 
     async def _propose(self, operation: ops.Operation, gate: "Gate") -> Proposal:
         settings = self._services.settings

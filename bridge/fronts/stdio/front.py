@@ -17,13 +17,14 @@ from attrs import frozen
 
 from bridge.core.bridge import Bridge
 from bridge.core.job import Job
+from bridge.core.run_job import RunJob
 from bridge.fronts.shared.lines import ID_RULE, Line, Read, read_lines, usable_id
 from bridge.fronts.shared.piped import HostOutput, PipedFront
 from bridge.fronts.stdio.vocabulary import FOLLOW_UPS, REQUESTS, SHUTDOWN, RequestId, Shutdown
 from bridge.fronts.stdio.writer import Writer, event_lines, ready_line, refused_line
 from bridge.model.events import End
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
-from bridge.model.requests import Cancel, ConversationGet, ConversationList, Request
+from bridge.model.requests import Buffer, Cancel, ConversationGet, ConversationList, Request
 from bridge.model.structuring import nearest, structure
 from bridge.system.threads import aside
 
@@ -114,10 +115,16 @@ class _Router:
         elif isinstance(message.type, str) and message.type in FOLLOW_UPS:
             kind = FOLLOW_UPS[message.type]
             follow_up = await aside(lambda: structure(message.fields, kind), size)
-            if job := self._open.get(message.id):
+            if (job := self._open.get(message.id)) is None:
+                if not isinstance(follow_up, Cancel):
+                    raise failed(Code.NOT_FOUND, "id: not open. It is unknown, or has had its end.")
+            elif not isinstance(follow_up, Buffer):
                 job.follow_up(follow_up)
-            elif not isinstance(follow_up, Cancel):
-                raise failed(Code.NOT_FOUND, "id: not open. It is unknown, or has had its end.")
+            elif isinstance(job, RunJob):
+                # The next line waits, so that an answer finds the buffer that was sent before it.
+                await job.tools.set_buffer(job.request, follow_up)
+            else:
+                raise failed(Code.INVALID_REQUEST, "id: only a run has buffers.")
         elif message.id in self._open:
             problem = "id: already open. Wait for its end, or use another."
             raise failed(Code.INVALID_REQUEST, problem)

@@ -29,7 +29,7 @@ REQUESTS: dict[str, type[requests.Request]] = {
     "undo": requests.Undo,
     **CLOUD_REQUESTS,
 }
-FOLLOW_UPS: dict[str, type[requests.FollowUp]] = {
+FOLLOW_UPS: dict[str, type[requests.FollowUp | requests.Buffer]] = {
     "tool_result": requests.ToolResult,
     "answer": requests.Answer,
     "steer": requests.Steer,
@@ -47,6 +47,7 @@ EVENTS: dict[type[events.Event], str] = {
     events.Question: "question",
     events.CallCancelled: "call_cancelled",
     events.Activity: "activity",
+    events.Todos: "todos",
     events.Steered: "steered",
     events.LoginUrl: "login_url",
     events.Notice: "notice",

@@ -11,6 +11,7 @@ from bridge.model.cloud import CloudOptions
 from bridge.model.content import (
     DocumentFile,
     DocumentPart,
+    FileContext,
     JsonObject,
     TextPart,
     images_of,
@@ -80,7 +81,9 @@ def _problems(run: Run) -> Iterator[str]:
     yield from _field_problems(run)
     if run.mode == "ask":
         yield "mode: the cloud has only agent and plan."
-    has_document = any(isinstance(part, DocumentPart | DocumentFile) for part in run.prompt)
+    has_document = any(
+        isinstance(part, DocumentPart | DocumentFile | FileContext) for part in run.prompt
+    )
     if not (text_of(run.prompt).strip() or has_document):
         yield "prompt: a cloud run needs text."
     if any(choice.model == AUTO_MODEL and choice.model_params for choice in run.choices):

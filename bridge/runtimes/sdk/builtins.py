@@ -4,13 +4,13 @@ They have the names and the arguments that a host sees in its events.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from attrs import evolve
 
 from bridge.model import operations as ops
 from bridge.model.content import Content, ImagePart, JsonObject, JsonSchema, TextPart, Tool
-from bridge.model.events import Asked
+from bridge.model.events import Asked, TodoStatus
 from bridge.model.failure import FailureError
 from bridge.model.json_text import encode_json
 from bridge.model.outcomes import Binary, Records, ToolOutcome
@@ -46,6 +46,7 @@ _SEARCH = {
 }
 _OPTION = _object({"id": _TEXT, "label": _TEXT})
 _QUESTION = _object({"id": _TEXT, "prompt": _TEXT, "options": _list(_OPTION)}, multiple=_SWITCH)
+_TODO = _object({"id": _TEXT}, content=_TEXT, status=_of("string", enum=list(get_args(TodoStatus))))
 _NEEDS = {
     "network": _of("boolean", "Ask the user to let it use the network"),
     "no_sandbox": _of("boolean", "Ask the user to let it run outside the sandbox"),
@@ -142,6 +143,12 @@ _TABLE: tuple[tuple[type[ops.Operation], str, JsonObject], ...] = (
         "Ask for another mode. plan and ask are read-only.",
         _object({"mode": _of("string", enum=["agent", "plan", "ask"])}, explanation=_TEXT),
     ),
+    (
+        ops.UpdateTodos,
+        "Keep a to-do list that the user sees, for a task of several steps. With merge, give only "
+        "the items that change. Without it, the list is replaced.",
+        _object({"todos": _list(_TODO)}, merge=_SWITCH),
+    ),
     (ops.ListResources, "List the resources of MCP servers.", _object({}, server=_TEXT)),
     (
         ops.ReadResource,
@@ -179,7 +186,8 @@ def declared(policy: Policy, subagents: Sequence[Subagent] = ()) -> tuple[Tool, 
             about += "".join(f"\n- {each.name}: {each.description}" for each in subagents)
         if _is_offered(kind, policy) and (subagents or kind is not ops.Delegate):
             tools.append(Tool(name, about, JsonSchema(schema)))
-    return tuple(tools)
+    # A list is of no use without a tool to work through it.
+    return () if [tool.name for tool in tools] == [ops.UpdateTodos.tool] else tuple(tools)
 
 
 def _check(name: str, value: object, known: JsonObject) -> None:
@@ -201,6 +209,15 @@ def _question(given: object) -> Asked:
     return evolve(asked, multiple=True) if given.get("multiple") is True else asked
 
 
+def _check_todo(todo: object) -> None:
+    if not isinstance(todo, dict) or not todo.get("id"):
+        raise ValueError("todos: each must be an object with an id.")
+    for key, value in todo.items():
+        _check(key, value, _TODO["properties"])
+        if not isinstance(value, str):
+            raise ValueError(f"todos: each {key} must be a string.")
+
+
 def operation_of(name: str, arguments: JsonObject) -> ops.Operation:
     """Return the operation of one of NAMES. Raises ValueError, with words for the model."""
     kind, _, schema = _TOOLS[name]
@@ -212,6 +229,9 @@ def operation_of(name: str, arguments: JsonObject) -> ops.Operation:
             given["needs"] = {key: given.pop(key) for key in _NEEDS if key in given}
         elif kind is ops.Ask and isinstance(questions := given.get("questions"), list):
             return ops.Ask(tuple(map(_question, questions)))
+        elif kind is ops.UpdateTodos and isinstance(todos := given.get("todos"), list):
+            for todo in todos:
+                _check_todo(todo)
         return structure(given, kind)
     except FailureError as error:
         problem = error.failure.message

@@ -18,7 +18,7 @@ from bridge.builtin_tools.files import diffs
 from bridge.builtin_tools.files.diffs import unified_diff
 from bridge.builtin_tools.files.tools import Files
 from bridge.builtin_tools.paths import Workspace
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.operations import Acting, Edit, Replacement
 from bridge.model.outcomes import ToolError
 from tests.fuzz.budget import budget
@@ -80,7 +80,7 @@ def test_an_edit_of_any_bytes_changes_just_its_span_or_nothing(workspace):
     path, outcomes = workspace / "a", []
 
     async def perform(operation):
-        files = Files(Workspace(workspace, (), workspace.parent), Editor())
+        files = Files(Workspace(workspace, (), workspace.parent), Editor(), Buffers())
         proposal = await files.propose_change(operation)
         assert (await proposal.act(Acting("call", print, True))).diff == proposal.detail
         return proposal.detail

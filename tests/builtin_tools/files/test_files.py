@@ -10,7 +10,7 @@ import pytest
 
 from bridge.builtin_tools.files.tools import Files
 from bridge.builtin_tools.paths import Workspace
-from bridge.model.editor import Editor
+from bridge.model.editor import Buffers, Editor
 from bridge.model.limits import MIB
 from bridge.model.operations import Acting, Delete, Read
 from tests.support.calls import call, edit, git
@@ -329,7 +329,7 @@ async def test_a_huge_file_takes_a_few_times_the_memory_of_its_loaded_part(
     with (workspace / "a").open("wb") as file:
         file.write(b"a\n" * 20_000_000)
         file.truncate(400 * MIB)
-    files = Files(Workspace(workspace, (), workspace.parent), Editor())
+    files = Files(Workspace(workspace, (), workspace.parent), Editor(), Buffers())
     propose = files.propose_read if isinstance(operation, Read) else files.propose_change
     tracemalloc.start()
     try:
