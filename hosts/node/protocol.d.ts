@@ -44,6 +44,7 @@ export type BridgeLine =
   | QuestionLine
   | CallCancelledLine
   | ActivityLine
+  | TodosLine
   | SteeredLine
   | LoginUrlLine
   | NoticeLine
@@ -414,6 +415,7 @@ export type Code =
   | "invalid_request"
   | "not_found"
   | "busy"
+  | "conflict"
   | "limit_exceeded"
   | "connect_failed"
   | "connection_lost"
@@ -494,6 +496,7 @@ export interface PermissionLine {
   unconfined?: true;
   old_text?: string;
   new_text?: string;
+  covers?: string;
 }
 
 export interface Option {
@@ -531,11 +534,23 @@ export interface ActivityLine {
   text?: string;
   path?: string;
   diff?: string;
-  kind?: string;
+  kind: string;
   exit_code?: number;
   reason?: "refused" | "cancelled" | "timeout" | "error";
   old_text?: string;
   new_text?: string;
+}
+
+export interface Todo {
+  id: string;
+  text: string;
+  status: "pending" | "in_progress" | "completed" | "cancelled";
+}
+
+export interface TodosLine {
+  type: "todos";
+  id: RequestId;
+  items: Array<Todo>;
 }
 
 export interface SteeredLine {

@@ -34,7 +34,7 @@ def play(host, name, workspace, *, is_slow=False):
         events.append(event := host.next_event())
         if event["type"] == "tool_call":
             host.send("tool_result", run, call=event["call"], content="ok")
-        is_put_off = is_slow and event.get("kind") == "write"
+        is_put_off = is_slow and event["type"] == "permission" and event["kind"] == "write"
         if event["type"] in ("question", "permission") and not is_put_off:
             host.send("answer", run, call=event["call"], allow=True)
     return events
@@ -63,7 +63,7 @@ def test_a_permission_that_waits_is_withdrawn(spawn, backend, tmp_path):
         spawn(backend("permission-withdrawn")), "permission-withdrawn", workspace, is_slow=True
     )
     (asked,) = (
-        event["call"] for event in events if event.get("name") == "write" and "kind" in event
+        event["call"] for event in events if event.get("name") == "write" and "title" in event
     )
     assert [event["call"] for event in events if event["type"] == "call_cancelled"] == [asked]
     assert (events[-1]["status"], list(workspace.iterdir())) == ("completed", [])
