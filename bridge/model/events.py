@@ -197,6 +197,7 @@ class LoginUrl:
 
 NoticeCode = Literal[
     "answer_in_thinking",
+    "compacting",
     "context_incomplete",
     "credential_override",
     "document_as_text",

@@ -162,6 +162,8 @@ class PlacedRun(Run):
     effort_is_hint: bool = False
     # Under `mcp: ask`, a call that only reads is not asked about.
     mcp_reads_unasked: bool = False
+    # If its stored conversation overflows before any output, that is compacted for one more try.
+    compacts: bool = False
 
     @classmethod
     def of(cls, run: Run, **changes: Any) -> "PlacedRun":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, get_args
+from typing import Any, Protocol, get_args, runtime_checkable
 
 import trio
 
@@ -27,6 +27,7 @@ _EARLIER_TODOS_BYTES = 32 * KIB
 _SAVE_SECONDS = 5
 
 
+@runtime_checkable
 class PrivateState(Protocol):
     async def private_state(self) -> JsonObject: ...
 

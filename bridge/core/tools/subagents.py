@@ -173,6 +173,7 @@ class Subagents:
             preempt=False,
             after_turn=None,
             track_changes=False,
+            compacts=False,
             buffers=(),
             parents_buffers=self._buffers,
             subagents=(),
