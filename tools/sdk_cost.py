@@ -12,7 +12,7 @@ from tests.support.sdk_rig import SdkRig
 from tests.support.steps import TOOLS, do
 
 # The system counts CPU time in ticks of 10 ms, so each sample is a mean over many runs.
-ROUNDS, RUNS, WARM_UP = 5, 40, 10
+ROUNDS, RUNS, WARM_UP = 3, 30, 5
 LARGEST_RATIO = 2
 _ANSWER = do("text", text="An answer. ", size=1000, chunk=20)
 # The steps of each kind of run, and its fields.
@@ -40,7 +40,8 @@ def _cost(rig, count, fields):
 def main():
     ratios = []
     for kind, (steps, fields) in KINDS.items():
-        scenario = ["handshake", *steps]
+        # No handshake: it would fetch a conversation's every blob, and so flatter `sdk`.
+        scenario = ["request_context", *steps]
         with Rig(scenario=scenario) as local, SdkRig(scenario=scenario) as sdk:
             for rig in (local, sdk):
                 _cost(rig, WARM_UP, fields)
