@@ -143,7 +143,7 @@ def test_too_many_tools_and_a_refused_schema_are_named_as_the_cause(backend, reu
     )
     host = reuse(fake)
     many = host.run(tools=[{"name": f"t{number}"} for number in range(400)])
-    assert (many.outcome, many.notices) == ("resource_exhausted", [])
+    assert (many.outcome, many.notices) == ("resource_exhausted", ["too_many_tools"])
     assert "too many tools: 400" in many.end["error"]["message"]
 
     innocent = {"name": "innocent", "input_schema": {"properties": {"oneOf": {"type": "string"}}}}
