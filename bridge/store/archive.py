@@ -24,6 +24,8 @@ from bridge.model.content import (
     AssistantMessage,
     Content,
     DocumentPart,
+    FileContext,
+    FileExcerpt,
     FilePart,
     ImagePart,
     JsonObject,
@@ -71,7 +73,9 @@ def _base64(data: bytes) -> str:
 def _content(content: Content) -> str | list[JsonObject]:
     parts: list[JsonObject] = []
     for part in content:
-        if isinstance(part, TextPart):
+        if isinstance(part, FileExcerpt):
+            parts.append({"type": "file", **to_json(part.source)})
+        elif isinstance(part, TextPart):
             parts.append({"type": "text", "text": part.text})
         elif isinstance(part, ImagePart):
             data = _base64(part.data)
@@ -79,7 +83,7 @@ def _content(content: Content) -> str | list[JsonObject]:
         elif isinstance(part, DocumentPart):
             fields = {"type": "document", "mime_type": part.mime_type, "data": _base64(part.data)}
             parts.append(fields if part.name is None else fields | {"name": part.name})
-    return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts
+    return parts[0]["text"] if len(parts) == 1 and parts[0]["type"] == "text" else parts
 
 
 def dump_message(message: Message) -> str:
@@ -237,6 +241,8 @@ def _parse(value: object) -> _File:
     check_name(file.conversation)
     if any(isinstance(part, FilePart) for one in file.messages for part in one.content):
         raise _invalid("messages: an image or a document must hold its data, and not a path.")
+    if any(isinstance(part, FileContext) for one in file.messages for part in one.content):
+        raise _invalid("messages: a file part must hold its text.")
     check_extras(file.extras, Code.INVALID_REQUEST)
     if not 0 <= (file.context_tokens or 0) < 2**32:
         raise _invalid("context_tokens: out of range.")

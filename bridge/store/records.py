@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from attrs import evolve, field, frozen
 
-from bridge.model.content import JsonObject, Message, UserMessage, present, text_of
+from bridge.model.content import JsonObject, Message, UserMessage, own_words, present
 from bridge.model.failure import Code, failed
 from bridge.model.fingerprint import fingerprint
 from bridge.model.json_text import encode_json
@@ -182,6 +182,6 @@ def check_extras(extras: JsonObject, code: Code) -> None:
 
 
 def title_of(messages: Iterable[Message]) -> str:
-    asked = (text_of(one.content).strip() for one in messages if isinstance(one, UserMessage))
+    asked = (own_words(one.content).strip() for one in messages if isinstance(one, UserMessage))
     start = next(filter(None, asked), "")[: 4 * _TITLE_CHARACTERS]
     return " ".join(start.split())[:_TITLE_CHARACTERS]

@@ -112,16 +112,8 @@ _FORMAT_2 = (
         json TEXT NOT NULL,
         PRIMARY KEY (conversation, runtime, turn)
     )""",
-    # A side is NULL if there was no file. Nothing writes this table yet.
-    """CREATE TABLE file_changes (
-        conversation INTEGER NOT NULL,
-        turn INTEGER NOT NULL,
-        path TEXT NOT NULL,
-        old BLOB,
-        new BLOB,
-        PRIMARY KEY (conversation, turn, path),
-        FOREIGN KEY (conversation, turn) REFERENCES turns ON DELETE CASCADE
-    )""",
+    # What stays on this machine, such as remembered answers. It goes by name, as a draft does.
+    "CREATE TABLE private (name TEXT PRIMARY KEY, json TEXT NOT NULL)",
     # The open turn's messages so far, after a heading at position -1. They go by name, since a
     # conversation has no row until its first turn is over.
     """CREATE TABLE drafts (

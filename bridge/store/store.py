@@ -11,16 +11,17 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from bridge.model.content import Message
+from bridge.model.content import JsonObject, Message
 from bridge.model.events import Notice
 from bridge.model.failure import FailureError
+from bridge.model.json_text import encode_json
 from bridge.model.settings import Settings
 from bridge.store import agent_files, tables
 from bridge.store.database import Database
 from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock
 from bridge.store.mirror import Mirror
-from bridge.store.records import MAX_NAME_CHARACTERS, SDK_ACCOUNT, Archive, Change, Record
+from bridge.store.records import MAX_NAME_CHARACTERS, SDK_ACCOUNT, Archive, Change, Record, digest
 from bridge.store.tables import BlobItems, Rows
 from bridge.store.transactions import Transactions
 from bridge.system.files import state_folder
@@ -176,7 +177,13 @@ class Store:
         await self._write(old.name, lambda rows: rows.draft(old.revision, change, first, new))
 
     async def drop_draft(self, name: str) -> None:
-        await self._write(name, Rows.drop_draft)
+        await self._write(name, Rows.abandon_draft)
+
+    async def private_state(self, name: str) -> JsonObject:
+        return await self._read(name, Rows.private_state)
+
+    async def save_private_state(self, name: str, state: JsonObject) -> None:
+        await self._write(name, partial(Rows.save_private_state, text=encode_json(state)))
 
     async def commit(
         self, old: Record, change: Change, blobs: BlobItems, *, keep_blobs: bool
@@ -220,6 +227,8 @@ class Store:
         revision = await self._read(name, lambda rows: rows.revision, "")
         has_draft = await self._read(name, lambda rows: bool(rows.draft_heading()), False)
         await self._remove_agents(name)
+        changes = self._folder / "changes" / digest(name)[:32]
+        await use_storage(f"The folder {changes}", partial(agent_files.remove, changes))
         # The mirror first, or an outage would bring the conversation back later.
         mirrored = await self._mirror.delete(name) if self._mirror else False
         if revision or has_draft:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from attrs import astuple, evolve, fields_dict
 
-from bridge.model.content import Message, UserMessage
+from bridge.model.content import JsonObject, Message, UserMessage
 from bridge.model.failure import FailureError
 from bridge.model.fingerprint import fingerprint, starts_a_turn
 from bridge.model.json_text import to_json
@@ -36,9 +36,6 @@ _UPSERT = (
 )
 _UPSTREAM = ("id", "account", "system", "covers", "checkpoint")
 _TURN = list(fields_dict(StoredTurn))
-# Not a REPLACE, which would delete the file changes of a turn that goes on.
-_UPSERT_TURN = f"""INSERT INTO turns VALUES (?{", ?" * len(_TURN)}) ON CONFLICT (conversation, turn)
-    DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _TURN[1:])}"""
 _OURS = "conversation = :id"
 _HEADING = -1
 # How many of the latest turns keep their resume state.
@@ -169,7 +166,7 @@ class Rows:
 
     def delete(self) -> None:
         self._run("DELETE FROM conversations WHERE id = :id")
-        self.drop_draft()
+        self.abandon_draft()
 
     def put(self, archive: Archive, *, follows: str) -> None:
         """Store a whole conversation in place of the revision `follows`."""
@@ -249,7 +246,7 @@ class Rows:
         for position, text in enumerate(new.messages, old.message_count):
             self._insert("messages", position, text)
         for turn in new.turns:
-            self._connection.execute(_UPSERT_TURN, [self._id, *astuple(turn)])
+            self._insert("turns", *astuple(turn))
         if record.choices and record.choices != old.choices:
             self._insert("choices", readable_json(to_json(record.choices)))
             self._set("chosen_in = saves")
@@ -302,6 +299,19 @@ class Rows:
 
     def drop_draft(self) -> None:
         self._run("DELETE FROM drafts WHERE name = :name")
+
+    def abandon_draft(self) -> None:
+        """Drop the draft, and the private state too if no conversation is stored."""
+        self.drop_draft()
+        stored = "SELECT 1 FROM conversations WHERE name = :name"
+        self._run(f"DELETE FROM private WHERE name = :name AND NOT EXISTS ({stored})")
+
+    def private_state(self) -> JsonObject:
+        texts = self._column("SELECT json FROM private WHERE name = :name")
+        return self._decoded(lambda: dict(json.loads(texts[0]))) if texts else {}
+
+    def save_private_state(self, text: str) -> None:
+        self._run("INSERT OR REPLACE INTO private VALUES (:name, :text)", text=text)
 
     def commit_draft(self, heading: str) -> None:
         """Make an `interrupted` turn of the draft with this heading, if that is still there."""

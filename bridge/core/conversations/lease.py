@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from bridge.core.job import Job
-from bridge.model.content import Message
+from bridge.model.content import JsonObject, Message
 from bridge.model.events import Notice
 from bridge.model.failure import Code, FailureError, failed, failure_from
 from bridge.model.requests import Cancel, Run
@@ -68,6 +68,12 @@ class ConversationLease:
 
     async def messages(self) -> tuple[Message, ...]:
         return ()
+
+    async def private_state(self) -> JsonObject:
+        return {}
+
+    async def save_private_state(self, state: JsonObject) -> None:
+        """Store what stays on this machine. Raises FailureError."""
 
     def _known_blobs(self) -> BlobSet:
         return BlobSet(self._pool)
@@ -203,6 +209,15 @@ class StoredLease(ConversationLease):
 
     async def messages(self) -> tuple[Message, ...]:
         return await self._store.messages(self.record.name) if self.record.message_count else ()
+
+    async def private_state(self) -> JsonObject:
+        return await self._store.private_state(self.record.name) if self.is_taken else {}
+
+    async def save_private_state(self, state: JsonObject) -> None:
+        if self.is_taken:
+            # As with a draft, it goes again if the first turn is not stored.
+            self._has_draft = True
+            await self._store.save_private_state(self.record.name, state)
 
     def _known_blobs(self) -> BlobSet:
         read = partial(self._store.blob, self.record.name)

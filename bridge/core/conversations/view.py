@@ -102,7 +102,8 @@ class ConversationView:
         self._marks: dict[str, int] = {}
         self._prompt_is_stored = False
         self._all_saved = True
-        self._began = ""
+        # The `created` of the turn that this run stores.
+        self.began = ""
         self._turn: int | None = None
         # Set while the draft is up to date, or is not worth waiting for. None if there is none.
         self._drafted: trio.Event | None = None
@@ -128,7 +129,7 @@ class ConversationView:
     async def take(self, request: RunRequest) -> None:
         """Wait for the conversation, and compare the run's history with it. Raises FailureError."""
         await self._lease.take()
-        self._began = now()
+        self.began = now()
         if not isinstance(request, Run):
             return
         history: Sequence[Message] | None = request.history
@@ -222,6 +223,14 @@ class ConversationView:
                 return
             self._drafted = None
 
+    async def private_state(self) -> JsonObject:
+        """Return what a stored conversation keeps on this machine alone. Raises FailureError."""
+        return await self._lease.private_state()
+
+    async def save_private_state(self, state: JsonObject) -> None:
+        """Replace that state at once. No export or mirror holds it. Raises FailureError."""
+        await self._lease.save_private_state(state)
+
     async def save_state(self, extras: JsonObject) -> None:
         """Store a runtime's own state now, before it does what it must be able to find again."""
         await self._save(Change(extras=extras))
@@ -293,7 +302,7 @@ class ConversationView:
     def _history_change(self) -> Change:
         """Return what the run's `history` alone does to the stored messages."""
         history = self._history if self.unseen is None else self.unseen
-        return Change(history=tuple(history or ()), replaces=self.unseen is None, began=self._began)
+        return Change(history=tuple(history or ()), replaces=self.unseen is None, began=self.began)
 
     def _turn_change(
         self, answer: Sequence[Message], status: TurnStatus, mode: Mode | None = None
