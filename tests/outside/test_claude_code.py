@@ -1,13 +1,15 @@
-"""Built-in calls, carried out by the real Claude Code."""
+"""The real Claude Code: the built-in calls that it carries out, and its requests on the side."""
 
 import base64
 import json
 
 import pytest
 
-from tests.outside.clients import PIXEL, Launched, builtin_results, turns, with_tools
+from tests.fronts.http.test_web_search import search
+from tests.outside.clients import PIXEL, Launched, batch, builtin_results, tool, turns, with_tools
 from tests.support.calls import call, edit, lay_out
 from tests.support.namespace import loopback_only
+from tests.support.pdfs import pdf
 from tests.support.serve_rig import say
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
@@ -125,3 +127,36 @@ def test_its_permission_rules_decide(tmp_path, backend):
     results = play(tmp_path, backend, {"kept": ""}, steps, "Bash(touch allowed)")
     assert ["success" in one for one in results] == [True, False, False, False]
     assert {path.name for path in (tmp_path / "project").iterdir()} == {"allowed", "kept"}
+
+
+@loopback_only
+def test_its_pdfs_web_searches_and_prompt_hooks_work(tmp_path, backend):
+    work = [
+        batch(tool("Read", file_path="a.pdf")),
+        call("read", path="a.pdf"),
+        batch(tool("WebSearch", query="trio")),
+        batch(tool("Bash", command="touch ran")),
+    ]
+    searching = {"do": "if", "prompt_contains": "web search", "then": [*search(), say("FOUND-IT")]}
+    side = searching | {"otherwise": [say('{"ok": false, "reason": "THE-HOOK-SAYS-NO"}')]}
+    fake = backend(with_tools(*work, otherwise=[side]))
+    claude = Launched("claude", tmp_path, CARET_BRIDGE_ENDPOINT=fake.url, TMPDIR=tmp_path)
+    hook = {"matcher": "Bash", "hooks": [{"type": "prompt", "prompt": "Is it safe? $ARGUMENTS"}]}
+    lay_out(claude.home, {".claude/settings.json": json.dumps({"hooks": {"PreToolUse": [hook]}})})
+    lay_out(claude.project, {"a.pdf": pdf("Sales rose")})
+    done = claude.call("--allowedTools", "WebSearch,Bash", "--output-format", "json", "-p", "Work")
+    assert claude.refusals == []
+    (run,) = turns(fake)
+    read, found = (result["text"] for result in run["tool_results"][:2])
+    assert ("Sales rose" in read, "FOUND-IT" in found) == (True, True), done.said
+    assert "Sales rose" in json.dumps(run["execs"][2]["results"])
+    assert (done.events[0]["permission_denials"] != [], (claude.project / "ran").exists()) == (
+        True,
+        False,
+    )
+
+
+@loopback_only
+def test_a_first_try_on_the_embedded_fake_comes_to_an_end(tmp_path):
+    done = Launched("claude", tmp_path, "--fake", TMPDIR=tmp_path).call("-p", "Hello")
+    assert (done.status, "The tool answered" in done.said) == (0, True), done.said

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.outside.clients import Launched, batch, tool, turns
+from tests.outside.clients import Launched, batch, tool, turns, with_tools
 from tests.support.calls import lay_out
 from tests.support.namespace import loopback_only
 from tests.support.serve_rig import say
@@ -136,3 +136,30 @@ def test_claude_code_gets_there_whatever_its_settings_and_its_own_ids_say(tmp_pa
     assert [run["model"] for run in turns(fake)] == ["claude-opus-4-7"] * 2 + ["default"]
     assert claude.refusals == []
     assert (claude.home / ".claude" / "settings.json").read_text() == settings
+
+
+@loopback_only
+def test_codexs_newer_subagents_talk_to_it_in_messages_of_their_own(tmp_path, backend):
+    spawn = tool("collaboration__spawn_agent", task_name="look", message="SUB-JOB")
+    work = [batch(spawn), batch(tool("collaboration__wait_agent")), say("All done")]
+    fake = backend(["handshake", when({"runs": [1]}, *work), say("SUB-ANSWER")])
+    codex = launched("codex", tmp_path, fake)
+    done = codex.run("--enable", "multi_agent_v2", "THE-TASK")
+    assert (done.status, "All done" in done.said, codex.refusals) == (0, True, []), done.said
+    parent, subagent = turns(fake)
+    assert "SUB-JOB" in json.dumps(subagent["prompt"])
+    assert "SUB-ANSWER" in json.dumps([parent["tool_results"], parent["steers"]])
+
+
+@loopback_only
+def test_opencode_edits_a_file_on_the_sdk_runtime(tmp_path):
+    reads, edit, _ = WORK["opencode"]
+    script = tmp_path / "edit.json"
+    script.write_text(json.dumps(with_tools(batch(*reads), batch(edit), say("Got {{results}}"))))
+    opencode = Launched("opencode", tmp_path, "--runtime", "sdk", "--fake", "--scenario", script)
+    lay_out(opencode.project, FILES)
+    done = opencode.run("THE-TASK")
+    (answer,) = [event["part"]["text"] for event in done.events if event["type"] == "text"]
+    assert (done.status, "alpha" in answer, "beta" in answer) == (0, True, True), done.said
+    assert (opencode.project / "a.txt").read_text() == "omega\n"
+    assert (opencode.refusals, processes_of(opencode)) == ([], [])

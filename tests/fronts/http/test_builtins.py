@@ -28,8 +28,12 @@ TOOLS = {
     "grep": takes("pattern", "path"),
     "webfetch": takes("url"),
     "exec_command": takes("cmd", "workdir", "yield_time_ms", "max_output_tokens", "shell", "login"),
+    "Read": takes("file_path", "offset", "limit"),
+    "Bash": takes("command", "timeout"),
+    "Glob": takes("pattern", "path"),
 }
 OPENCODE, CODEX = {"user-agent": "opencode/1.19.5"}, {"user-agent": "codex_exec/0.177.3"}
+CLAUDE = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
 READ, WRITE = call("read", path="a"), call("write", path="a", file_text="two\n")
 SHELL, GREP = call("shell", command="make"), call("grep", pattern="x")
 EDITED = "Edit applied successfully."
@@ -111,6 +115,12 @@ def test_an_image_that_chat_moves_goes_back_to_the_call_that_read_it(own_rig):
         (OPENCODE, SHELL, "no\n[exit code 3]\n", "failure"),
         (OPENCODE, SHELL, "[exit code 0]\n\n<shell_metadata>\nshell tool terminated", "failure"),
         (OPENCODE, SHELL, "NotFound: FileSystem.access (/w)", "failure"),
+        (CLAUDE, READ, "1\tone\n2\t", "success"),
+        (CLAUDE, READ, "1\tone\n3\tthree", "error"),
+        (CLAUDE, READ, '<cell id="cell-0">1</cell id="cell-0">', "error"),
+        (CLAUDE, GREP, "<persisted-output>\nOutput too large (54.6KB).", "error"),
+        (CLAUDE, call("grep", glob="*"), "a\n(Showing 1 of 3000 matching files; 2999)", "error"),
+        (CLAUDE, SHELL, "x\nCommand running in background with ID: bl3c3r60d.", "failure"),
         (CODEX, READ, exited(0, "9\none\n"), "error"),
         (CODEX, READ, exited(127, "sh: 1: head: not found\n"), "error"),
         (CODEX, READ, exited(44), "file_not_found"),
