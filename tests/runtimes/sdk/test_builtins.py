@@ -12,7 +12,9 @@ from bridge.model.policy import Policy
 from bridge.model.workspace import GROUPS, Subagent
 from bridge.runtimes.sdk.builtins import NAMES, content_of, declared, operation_of
 
-EVERYTHING = Policy(dict.fromkeys(GROUPS, "host"), has_servers=True, has_subagents=True)
+EVERYTHING = Policy(
+    dict.fromkeys(GROUPS, "host"), has_servers=True, has_subagents=True, keeps_todos=True
+)
 HELPER = Subagent("helper", "Finds things", "Find.")
 
 
