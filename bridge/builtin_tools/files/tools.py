@@ -66,6 +66,15 @@ class _Step:
         return None if lacks_one or is_large else FileChange(old, new)
 
 
+def _was_unsaved(step: _Step) -> bool:
+    """Whether what a change starts from is an editor's text, which the disk does not have."""
+    data = step.before.data if step.before and step.before.is_whole else None
+    try:
+        return data is not None and disk.read_file(step.path, len(data) + 1)[0] != data
+    except FileNotFoundError:
+        return True
+
+
 def _buffer_of(path: Path, texts: Mapping[Path, str]) -> Path | None:
     """Return the key of a file's buffer. A file system may ignore case, and the form of accents."""
     if path in texts:
@@ -269,6 +278,9 @@ class Files:
             )
             if is_stale or (step.path, step.is_guarded) != (shown.path, shown.is_guarded):
                 raise ToolError("The file changed while this call waited. Read it again.")
+            tell, may_differ = self._buffers.on_replace, unsaved or self._editor.read_text
+            if tell and step.before and may_differ and await in_thread(_was_unsaved, step):
+                await tell(step.path, step.before.data)
             size = await (self._save_over(step, *unsaved) if unsaved else self._carry_out(step))
             if isinstance(change, Write):
                 self._reads.forget(change.edit_id, step.path)
@@ -281,8 +293,6 @@ class Files:
     async def _save_over(self, step: _Step, key: Path, text: str) -> int:
         """Change a file that has a buffer. The file then has the buffer's place."""
         buffers = self._buffers
-        if buffers.on_replace and step.before:
-            await buffers.on_replace(key, step.before.data)
         is_only_a_buffer = step.data is None and not await in_thread(os.path.lexists, step.path)
         size = len(text.encode()) if is_only_a_buffer else await self._carry_out(step)
         # To keep the new text as a buffer would hide what a later command does to the file.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, get_args, runtime_checkable
+from typing import TYPE_CHECKING, Any, get_args
 
 import trio
 
@@ -19,19 +19,15 @@ from bridge.model.json_text import encode_json
 from bridge.model.limits import KIB
 from bridge.model.requests import Answer
 
+if TYPE_CHECKING:
+    from bridge.core.conversations.view import ConversationView
+
 _MAX_ANSWERS = 256
 _MAX_REASON_CHARACTERS = 1000
 _MAX_TODOS = 256
 # Earlier turns' lists are kept for a retry, as far as they fit in this.
 _EARLIER_TODOS_BYTES = 32 * KIB
 _SAVE_SECONDS = 5
-
-
-@runtime_checkable
-class PrivateState(Protocol):
-    async def private_state(self) -> JsonObject: ...
-
-    async def save_private_state(self, state: JsonObject) -> None: ...
 
 
 class Memory:
@@ -64,7 +60,7 @@ class Memory:
         if len(kept) > _MAX_ANSWERS:
             # It is then asked about again.
             del kept[next(iter(kept))]
-        if self._changed and kept is self._lasting:
+        if self._changed is not None and kept is self._lasting:
             self._changed.set()
 
     def update_todos(self, items: Iterable[JsonObject], *, merge: bool) -> tuple[Todo, ...]:
@@ -78,12 +74,12 @@ class Memory:
                 todos[name] = Todo(name, text, status)
         self._todos = dict(list(todos.items())[-_MAX_TODOS:])
         self._emit(shown := Todos(tuple(self._todos.values())))
-        if self._changed:
+        if self._changed is not None:
             self._changed.set()
         return shown.items
 
     @asynccontextmanager
-    async def kept_in(self, conversation: PrivateState, turn: int) -> AsyncIterator[None]:
+    async def kept_in(self, conversation: ConversationView, turn: int) -> AsyncIterator[None]:
         """Start from what the conversation has, and save each change. Raises FailureError."""
         state = await conversation.private_state()
         self._lasting = {key: (it[0], it[1]) for key, it in state.get("answers", {}).items()}
@@ -102,12 +98,12 @@ class Memory:
             if self._changed.is_set():
                 await self._save(conversation, state)
 
-    async def _keep_saving(self, conversation: PrivateState, state: JsonObject) -> None:
-        while self._changed:
+    async def _keep_saving(self, conversation: ConversationView, state: JsonObject) -> None:
+        while self._changed is not None:
             await self._changed.wait()
             await self._save(conversation, state)
 
-    async def _save(self, conversation: PrivateState, state: JsonObject) -> None:
+    async def _save(self, conversation: ConversationView, state: JsonObject) -> None:
         self._changed = trio.Event()
         while len(encode_json(self._lists)) > _EARLIER_TODOS_BYTES:
             del self._lists[0]

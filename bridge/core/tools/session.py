@@ -14,7 +14,7 @@ from bridge.core.backlog import Backlog
 from bridge.core.job import Job
 from bridge.core.services import Services
 from bridge.core.tools.calls import OpenCalls
-from bridge.core.tools.memory import Memory, PrivateState
+from bridge.core.tools.memory import Memory
 from bridge.model.briefing import Briefing
 from bridge.model.content import FileContext, TextPart, Tool, has_file_parts
 from bridge.model.editor import Buffers
@@ -102,11 +102,7 @@ class ToolSession:
 
     def _remembering(self, run: Run, *, is_needed: bool) -> AbstractAsyncContextManager[None]:
         view = self._conversation
-        if (
-            not (is_needed and run.conversation and view)
-            or view.is_transient
-            or not isinstance(view, PrivateState)
-        ):
+        if not (is_needed and run.conversation and view) or view.is_transient:
             return nullcontext()
         before = view.record.turn_count if view.unseen is not None else 0
         return self.memory.kept_in(view, (before if run.after_turn is None else run.after_turn) + 1)

@@ -1,1 +1,1 @@
-from tests.builtin_tools.conftest import agent, equipped, workspace  # noqa: F401 - fixtures
+from tests.builtin_tools.conftest import agent, equipped, new_agent, workspace  # noqa: F401 - fixtures

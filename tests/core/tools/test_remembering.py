@@ -5,7 +5,6 @@ import pytest
 from bridge.model import operations as ops
 from bridge.model.events import Activity
 from bridge.model.grants import scope_of
-from tests.builtin_tools.conftest import new_agent  # noqa: F401 - a fixture
 from tests.support.calls import SAY_DONE, call, edit, lay_out
 from tests.support.sdk_rig import SdkRig
 from tests.support.sdk_runs import builtin
