@@ -164,6 +164,8 @@ class PlacedRun(Run):
     mcp_reads_unasked: bool = False
     # If its stored conversation overflows before any output, that is compacted for one more try.
     compacts: bool = False
+    # Where a run with no workspace began. A conversation that has none is listed under it.
+    folder: str | None = None
 
     @classmethod
     def of(cls, run: Run, **changes: Any) -> "PlacedRun":
