@@ -24,13 +24,14 @@ KIT = {name: load_scenario(name) for name in scenario_names()}
 PLAYED = {name: one for name, one in KIT.items() if one.outcome and has_meaning(one)}
 # Only a clock ends these, so each gets a bridge with that clock set short.
 CLOCKS = {
-    "stalled": ("--first-progress-timeout", 1, "--progress-timeout", 1),
+    "stalled": ("--progress-timeout", 1),
+    "no-headers": ("--first-progress-timeout", 1),
     "sdk-no-ready-line": ("--connect-timeout", 1),
 }
 # No flag shortens the wait for a keepalive, as the real program's pace is fixed.
 IMPATIENT = (
     "import sys, bridge.cli.main, bridge.runtimes.sdk.attempt as attempt;"
-    "attempt.SILENCE_SECONDS = 1; sys.exit(bridge.cli.main.main())"
+    "attempt.SILENCE_SECONDS = 2; sys.exit(bridge.cli.main.main())"
 )
 POLICY = {"read": "allow"} | dict.fromkeys(("write", "shell", "question", "plan"), "ask")
 # Seconds each.
