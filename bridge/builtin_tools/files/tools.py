@@ -278,8 +278,9 @@ class Files:
             )
             if is_stale or (step.path, step.is_guarded) != (shown.path, shown.is_guarded):
                 raise ToolError("The file changed while this call waited. Read it again.")
-            tell, may_differ = self._buffers.on_replace, unsaved or self._editor.read_text
-            if tell and step.before and may_differ and await in_thread(_was_unsaved, step):
+            tell, may_differ = self._buffers.on_replace, bool(unsaved or self._editor.read_text)
+            was_unsaved = await in_thread(_was_unsaved, step) if tell and may_differ else False
+            if tell and was_unsaved and step.before:
                 await tell(step.path, step.before.data)
             size = await (self._save_over(step, *unsaved) if unsaved else self._carry_out(step))
             if isinstance(change, Write):

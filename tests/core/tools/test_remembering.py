@@ -1,11 +1,14 @@
 """Remembered answers, the to-do list, and what an activity says of its call."""
 
+import json
+
 import pytest
 
 from bridge.model import operations as ops
 from bridge.model.events import Activity
 from bridge.model.grants import scope_of
-from tests.support.calls import SAY_DONE, call, edit, lay_out
+from tests.support.calls import SAY_DONE, call, edit, lay_out, use
+from tests.support.mcp_server import PROGRAM
 from tests.support.sdk_rig import SdkRig
 from tests.support.sdk_runs import builtin
 
@@ -50,6 +53,23 @@ def test_an_answer_settles_the_open_permissions_that_it_covers(agent, workspace)
     host.send("answer", run, call=first["call"], allow=True, remember="run")
     assert [each["call"] for each in host.finish(run).of_type("call_cancelled")] == [second["call"]]
     assert (workspace / "b").exists()
+
+
+def test_an_answer_does_not_pass_to_another_server_of_the_same_name(agent, workspace):
+    answer = json.dumps({"content": [{"type": "text", "text": "Me."}]})
+    fields = {"remember": "conversation", "conversation": str(workspace)}
+    asked = [
+        asked_in(
+            agent,
+            workspace,
+            use("kit_who", answer=answer),
+            builtin_tools={"mcp": "ask"},
+            mcp_servers={"kit": PROGRAM | {"env": {"STAGE": stage}}},
+            **fields,
+        )[1]
+        for stage in ("test", "test", "live")
+    ]
+    assert asked == [["calls of kit/who"], [], ["calls of kit/who"]]
 
 
 def todos(merge, *items):
