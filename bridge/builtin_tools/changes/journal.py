@@ -1,0 +1,202 @@
+"""Keeps one turn's record, as its tools and commands come and go. These calls block.
+
+A change is the turn's only if it comes while one of those runs. The record is on disk before each
+begins, and says that it is under way, so a later process can complete it.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from attrs import evolve
+
+from bridge.builtin_tools.changes.records import Entry, Record, Shelf
+from bridge.builtin_tools.changes.states import State, changed_at, is_file, is_folder, state_at
+from bridge.builtin_tools.changes.survey import Difference, Survey
+from bridge.builtin_tools.paths import Workspace
+from bridge.system.files import cause
+
+_NEW_FILE_MODE = 0o100600
+_WITNESS_SECONDS = 5
+
+
+class Journal:
+    """The record of one turn while it is open. Its methods raise OSError, and must not overlap."""
+
+    def __init__(self, shelf: Shelf, workspace: Workspace, record: Record) -> None:
+        self._shelf = shelf
+        self._workspace = workspace
+        self._root = workspace.root
+        self.record = record
+        # The paths that tools have written, as last seen. The survey may skip their folders.
+        self._written: dict[str, State | None] = {}
+        self._inodes: dict[str, int] = {}
+        self._witness: subprocess.Popen[bytes] | None = None
+        self._death = shelf.folder / "stopped"
+        self._has_copied = False
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._workspace, self._shelf.objects, self._shelf.survey_file)
+
+    def _copied(self, paths: list[str]) -> dict[str, State | None]:
+        self._has_copied = True
+        try:
+            return {path: state_at(self._root / path, self._shelf.objects.add) for path in paths}
+        finally:
+            self._shelf.objects.flush()
+
+    def _start_witness(self) -> None:
+        """Have a file made at the moment at which this process dies, and its commands with it."""
+        if sys.platform != "win32" and self._witness is None:
+            self._death.unlink(missing_ok=True)
+            self._witness = subprocess.Popen(
+                ["/bin/sh", "-c", 'read nothing; : > "$1"', "sh", self._death.absolute()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={},
+                umask=0o077,
+                start_new_session=True,
+            )
+
+    def before_commands(self) -> None:
+        """Take what has changed so far as the user's. If that fails, the record says so."""
+        record = self.record
+        if record.is_running:
+            return
+        if not record.gap:
+            try:
+                self._written = self._copied(list(self._written))
+                self._survey.refresh()
+                self._survey.save()
+                self._start_witness()
+                record.is_running = True
+            except OSError as error:
+                record.gap = cause(error)
+        self._shelf.save(record)
+
+    def after_commands(self) -> None:
+        if self.record.is_running:
+            self._note_commands()
+            self.record.is_running = False
+            self._shelf.save(self.record)
+
+    def _note_commands(self, known: tuple[str, ...] = ()) -> None:
+        if not self.record.is_running or self.record.gap:
+            return
+        try:
+            differences = self._survey.differences()
+            seen = {path for path, _, _ in differences}
+            before, self._written = self._written, self._copied(list(self._written))
+        except OSError as error:
+            self.record.gap = cause(error)
+            return
+        differences += [(it, before[it], self._written[it]) for it in before.keys() - seen]
+        for path, old, new in differences:
+            if path not in known:
+                self.record.note(path, old, new)
+
+    def before_write(self, file: Path) -> None:
+        """Copy a file that a tool is about to change, and note the folders that it may make."""
+        self._note_commands()
+        path = file.relative_to(self._root)
+        missing = [it for it in path.parents if not os.path.lexists(self._root / it)]
+        self.record.writing = self._copied([it.as_posix() for it in (path, *missing)])
+        with suppress(OSError):
+            if (status := file.lstat()).st_nlink > 1:
+                self._inodes[path.as_posix()] = status.st_ino
+        self._shelf.save(self.record)
+
+    def keep_unsaved(self, file: Path, data: bytes) -> None:
+        """Copy the unsaved text that the write under way is about to replace."""
+        path = file.relative_to(self._root).as_posix()
+        old = self.record.writing[path]
+        entry = self.record.entries.setdefault(path, Entry(old, old))
+        try:
+            self._shelf.objects.add(data)
+        finally:
+            self._shelf.objects.flush()
+        entry.unsaved = entry.unsaved or State.of(old.mode if old else _NEW_FILE_MODE, data)
+        self._shelf.save(self.record)
+
+    def after_write(self) -> None:
+        record = self.record
+        if not (writing := record.writing):
+            return
+        for path, old in writing.items():
+            new = state_at(self._root / path)
+            if not is_folder(new):
+                self._written[path] = new
+            if entry := record.note(path, old, new):
+                entry.inode = entry.inode or self._inodes.get(path)
+            elif (it := record.entries.get(path)) and it.old == it.new and not it.is_mixed:
+                # The write failed, so the editor still has its text.
+                del record.entries[path]
+        record.writing = {}
+        self._note_commands(known=tuple(writing))
+        if record.is_running and not record.gap:
+            self._survey.save()
+        self._shelf.save(record)
+
+    def finish(self) -> None:
+        self.after_write()
+        self.after_commands()
+
+    def tidy(self) -> None:
+        if self._has_copied:
+            self._shelf.tidy(self._surveyed())
+
+    def _surveyed(self) -> Iterator[State]:
+        self._survey.save()
+        yield from self._survey.states()
+
+    def close(self) -> None:
+        if self._witness:
+            with suppress(subprocess.TimeoutExpired):
+                self._witness.communicate(timeout=_WITNESS_SECONDS)
+
+    def recover(self) -> None:
+        """Complete the record of a turn whose process died, or stopped before it could do so.
+
+        What changed after that moment may hold the user's work, so it counts as a conflict.
+        """
+        record = self.record
+        found: list[Difference] = []
+        if record.is_running and not record.gap:
+            if self._survey.folders:
+                found = self._survey.differences()
+            else:
+                record.gap = "the list of the workspace's files is missing"
+        found = [each for each in found if each[0] not in record.writing]
+        found += [(path, old, state_at(self._root / path)) for path, old in record.writing.items()]
+        died = self._death.stat().st_mtime_ns if record.is_running and self._death.exists() else 0
+        for path, old, new in found:
+            entry = record.note(path, old, new)
+            if entry and (is_file(old) or is_file(new)) and self._last_change(path) > died:
+                entry.is_mixed = True
+        record.is_running, record.writing = False, {}
+        self._shelf.save(record)
+
+    def _last_change(self, path: str) -> float:
+        """Return when a path changed. For one that is gone, its folder tells."""
+        for each in (self._root / path, *(self._root / path).parents):
+            with suppress(OSError):
+                return changed_at(each.lstat())
+        return float("inf")
+
+
+def recover(shelf: Shelf, workspace: Workspace) -> None:
+    """Complete the latest record, if it was left open. `workspace` may be another than its own."""
+    if (record := shelf.latest()) and (record.is_running or record.writing):
+        journal = Journal(shelf, evolve(workspace, root=Path(record.root)), record)
+        try:
+            journal.recover()
+        except OSError as error:
+            record.gap, record.is_running, record.writing = cause(error), False, {}
+            shelf.save(record)

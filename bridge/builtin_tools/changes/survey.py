@@ -1,0 +1,246 @@
+"""Finds what a command has changed, by looking at the whole workspace before it and after it.
+
+Any file may be the one that a command destroys, so the first look copies them all. A later look
+costs one lstat for each, and reads only those whose status has changed. Git's index will not do as
+that cache: it keeps one bit of a mode, compares whole seconds, and stops at a nested repository.
+"""
+
+import marshal
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from bridge.builtin_tools.changes.objects import Objects, committed_folders
+from bridge.builtin_tools.changes.states import State, changed_at, content_of, identity
+from bridge.builtin_tools.disk import stop_if_cancelled
+from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
+from bridge.builtin_tools.paths import Workspace
+from bridge.builtin_tools.repositories import git_folder_of, repository_of
+from bridge.model.limits import MIB
+from bridge.model.outcomes import ToolError
+from bridge.system.files import write_private
+
+MAX_ENTRIES = 250_000
+MAX_BYTES = 1024 * MIB
+_MAX_DEPTH = 100
+_VERSION = 1
+_SECOND = 10**9
+# A file that changed this recently can change again and keep its times, so it is read again.
+_FINE_TICK, _COARSE_TICK = _SECOND // 20, 2 * _SECOND
+# The `oid` of a folder that is not entered. Its `size` changes when its own entries do.
+SKIPPED = "/"
+
+Difference = tuple[str, State | None, State | None]
+
+
+class _Folder(NamedTuple):
+    """One folder's entries. A stamp is the hash of a status, or 0 if that cannot be trusted."""
+
+    stamp: int
+    names: list[str]
+    stamps: list[int]
+    # Marshalled, since most are never needed.
+    packed_states: bytes
+    # For each folder in it, whether it is entered.
+    inner: dict[str, bool]
+    size: int
+
+    def states(self) -> dict[str, State]:
+        states = marshal.loads(self.packed_states)
+        return {name: State(*state) for name, state in zip(self.names, states, strict=True)}
+
+
+_EMPTY = _Folder(0, [], [], marshal.dumps([]), {}, 0)
+
+
+class Survey:
+    """The workspace as it was last seen. One conversation's Journal owns it. Its methods block."""
+
+    def __init__(self, workspace: Workspace, objects: Objects, file: Path) -> None:
+        self.workspace = workspace
+        self.objects = objects
+        self._file = file
+        # By their paths in the workspace, each with a slash at its end. The top is "".
+        self.folders: dict[str, _Folder] = {}
+        # The inodes of the folders that are not entered.
+        self.skipped: set[int] = set()
+        # For each checkout: the stamp of its index, and the folders in that.
+        self._committed: dict[str, tuple[int, set[str]]] = {}
+        self._is_saved = True
+        with suppress(OSError, ValueError, EOFError, TypeError):
+            version, root, folders, skipped, committed = marshal.loads(file.read_bytes())
+            if (version, root) == (_VERSION, str(workspace.root)):
+                self.folders = {path: _Folder(*folder) for path, folder in folders.items()}
+                self.skipped, self._committed = skipped, committed
+
+    def save(self) -> None:
+        if not self._is_saved:
+            folders = {path: tuple(folder) for path, folder in self.folders.items()}
+            whole = _VERSION, str(self.workspace.root), folders, self.skipped, self._committed
+            write_private(self._file, marshal.dumps(whole))
+            self._is_saved = True
+
+    def states(self) -> Iterator[State]:
+        for folder in self.folders.values():
+            yield from folder.states().values()
+
+    def is_committed(self, folder: Path) -> bool:
+        """Whether the user's Git tracks a file in this folder, which it then does not ignore."""
+        if top := repository_of(folder.parent):
+            with suppress(OSError):
+                stamp = hash(identity((git_folder_of(top) / "index").stat()))
+                if self._committed.get(str(top), (0,))[0] != stamp:
+                    self._committed[str(top)] = stamp, committed_folders(self.objects.git, top)
+                    self._is_saved = False
+                return folder.relative_to(top).as_posix() in self._committed[str(top)][1]
+        return False
+
+    def refresh(self) -> None:
+        """Take the workspace as it is now. Raises OSError."""
+        self._look(keeps_bounds=False)
+
+    def differences(self) -> list[Difference]:
+        """Take the workspace as it is now, and return what has changed. Raises OSError."""
+        before = self.folders
+        self._look(keeps_bounds=True)
+        found = []
+        for path in before.keys() | self.folders.keys():
+            old, new = before.get(path, _EMPTY), self.folders.get(path, _EMPTY)
+            if old is not new:
+                was, now = old.states(), new.states()
+                changed = (name for name in was | now if was.get(name) != now.get(name))
+                found += [(path + name, was.get(name), now.get(name)) for name in changed]
+        return found
+
+    def _look(self, *, keeps_bounds: bool) -> None:
+        look = _Look(self, keeps_bounds)
+        try:
+            look.enter(None, str(self.workspace.root), "")
+        finally:
+            self.objects.flush()
+        self._is_saved &= look.folders == self.folders
+        self.folders, self.skipped = look.folders, look.skipped
+
+
+class _Look:
+    """One walk through the workspace. It changes nothing in its Survey, so it can be given up.
+
+    With `keeps_bounds`, each folder stays entered or skipped. Otherwise a command that changed an
+    ignore file would seem to have made the files that this uncovers, and an undo would delete them.
+    """
+
+    def __init__(self, survey: Survey, keeps_bounds: bool) -> None:
+        self._survey = survey
+        self._keeps_bounds = keeps_bounds
+        self._root = survey.workspace.root
+        self._ignored: IgnoreFiles | None = None
+        self._began = time.time_ns()
+        self._count = self._size = 0
+        self.folders: dict[str, _Folder] = {}
+        self.skipped: set[int] = set()
+
+    def enter(self, outer: int | None, name: str, path: str) -> None:
+        stop_if_cancelled()
+        if sys.platform == "win32":
+            self._visit(None, f"{self._root}/{path}", path)
+        else:
+            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
+            try:
+                self._visit(folder, "", path)
+            finally:
+                os.close(folder)
+
+    def _visit(self, folder: int | None, prefix: str, path: str) -> None:
+        old = self._survey.folders.get(path, _EMPTY)
+        own = self._stamp(os.lstat(prefix or ".", dir_fd=folder))
+        if own and own == old.stamp and self._is_same(folder, prefix, path, old):
+            new = old
+            self._count_in(len(old.names), old.size)
+        else:
+            new = self._read(folder, prefix, path, old)._replace(stamp=own)
+        self.folders[path] = new
+        for name, is_entered in new.inner.items():
+            # It may have gone since it was listed.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if is_entered:
+                    self.enter(folder, name, f"{path}{name}/")
+                else:
+                    self.skipped.add(os.lstat(prefix + name, dir_fd=folder).st_ino)
+
+    def _is_same(self, folder: int | None, prefix: str, path: str, old: _Folder) -> bool:
+        # Nearly all of a look's time is spent here.
+        lstat, names = os.lstat, [prefix + name for name in old.names] if prefix else old.names
+        try:
+            stamps = [hash(identity(lstat(name, dir_fd=folder))) for name in names]
+        except OSError:
+            return False
+        inner = () if self._keeps_bounds else old.inner.items()
+        return stamps == old.stamps and all(self._enters(path + it) == was for it, was in inner)
+
+    def _read(self, folder: int | None, prefix: str, path: str, old: _Folder) -> _Folder:
+        known, stamps_before = old.states(), dict(zip(old.names, old.stamps, strict=True))
+        names, stamps, states, inner, size = [], [], [], {}, 0
+        for name in sorted(os.listdir(prefix if folder is None else folder)):
+            try:
+                status = os.lstat(prefix + name, dir_fd=folder)
+            except FileNotFoundError:
+                continue
+            stamp, mode, state = self._stamp(status), status.st_mode, known.get(name)
+            if stat.S_ISDIR(mode):
+                inner[name] = self._enters_now(path + name, status, old.inner.get(name))
+                state = State(mode) if inner[name] else State(mode, SKIPPED, status.st_mtime_ns)
+            elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                continue
+            elif not (state and stamp and stamp == stamps_before[name]):
+                is_hidden = self._survey.workspace.hides(f"{self._root}/{path}{name}")
+                data = None if is_hidden else content_of(folder, prefix + name, status)
+                state = State.uncopied(status) if data is None else State.of(mode, data)
+                if data is not None and state != known.get(name):
+                    self._survey.objects.add(data)
+            own_size = 0 if name in inner else state.size
+            self._count_in(1, own_size)
+            size += own_size
+            names.append(name)
+            stamps.append(stamp)
+            states.append(tuple(state))
+        # Version 2 gives equal bytes for equal values.
+        return _Folder(0, names, stamps, marshal.dumps(states, 2), inner, size)
+
+    def _stamp(self, status: os.stat_result) -> int:
+        moment = changed_at(status)
+        tick = _FINE_TICK if moment % _SECOND else _COARSE_TICK
+        return hash(identity(status)) if moment < self._began - tick else 0
+
+    def _count_in(self, entries: int, size: int) -> None:
+        self._count += entries
+        self._size += size
+        if self._count > MAX_ENTRIES or self._size > MAX_BYTES:
+            limits = f"{MAX_ENTRIES:,} files or {MAX_BYTES // MIB:,} megabytes"
+            raise OSError(f"the workspace has more than {limits} outside its ignored folders")
+
+    def _enters_now(self, path: str, status: os.stat_result, did: bool | None) -> bool:
+        if self._keeps_bounds and did is not None:
+            return did and self._is_readable(path)
+        # A skipped folder under a new name is not new.
+        is_moved = self._keeps_bounds and status.st_ino in self._survey.skipped
+        return not is_moved and self._enters(path)
+
+    def _is_readable(self, path: str) -> bool:
+        return os.access(f"{self._root}/{path}", os.R_OK | os.X_OK)
+
+    def _enters(self, path: str) -> bool:
+        whole = f"{self._root}/{path}"
+        if path.rpartition("/")[2] == ".git" or path.count("/") >= _MAX_DEPTH:
+            return False
+        if self._survey.workspace.hides(whole) or not self._is_readable(path):
+            return False
+        # An ignore file that cannot be read ignores nothing.
+        with suppress(ToolError, OSError):
+            self._ignored = self._ignored or IgnoreFiles(self._root, self._root, GitSettings())
+            return not self._ignored.ignores(whole, True) or self._survey.is_committed(Path(whole))
+        return True

@@ -1,0 +1,118 @@
+"""The request `undo`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bridge.builtin_tools.changes.journal import recover
+from bridge.builtin_tools.changes.records import Record, Shelf
+from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
+from bridge.core.changes import folder_of, named, remember_undo
+from bridge.core.job import Job
+from bridge.core.services import Services
+from bridge.core.tracking import STEP_SECONDS, shelf_for, shortfall
+from bridge.model.events import End, Notice, Status
+from bridge.model.failure import Code, FailureError, failed
+from bridge.model.json_text import whole_unicode
+from bridge.model.requests import Undo
+from bridge.model.results import StoredTurn, UndoResult
+from bridge.system.files import cause, on_disk
+
+
+def _untracked(turn: int) -> FailureError:
+    why = "It ran without track_changes, or on another machine, or its copies have expired."
+    return failed(Code.INVALID_REQUEST, f"turn: turn {turn} cannot be undone. {why}")
+
+
+def _restore(shelf: Shelf, plan: Plan) -> None:
+    try:
+        Restoration(plan, shelf.objects).run()
+    except RestoreError as error:
+        after = f"Check {named(error.stuck)}." if error.stuck else "Nothing was changed."
+        problem = f"Cannot put back {named([error.path])}: {error.why}. {after}"
+        raise failed(Code.STORAGE_ERROR, problem) from None
+
+
+class UndoJob(Job):
+    """One undo. It holds its conversation until its End.
+
+    The files change in its wrap-up, so no cancel can leave them half done, or deny what was done.
+    """
+
+    def __init__(self, services: Services, request: Undo) -> None:
+        super().__init__()
+        self._services = services
+        self._request = request
+        self._began = ""
+
+    def _admit(self) -> None:
+        self._lease = self._services.conversations.lease(self._request.conversation, self)
+        self._lease.is_brief = True
+
+    async def _work(self) -> End:
+        await self._lease.take()
+        store = await self._services.conversations.store()
+        if not (stored := await store.newest(self._request.conversation, self.backlog.put)):
+            raise failed(Code.NOT_FOUND, "No stored conversation has that name.")
+        self._began = self._turn(stored.turns).created
+        return End(Status.COMPLETED)
+
+    def _turn(self, turns: Sequence[StoredTurn]) -> StoredTurn:
+        if (number := self._request.turn) > len(turns):
+            raise failed(Code.INVALID_REQUEST, f"turn: the last turn is number {len(turns)}.")
+        # The turns that a run's `history` adds have that run's time too.
+        if turns[number - 1].status == "unknown":
+            raise _untracked(number)
+        return turns[number - 1]
+
+    async def _wrap_up(self, outcome: End) -> End:
+        try:
+            if outcome.status is not Status.COMPLETED:
+                return outcome
+            restored, left = await on_disk(self._undo, STEP_SECONDS)
+        except OSError as error:
+            more = "It may still finish." if isinstance(error, TimeoutError) else ""
+            problem = f"The undo failed: {cause(error)}. {more or 'Nothing was changed.'}"
+            raise failed(Code.STORAGE_ERROR, problem) from None
+        finally:
+            self._lease.release()
+        if left:
+            self.backlog.put(Notice("undo_incomplete", left))
+        return End(Status.COMPLETED, result=UndoResult(restored=list(map(whole_unicode, restored))))
+
+    def _undo(self) -> tuple[list[str], str]:
+        """Return the paths that were put back, and in words what was not."""
+        settings, request = self._services.settings, self._request
+        folder = folder_of(settings, request.conversation)
+        if not (record := Shelf(folder, "").find(self._began)):
+            raise _untracked(request.turn)
+        shelf, workspace = shelf_for(settings, request.conversation, record.root)
+        if workspace.root != Path(record.root):
+            raise failed(Code.CONFLICT, "The turn's workspace has been replaced by a link.")
+        shelf.open()
+        try:
+            recover(shelf, workspace)
+            plan = self._plan(shelf.find(self._began) or record)
+            _restore(shelf, plan)
+            said = [f"What its commands changed is not known: {plan.record.gap}."]
+            said = said if plan.record.gap else []
+            if plan.left:
+                said.append(f"These are not tracked, and stay as they are: {named(plan.left)}.")
+            try:
+                if plan.files:
+                    remember_undo(folder, self._began, plan.files)
+            except OSError as error:
+                said.append(f"The model will not be told of this undo: {cause(error)}.")
+            return plan.files, " ".join(said)
+        finally:
+            shelf.close()
+
+    def _plan(self, record: Record) -> Plan:
+        plan, problems = Plan(record), []
+        if plan.conflicts:
+            problems.append(f"Changed since the turn changed them: {named(plan.conflicts)}.")
+        if missing := shortfall(record):
+            problems.append(f"The turn cannot be undone whole. {missing}")
+        if problems and not self._request.force:
+            advice = "Nothing was changed. With force, all that has a copy is put back."
+            raise failed(Code.CONFLICT, " ".join([*problems, advice]))
+        return plan
