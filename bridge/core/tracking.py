@@ -29,6 +29,8 @@ from bridge.system.files import cause, on_disk
 STEP_SECONDS = 300
 _FINISH_SECONDS = 60
 _CLOSE_SECONDS = 10
+# For a command that was cut off to be gone.
+_KILL_SECONDS = 1
 # These can change any file.
 _COMMANDS = ops.Shell | ops.ShellInput | ops.McpCall | ops.Computer
 
@@ -63,7 +65,7 @@ class Tracker:
         self._shelf: Shelf | None = None
         self._journal: Journal | None = None
         self._tasks: trio.Nursery | None = None
-        # The commands that may be running. One that was cut off counts until the run's end.
+        # How many commands may be running.
         self._running = 0
         self._turnstile = trio.StrictFIFOLock()
         # A cancelled step goes on in its thread, and the next must wait for it there.
@@ -142,6 +144,10 @@ class Tracker:
             self._running += 1
         try:
             outcome = await act(acting)
+        except trio.Cancelled:
+            # The run may go on, as when the service withdraws a call.
+            self._tasks.start_soon(self._command_ended, partial(trio.sleep, _KILL_SECONDS))
+            raise
         except Exception:
             await self._command_ended()
             raise
@@ -155,8 +161,8 @@ class Tracker:
         assert self._journal
         if ended:
             await ended()
+        self._running -= 1
         async with self._turnstile:
-            self._running -= 1
             if not self._running:
                 with suppress(OSError):
                     await self._step(self._journal.after_commands)
@@ -168,7 +174,7 @@ class Tracker:
         record, problem = journal.record, "The turn's changes were not listed in time."
         with job.time_limit(_FINISH_SECONDS):
             try:
-                await self._step(journal.finish)
+                await self._step(journal.after_commands)
                 problem = ""
             except OSError as error:
                 problem = f"The turn's changes could not be saved: {cause(error)}."

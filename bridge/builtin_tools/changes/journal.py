@@ -67,6 +67,7 @@ class Journal:
 
     def before_commands(self) -> None:
         """Take what has changed so far as the user's. If that fails, the record says so."""
+        self.after_write()
         record = self.record
         if record.is_running:
             return
@@ -82,6 +83,7 @@ class Journal:
         self._shelf.save(record)
 
     def after_commands(self) -> None:
+        self.after_write()
         if self.record.is_running:
             self._note_commands()
             self.record.is_running = False
@@ -102,9 +104,11 @@ class Journal:
             if path not in known:
                 self.record.note(path, old, new)
 
-    def before_write(self, file: Path) -> None:
+    def before_write(self, given: str, *, follow: bool) -> None:
         """Copy a file that a tool is about to change, and note the folders that it may make."""
+        self.after_write()
         self._note_commands()
+        file = self._workspace.locate(given, follow=follow)
         path = file.relative_to(self._root)
         missing = [it for it in path.parents if not os.path.lexists(self._root / it)]
         self.record.writing = self._copied([it.as_posix() for it in (path, *missing)])
@@ -143,10 +147,6 @@ class Journal:
         if record.is_running and not record.gap:
             self._survey.save()
         self._shelf.save(record)
-
-    def finish(self) -> None:
-        self.after_write()
-        self.after_commands()
 
     def tidy(self) -> None:
         if self._has_copied:
