@@ -124,7 +124,11 @@ class Bridge:
             from bridge.core.account import login_job
 
             return login_job(services, request)
-        if isinstance(request, Undo | ConversationEdit):
+        if isinstance(request, Undo):
+            from bridge.core.undo import UndoJob
+
+            return UndoJob(services, request)
+        if isinstance(request, ConversationEdit):
             raise failed(Code.INVALID_REQUEST, "type: this version cannot do that.")
         from bridge.core.conversations.requests import ChooseJob, ConversationJob
 

@@ -1,11 +1,12 @@
 """One run, on any runtime: the steps that all runs share, around the runtime's Execution."""
 
 import uuid
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import trio
+from attrs import evolve
 
 from bridge.core.conversations.lease import ConversationLease
 from bridge.core.conversations.view import ConversationView
@@ -18,9 +19,34 @@ from bridge.model.content import Content, Message
 from bridge.model.events import CANCELLED, End, Status
 from bridge.model.failure import Code, Failure, FailureError, failed, failure_from
 from bridge.model.requests import Cancel, FollowUp, Run, RunRequest, Steer
+from bridge.system.threads import import_in_thread
 
 if TYPE_CHECKING:
     from bridge.core.json_answer import JsonAnswer
+    from bridge.core.tracking import Tracker
+    from bridge.model.operations import Operation, Proposal
+
+
+def _check_tracking(request: RunRequest) -> None:
+    if isinstance(request, Run) and request.track_changes:
+        for group in ("write", "shell"):
+            if request.builtin_tools.get(group) == "host":
+                problem = f'track_changes: cannot see what builtin_tools.{group} "host" changes.'
+                raise failed(Code.INVALID_REQUEST, f'{problem} Use "ask" or "allow".')
+
+
+class _Subagents:
+    """Makes the jobs of one run's subagents, whose changes are their parent's."""
+
+    def __init__(self, services: Services, runtime: Runtime) -> None:
+        self._services = services
+        self._runtime = runtime
+        self.watch: Callable[[Operation, Proposal], Proposal] | None = None
+
+    def __call__(self, run: Run) -> "RunJob":
+        job = RunJob(self._services, self._runtime, run)
+        job.tools.watch = self.watch
+        return job
 
 
 class RunJob(Job):
@@ -51,7 +77,9 @@ class RunJob(Job):
         self.request = request
         self.log = services.log.for_request(request_id)
         self.deadline = self._began + self._timeout
-        self.tools = ToolSession(services, self.backlog, partial(RunJob, services, runtime))
+        self._tracker: Tracker | None = None
+        self._subagents = _Subagents(services, runtime)
+        self.tools = ToolSession(services, self.backlog, self._subagents)
 
     @property
     def request_id(self) -> str:
@@ -108,6 +136,7 @@ class RunJob(Job):
         try:
             self._runtime.check(self.request)
             self.tools.check(self.request)
+            _check_tracking(self.request)
         except FailureError as error:
             self.finish(End.failed(error.failure))
             # An invalid run must not preempt another.
@@ -140,7 +169,29 @@ class RunJob(Job):
             await self.conversation.take(self.request)
         if self._answer and isinstance(self.request, Run):
             self.request = self._answer.shown_in(self.request)
-        return self.timed_out if preparing.cancelled_caught else await self._execution.run(self)
+        if preparing.cancelled_caught:
+            return self.timed_out
+        run = self.request
+        if self._transient or not (isinstance(run, Run) and run.conversation):
+            return await self._execution.run(self)
+        from bridge.core.changes import with_reminders
+
+        began = self.conversation._began
+        with trio.move_on_at(self.deadline) as preparing:
+            self.request = await with_reminders(self._services, run, began)
+            if run.track_changes:
+                module = await import_in_thread("bridge.core.tracking")
+                self._tracker = module.Tracker(self._services.settings, run, began)
+                await self._track(self._tracker)
+        if preparing.cancelled_caught:
+            return self.timed_out
+        async with self._tracker.tracking() if self._tracker else nullcontext():
+            return await self._execution.run(self)
+
+    async def _track(self, tracker: "Tracker") -> None:
+        await tracker.open()
+        self.tools.watch = self._subagents.watch = tracker.watch
+        self.tools.buffers.on_replace = tracker.keep_unsaved
 
     async def _wrap_up(self, outcome: End) -> End:
         self.tools.calls.on_open = None
@@ -154,7 +205,12 @@ class RunJob(Job):
             summary = await self._execution.close(self, outcome)
         except Exception as error:
             summary = Summary(End.failed(failure_from(error)))
-        end = await self.conversation.close(summary.end, summary.turn)
+        changes = None
+        try:
+            changes = await self._tracker.close(self) if self._tracker else None
+        finally:
+            end = await self.conversation.close(summary.end, summary.turn)
+        end = evolve(end, changes=changes)
         if self._answer and end.status is Status.COMPLETED:
             end = self._answer.deliver(end)
         self.log.end(end, trio.current_time() - self._began)

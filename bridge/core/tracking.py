@@ -17,7 +17,7 @@ from bridge.core.changes import folder_of, named
 from bridge.core.job import Job
 from bridge.model import operations as ops
 from bridge.model.events import ChangedFile, Notice
-from bridge.model.failure import Code, FailureError, failed
+from bridge.model.failure import Code, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Acting, Proposal
 from bridge.model.outcomes import Backgrounded, ToolError, ToolOutcome
@@ -91,13 +91,16 @@ class Tracker:
         shelf.save(record := Record(self._began, str(workspace.root)))
         self._journal = Journal(shelf, workspace, record)
 
-    @asynccontextmanager
-    async def tracking(self) -> AsyncIterator[None]:
-        """Enclose the run's work. Raises FailureError if its changes cannot be tracked."""
+    async def open(self) -> None:
+        """Begin the turn's record. Raises FailureError if its changes cannot be tracked."""
         try:
             await self._step(self._open)
         except OSError as error:
             raise failed(Code.STORAGE_ERROR, f"Changes cannot be tracked: {cause(error)}.") from None
+
+    @asynccontextmanager
+    async def tracking(self) -> AsyncIterator[None]:
+        """Enclose the run's work."""
         async with trio.open_nursery() as self._tasks:
             yield
             self._tasks.cancel_scope.cancel()
@@ -124,12 +127,16 @@ class Tracker:
         journal, follow = self._journal, not isinstance(change, ops.Delete)
         async with self._turnstile:
             await self._prepare(partial(journal.before_write, change.path, follow=follow))
+            has_failed = False
             try:
                 return await act(acting)
+            except Exception:
+                has_failed = True
+                raise
             finally:
                 # After a cancel or a failure, the journal's next step does this.
                 with suppress(OSError):
-                    await self._step(journal.after_write)
+                    await self._step(partial(journal.after_write, has_failed=has_failed))
 
     async def keep_unsaved(self, path: Path, data: bytes) -> None:
         """Copy an editor's unsaved text, which the write under way is about to replace."""
@@ -167,8 +174,7 @@ class Tracker:
                 with suppress(OSError):
                     await self._step(self._journal.after_commands)
 
-    async def changes(self, job: Job) -> tuple[ChangedFile, ...] | None:
-        """Complete the record, once no tool runs. Return None if the changes are not known."""
+    async def _changes(self, job: Job) -> tuple[ChangedFile, ...] | None:
         if not (journal := self._journal):
             return None
         record, problem = journal.record, "The turn's changes were not listed in time."
@@ -198,7 +204,11 @@ class Tracker:
             if self._shelf:
                 self._shelf.close()
 
-    async def close(self, job: Job) -> None:
+    async def close(self, job: Job) -> tuple[ChangedFile, ...] | None:
+        """Complete the record, once no tool runs. Return the changes, if they are known."""
         self._tasks = None
-        with job.time_limit(_CLOSE_SECONDS), suppress(OSError, FailureError):
-            await self._step(self._close)
+        try:
+            return await self._changes(job)
+        finally:
+            with job.time_limit(_CLOSE_SECONDS), suppress(OSError):
+                await self._step(self._close)

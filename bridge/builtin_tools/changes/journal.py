@@ -38,6 +38,7 @@ class Journal:
         self._witness: subprocess.Popen[bytes] | None = None
         self._death = shelf.folder / "stopped"
         self._has_copied = False
+        self._just_kept = ""
 
     @cached_property
     def _survey(self) -> Survey:
@@ -120,16 +121,20 @@ class Journal:
     def keep_unsaved(self, file: Path, data: bytes) -> None:
         """Copy the unsaved text that the write under way is about to replace."""
         path = file.relative_to(self._root).as_posix()
+        if path not in self.record.writing:
+            return
         old = self.record.writing[path]
         entry = self.record.entries.setdefault(path, Entry(old, old))
         try:
             self._shelf.objects.add(data)
         finally:
             self._shelf.objects.flush()
-        entry.unsaved = entry.unsaved or State.of(old.mode if old else _NEW_FILE_MODE, data)
+        if not entry.unsaved:
+            entry.unsaved = State.of(old.mode if old else _NEW_FILE_MODE, data)
+            self._just_kept = path
         self._shelf.save(self.record)
 
-    def after_write(self) -> None:
+    def after_write(self, *, has_failed: bool = False) -> None:
         record = self.record
         if not (writing := record.writing):
             return
@@ -139,10 +144,12 @@ class Journal:
                 self._written[path] = new
             if entry := record.note(path, old, new):
                 entry.inode = entry.inode or self._inodes.get(path)
-            elif (it := record.entries.get(path)) and it.old == it.new and not it.is_mixed:
-                # The write failed, so the editor still has its text.
-                del record.entries[path]
-        record.writing = {}
+            elif has_failed and path == self._just_kept:
+                # The editor still has its text.
+                (entry := record.entries[path]).unsaved = None
+                if entry.old == entry.new:
+                    del record.entries[path]
+        record.writing, self._just_kept = {}, ""
         self._note_commands(known=tuple(writing))
         if record.is_running and not record.gap:
             self._survey.save()

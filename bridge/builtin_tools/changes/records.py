@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from attrs import Factory, asdict, define
 from filelock import FileLock, Timeout
@@ -47,11 +47,11 @@ class Entry:
         return self.unsaved or self.old
 
     @property
-    def kind(self) -> str | None:
+    def kind(self) -> Literal["added", "modified", "deleted"] | None:
         """The change as a host is told of it. A folder is none."""
-        if self.old == self.new and self.wanted == self.new:
+        if self.old == self.wanted == self.new:
             return None
-        if is_file(self.old):
+        if is_file(self.wanted):
             return "modified" if is_file(self.new) else "deleted"
         return "added" if is_file(self.new) else None
 
