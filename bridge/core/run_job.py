@@ -102,6 +102,10 @@ class RunJob(Job):
     def exchange(self) -> Sequence[Message]:
         return self._answer.exchange if self._answer else ()
 
+    def helper(self, run: Run) -> Job:
+        """Return a job, not yet started, for a run on the same runtime."""
+        return RunJob(self._services, self._runtime, run)
+
     def awaits(self, call: str) -> bool:
         """Whether a reply to this call can still be taken."""
         return not self.finished and call in self.tools.calls
@@ -154,7 +158,8 @@ class RunJob(Job):
             return conversations.cached_lease(name, self)
         if not isinstance(request, Run):
             return conversations.lease(name, self)
-        is_vetted = not (names_files(request) or has_context(request) or self._answer)
+        needs_reading = names_files(request) or has_context(request)
+        is_vetted = not (needs_reading or self._answer or request.after_turn)
         return conversations.lease(name, self, preempt=request.preempt, is_vetted=is_vetted)
 
     async def _work(self) -> End:
@@ -176,7 +181,7 @@ class RunJob(Job):
             return await self._execution.run(self)
         from bridge.core.changes import with_reminders
 
-        began = self.conversation._began
+        began = self.conversation.began
         with trio.move_on_at(self.deadline) as preparing:
             self.request = await with_reminders(self._services, run, began)
             if run.track_changes:

@@ -96,7 +96,9 @@ class Tracker:
         try:
             await self._step(self._open)
         except OSError as error:
-            raise failed(Code.STORAGE_ERROR, f"Changes cannot be tracked: {cause(error)}.") from None
+            raise failed(
+                Code.STORAGE_ERROR, f"Changes cannot be tracked: {cause(error)}."
+            ) from None
 
     @asynccontextmanager
     async def tracking(self) -> AsyncIterator[None]:

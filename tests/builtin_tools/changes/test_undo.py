@@ -70,7 +70,7 @@ def talk(agent, workspace):
 
 def test_an_undo_restores_every_byte_and_leaves_the_users_git_alone(talk, workspace, tmp_path):
     files = {"crlf.txt": "a\r\nb\r\n", "bin": b"\0\xff", "swap": "file", "tree/x": "x", "key": "k"}
-    files |= {"-odd \n*\"é": "odd", "inner/f": "nested", "built/kept": "committed", ".env": "A=1"}
+    files |= {'-odd \n*"é': "odd", "inner/f": "nested", "built/kept": "committed", ".env": "A=1"}
     files |= {".gitattributes": "* text=auto filter=x\n", ".gitignore": ".env\nbuilt\nout\n"}
     lay_out(workspace, files | {"out/log": "ignored"})
     (workspace / "key").chmod(0o600)
@@ -84,7 +84,7 @@ def test_an_undo_restores_every_byte_and_leaves_the_users_git_alone(talk, worksp
     command = """rm key swap link built/kept ./-odd*; mkdir -p swap/deep; echo y > swap/deep/y
         rm -r tree; ln -s .. tree; mv bin moved; echo z > inner/f; echo B > .env; mkdir empty"""
     events = talk.turn(write("crlf.txt"), write("out/log"), write("new/a"), shell(command))
-    gone = ["key", "swap", "link", "built/kept", "-odd \n*\"é", "tree/x", "bin"]
+    gone = ["key", "swap", "link", "built/kept", '-odd \n*"é', "tree/x", "bin"]
     expected = dict.fromkeys(gone, "deleted")
     expected |= dict.fromkeys(["new/a", "swap/deep/y", "tree", "moved"], "added")
     expected |= dict.fromkeys(["crlf.txt", "out/log", "inner/f", ".env"], "modified")
@@ -216,7 +216,9 @@ def test_a_killed_turn_is_undone_after_a_restart(talk, workspace, tmp_path, is_e
         (stopped,) = until(lambda: list(tmp_path.glob("state/changes/*/stopped")))
         if is_edited_later:
             mine = workspace / "c"
-            until(lambda: mine.write_text("mine") and mine.stat().st_ctime > stopped.stat().st_mtime)
+            until(
+                lambda: mine.write_text("mine") and mine.stat().st_ctime > stopped.stat().st_mtime
+            )
             assert '"c".' in talk.refusal("conflict", host=host)
         else:
             assert (talk.restored(host=host), tree_of(workspace)) == (["a", "b"], before)
