@@ -200,8 +200,9 @@ class Restoration:
         *,
         deepest_first: bool = False,
     ) -> None:
-        for self._path, (now, wanted) in reversed(self._steps) if deepest_first else self._steps:
-            act(self._root / self._path, now, wanted)
+        for path, (now, wanted) in reversed(self._steps) if deepest_first else self._steps:
+            self._path = path
+            act(self._root / path, now, wanted)
 
     def _way_back(self, take_back: Callable[..., object], *arguments: object) -> None:
         self._ways_back.append((self._path, partial(take_back, *arguments)))

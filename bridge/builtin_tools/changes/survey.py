@@ -185,7 +185,7 @@ class _Look:
     def _read(self, folder: int | None, prefix: str, path: str, old: _Folder) -> _Folder:
         known, stamps_before = old.states(), dict(zip(old.names, old.stamps, strict=True))
         names, stamps, states, inner, size = [], [], [], {}, 0
-        for name in sorted(os.listdir(prefix if folder is None else folder)):
+        for name in sorted(os.listdir(prefix if folder is None else folder)):  # noqa: PTH208 - by descriptor
             try:
                 status = os.lstat(prefix + name, dir_fd=folder)
             except FileNotFoundError:

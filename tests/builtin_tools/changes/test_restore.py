@@ -1,0 +1,195 @@
+"""The journal and the restoration, on real files: an undo restores every byte, or changes none."""
+
+import errno
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.builtin_tools import disk
+from bridge.builtin_tools.changes import records, survey
+from bridge.builtin_tools.changes.journal import Journal
+from bridge.builtin_tools.changes.records import Record, Shelf
+from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
+from bridge.builtin_tools.paths import Workspace
+from bridge.model.outcomes import ToolError
+from tests.support.calls import lay_out
+from tests.support.trees import tree_of
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs Git")
+
+PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/f", "n/odd\udcff\n"])
+BYTES = st.sampled_from([b"", b"one\r\n", b"two\r\n", b"\0\xff\xfe"])
+CHANGES = st.one_of(
+    st.tuples(st.just("write"), PATHS, BYTES),
+    st.tuples(st.just("remove"), PATHS, st.none()),
+    st.tuples(st.just("folder"), PATHS, st.none()),
+    st.tuples(st.just("chmod"), PATHS, st.sampled_from([0o700, 0o750, 0o755])),
+    st.tuples(st.just("link"), PATHS, st.sampled_from(["a", "d", "nowhere"])),
+    st.tuples(st.just("rename"), PATHS, PATHS),
+)
+STEPS = st.one_of(
+    st.tuples(st.sampled_from(["command", "user"]), st.lists(CHANGES, min_size=1, max_size=3)),
+    st.tuples(st.just("tool"), st.tuples(PATHS, st.none() | BYTES)),
+)
+
+
+def change(root, verb, name, argument):
+    path = root / name
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if verb in ("remove", "folder", "link") and os.path.lexists(path):
+            shutil.rmtree(path) if stat.S_ISDIR(path.lstat().st_mode) else path.unlink()
+        if verb == "write":
+            path.write_bytes(argument)
+        elif verb == "folder":
+            path.mkdir()
+        elif verb == "chmod":
+            path.chmod(argument)
+        elif verb == "link":
+            path.symlink_to(argument)
+        elif verb == "rename":
+            path.rename(root / argument)
+
+
+class Turn:
+    def __init__(self, top, began="1", name="c"):
+        self.root = top / "work"
+        self.root.mkdir(exist_ok=True)
+        self.workspace = Workspace(self.root, (), top / "scratch")
+        self.shelf = Shelf(top / "changes" / name, shutil.which("git"))
+        self.shelf.open()
+        self.journal = Journal(self.shelf, self.workspace, Record(began, str(self.root)))
+        self.shelf.save(self.journal.record)
+
+    def command(self, changes):
+        self.journal.before_commands()
+        self.user(changes)
+        self.journal.after_commands()
+
+    def user(self, changes):
+        for each in changes:
+            change(self.root, *each)
+
+    def tool(self, call):
+        name, data = call
+        with suppress(OSError, ToolError):
+            self.journal.before_write(name, follow=data is not None)
+            path = self.workspace.locate(name, follow=data is not None)
+            disk.delete_file(path) if data is None else disk.write_file(path, data)
+        self.journal.after_write()
+
+    def end(self):
+        self.journal.close()
+        self.journal.tidy()
+        self.shelf.close()
+
+    def plan(self):
+        return Plan(self.shelf.find(self.journal.record.began))
+
+    def undo(self):
+        Restoration(self.plan(), self.shelf.objects).run()
+
+
+def differing(one, other):
+    return {path for path in one | other if one.get(path) != other.get(path)}
+
+
+def files(tree, paths):
+    return {path: tree[path] for path in paths if path in tree and tree[path][1] is not None}
+
+
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(st.lists(STEPS, min_size=1, max_size=5), st.lists(CHANGES, max_size=2))
+def test_an_undo_restores_every_byte_or_is_a_conflict(steps, later):
+    with tempfile.TemporaryDirectory() as top:
+        turn = Turn(Path(top).resolve())
+        lay_out(turn.root, {"a": b"old\r\n", "b": b"\0old", "d/a": "old", "d/e/f": "old"})
+        (turn.root / "b").chmod(0o600)
+        start = now = tree_of(turn.root)
+        # What each path held before the agent first changed it, and the paths that the user changed.
+        originals, users = {}, set()
+        for who, what in [*steps, ("user", later)]:
+            getattr(turn, who)(what)
+            before, now = now, tree_of(turn.root)
+            if who == "user":
+                users |= differing(before, now)
+            else:
+                originals = {path: before.get(path) for path in differing(before, now)} | originals
+        turn.end()
+        conflicts = turn.plan().conflicts
+        assert tree_of(turn.root) == now
+        assert users or not conflicts
+        turn.undo()
+        after = tree_of(turn.root)
+        assert users or after == start
+        agents = originals.keys() - users
+        assert files(after, agents) == files({k: v for k, v in originals.items() if v}, agents)
+        if not conflicts:
+            theirs = (now.keys() | after.keys()) - originals.keys()
+            assert files(after, theirs) == files(now, theirs)
+            for path in files(now, users).keys() | files(after, users).keys():
+                assert after.get(path) in (now.get(path), originals.get(path))
+
+
+def test_a_failure_at_any_step_changes_nothing(tmp_path, monkeypatch):
+    turn = Turn(tmp_path.resolve())
+    lay_out(turn.root, {"a": "old", "b": "old", "d/e/f": "old"})
+    before = tree_of(turn.root)
+    swaps = [("folder", "b", None), ("write", "b/x", b"x"), ("link", "d", "a"), ("write", "a", b"")]
+    turn.command(swaps)
+    turn.end()
+    after = tree_of(turn.root)
+
+    def failing(real, calls, at):
+        def call(*arguments, **options):
+            if next(calls) == at:
+                raise OSError(errno.ENOSPC, "full")
+            return real(*arguments, **options)
+
+        return call
+
+    for at in count():
+        with monkeypatch.context() as patch, suppress(RestoreError):
+            calls = count()
+            for name in ("rename", "mkdir", "fsync"):
+                patch.setattr(os, name, failing(getattr(os, name), calls, at))
+            turn.undo()
+            break
+        assert tree_of(turn.root) == after
+    assert at > 10
+    assert tree_of(turn.root) == before
+
+
+def test_a_workspace_past_the_limits_leaves_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_ENTRIES", 1)
+    turn = Turn(tmp_path.resolve())
+    lay_out(turn.root, {"a": "old", "b": "old"})
+    turn.command([("remove", "a", None)])
+    turn.end()
+    assert "more than 1 files" in turn.plan().record.gap
+
+
+def test_the_store_keeps_to_its_bounds(tmp_path, monkeypatch):
+    top, size = tmp_path.resolve(), 20_000
+    monkeypatch.setattr(records, "_LEAST_WORTH_PACKING", 0)
+    monkeypatch.setattr(records, "MAX_TURNS", 2)
+    monkeypatch.setattr(records, "MAX_TOTAL_BYTES", 3 * size)
+    (idle := Turn(top, name="idle")).command([("write", "a", os.urandom(size))])
+    idle.end()
+    for number in range(12):
+        turn, before = Turn(top, f"{number:02}"), tree_of(top / "work")
+        turn.command([("write", "a", os.urandom(size))])
+        turn.end()
+    assert not idle.shelf.folder.exists()
+    assert sum(each.stat().st_size for each in top.glob("changes/c/**/objects/*/*")) < 8 * size
+    assert turn.shelf.find("09") is None
+    turn.undo()
+    assert tree_of(turn.root) == before
