@@ -140,7 +140,8 @@ class Shelf:
         return sorted((self.folder / "turns").glob("[!.]*.json"))
 
     def save(self, record: Record) -> None:
-        write_private(self._file(record.began), json.dumps(asdict(record)).encode())
+        text = json.dumps(record, default=lambda each: asdict(each, recurse=False))
+        write_private(self._file(record.began), text.encode())
 
     def _load(self, file: Path) -> Record:
         try:

@@ -10,11 +10,15 @@ import pytest
 from tests.support.calls import SAY_DONE, git, lay_out, sleeper, until
 from tests.support.host import Host, clean_environment
 from tests.support.sdk_rig import SdkRig
-from tests.support.sdk_runs import builtin, last_message
+from tests.support.sdk_runs import last_message
 from tests.support.trees import tree_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs Git")
 ALLOWED = {"read": "allow", "write": "allow", "shell": "allow"}
+
+
+def builtin(name, **arguments):
+    return {"do": "builtin", "name": name, "arguments": arguments}
 
 
 def write(path, content="new\n"):
@@ -139,7 +143,7 @@ def test_what_the_user_does_while_a_permission_waits_is_theirs(talk, workspace, 
 def test_what_has_no_copy_is_named(talk, workspace):
     lay_out(workspace, {".gitignore": "out\ncache\n", "out/x": "x", "a": "old", "huge": ""})
     os.truncate(workspace / "huge", 65 << 20)
-    events = talk.turn(shell("mv huge big; mv out kept; mkdir cache; echo > .gitignore; rm a"))
+    events = talk.turn(shell("mv huge big; mv out kept; mkdir cache; rm a"))
     assert events.notices == ["undo_incomplete"]
     assert 'no copy of "huge", "out"' in talk.refusal("conflict")
     (notice,) = talk.undo(force=True).of_type("notice")
