@@ -114,7 +114,7 @@ def test_an_undo_restores_every_byte_or_is_a_conflict(steps, later):
         lay_out(turn.root, {"a": b"old\r\n", "b": b"\0old", "d/a": "old", "d/e/f": "old"})
         (turn.root / "b").chmod(0o600)
         start = now = tree_of(turn.root)
-        # What each path held before the agent first changed it, and the paths that the user changed.
+        # What each path held before the agent first changed it, and what the user changed.
         originals, users = {}, set()
         for who, what in [*steps, ("user", later)]:
             getattr(turn, who)(what)
