@@ -18,11 +18,12 @@ from attrs import field, frozen
 
 from bridge.core.backlog import Backlog
 from bridge.core.conversations.view import ConversationView, TurnSummary
+from bridge.core.job import Job
 from bridge.core.tools.session import ToolSession
 from bridge.model.content import Content, Message
 from bridge.model.events import End, Notice, Usage
 from bridge.model.log import Log
-from bridge.model.requests import RunRequest, RuntimeQuery
+from bridge.model.requests import Run, RunRequest, RuntimeQuery
 from bridge.model.results import Result
 
 Notify = Callable[[Notice], None]
@@ -95,6 +96,9 @@ class RunContext(Protocol):
     @property
     def exchange(self) -> Sequence[Message]:
         """All of this turn before the message that `review` gave, for a model that has lost it."""
+
+    def helper(self, run: Run) -> Job:
+        """Return the job of another run on this runtime, for the caller to supervise."""
 
     def time_limit(self, seconds: float) -> trio.CancelScope:
         """Return a deadline for one wait at a time in `close`. A shutdown cuts it short."""

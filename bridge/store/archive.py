@@ -45,6 +45,7 @@ from bridge.model.structuring import structure
 from bridge.model.text import decode_text
 from bridge.store.records import (
     Archive,
+    Compaction,
     KeptChoices,
     Record,
     Upstream,
@@ -176,6 +177,7 @@ class _File:
     # Of a whole file's messages as they were written. It shows edits that a fingerprint ignores.
     digest: str | None = None
     choices: KeptChoices | None = None
+    compaction: Compaction | None = None
     turns: tuple[StoredTurn, ...] = ()
     messages: tuple[Message, ...]
     resume: _Resume | None = None
@@ -197,7 +199,9 @@ def dump_archive(archive: Archive, link: Link | None = None) -> bytes:
     )
     choices = record.choices and to_json(record.choices)
     written = None if link else digest("".join(archive.messages))
-    more = present(lineage=archive.lineage, digest=written, choices=choices)
+    # A new compaction makes the mirror write a whole file, so no later part repeats it.
+    compaction = None if link else record.compaction and to_json(record.compaction)
+    more = present(lineage=archive.lineage, digest=written, choices=choices, compaction=compaction)
     turns = ",\n".join(readable_json(to_json(turn)) for turn in archive.turns)
     pieces = [readable_json(head)[:-1], ',\n"messages":[\n', ",\n".join(archive.messages), "\n]"]
     pieces += [',\n"turns":[\n', turns, "\n],\n", readable_json(more)[1:-1]]
@@ -302,6 +306,8 @@ def _archive(file: _File) -> Archive:
     turns, mark = _checked_turns(file, texts, record.created), next(reversed(marks))
     # A file that was written by hand has no revision.
     revision = record.revision or digest(mark)[:16]
+    if (kept := file.compaction) and not is_edited and 0 < kept.message_count <= len(texts):
+        record = evolve(record, compaction=kept if kept.text.strip() else None)
     counted = evolve(record, message_count=len(texts), turn_count=len(turns))
     record = evolve(counted, fingerprint=mark, revision=revision, upstream=upstream)
     lineage = list(dict.fromkeys([revision, *file.lineage]))
@@ -322,6 +328,7 @@ def _joined(files: list[_File]) -> _File:
         link=None,
         lineage=tuple(revision for file in files for revision in file.lineage),
         choices=next((file.choices for file in files if file.choices), None),
+        compaction=in_order[0].compaction,
         messages=messages,
         turns=tuple(turns.values()),
         resume=latest.resume and evolve(latest.resume, blobs=blobs),

@@ -129,6 +129,11 @@ class Database:
                     connection.execute("PRAGMA secure_delete = ON")
         self._scrub()
 
+    def scrub_later(self) -> None:
+        """Note that text is being deleted, which `finish_scrub` must remove from the files."""
+        with suppress(OSError):
+            self._scrub_note.touch(0o600)
+
     def finish_scrub(self) -> None:
         """Repeat a scrub that a reader held up, in this process or in another."""
         if os.path.lexists(self._scrub_note):
@@ -136,8 +141,7 @@ class Database:
 
     def _scrub(self) -> None:
         """Give back the free pages and empty the log, or leave a note that this is still to do."""
-        with suppress(OSError):
-            self._scrub_note.touch(0o600)
+        self.scrub_later()
         with suppress(sqlite3.Error, OSError, LockedError, FailureError):
             connection = self._connect()
             before = None

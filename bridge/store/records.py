@@ -59,6 +59,14 @@ class Upstream:
     covers: str = ""
 
 
+@frozen
+class Compaction:
+    """A summary that the model reads in place of a conversation's first messages."""
+
+    text: str = field(repr=False)
+    message_count: int
+
+
 @frozen(kw_only=True)
 class KeptChoices(Choices):
     # The alias by which `model` was asked for.
@@ -89,6 +97,12 @@ class Record:
     # The latest resume state of each runtime but the local one, by the runtime's name.
     extras: JsonObject = field(factory=dict)
     upstream: Upstream | None = None
+    compaction: Compaction | None = None
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it has no message that a summary does not stand for."""
+        return self.message_count == (self.compaction.message_count if self.compaction else 0)
 
     def summary(self) -> JsonObject:
         return present(
@@ -111,6 +125,11 @@ class Change:
     # What the run's own history adds to the stored messages, or what `replaces` them.
     history: tuple[Message, ...] = ()
     replaces: bool = False
+    # The stored turns after this one are deleted first.
+    after_turn: int | None = None
+    title: str | None = None
+    # It ends the use of every checkpoint so far.
+    compaction: Compaction | None = None
     # The turn's messages and status. With no status, the change holds no turn.
     messages: tuple[Message, ...] = ()
     status: TurnStatus | None = None
@@ -139,21 +158,25 @@ class Change:
         extras = old.extras | self.extras
         check_extras(extras, Code.LIMIT_EXCEEDED)
         mark = self.fingerprint or fingerprint(self.added, kept.fingerprint)
+        # An interrupted turn is stored long after it ran.
+        updated = self.began if self.status == "interrupted" else now()
+        upstream = None if self.compaction else old.upstream
         return Record(
             name=old.name,
-            title=old.title or title_of(self.added),
+            title=self.title or old.title or title_of(self.added),
             workspace=self.workspace or old.workspace,
             model=self.model or old.model,
             created=old.created or self.began,
-            # An interrupted turn is stored long after it ran.
-            updated=self.began if self.status == "interrupted" else now(),
+            updated=old.updated if self.title else updated,
             message_count=kept.message_count + len(self.added),
             fingerprint=mark,
-            context_tokens=self.context_tokens or kept.context_tokens,
+            context_tokens=self.context_tokens
+            or (None if self.compaction else kept.context_tokens),
             revision=new_revision(),
             choices=self.choices or old.choices,
             extras=extras,
-            upstream=evolve(self.upstream, covers=mark) if self.upstream else old.upstream,
+            upstream=evolve(self.upstream, covers=mark) if self.upstream else upstream,
+            compaction=self.compaction or kept.compaction,
         )
 
 

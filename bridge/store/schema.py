@@ -5,7 +5,10 @@ mirror can be given only what is newer than its own copy.
 """
 
 import json
+from contextlib import suppress
 from sqlite3 import Connection
+
+from bridge.store import search
 
 APPLICATION_ID = int.from_bytes(b"CRET")
 
@@ -112,6 +115,20 @@ _FORMAT_2 = (
         json TEXT NOT NULL,
         PRIMARY KEY (conversation, runtime, turn)
     )""",
+    # Each is a summary that the model reads in place of the first `message_count` messages.
+    f"""CREATE TABLE compactions (
+        {_OWNER},
+        message_count INTEGER NOT NULL,
+        text TEXT NOT NULL,
+        PRIMARY KEY (conversation, message_count)
+    )""",
+    # For a search: the title's words at position -1, and a turn's at its first message.
+    f"""CREATE TABLE words (
+        {_OWNER},
+        position INTEGER NOT NULL,
+        text BLOB NOT NULL,
+        PRIMARY KEY (conversation, position)
+    )""",
     # What stays on this machine, such as remembered answers. It goes by name, as a draft does.
     "CREATE TABLE private (name TEXT PRIMARY KEY, json TEXT NOT NULL)",
     # The open turn's messages so far, after a heading at position -1. They go by name, since a
@@ -158,6 +175,15 @@ def _to_format_2(connection: Connection) -> None:
     run("ALTER TABLE successor RENAME TO conversations")
     run("CREATE INDEX by_time ON conversations (updated, name)")
     run("CREATE INDEX by_workspace ON conversations (workspace, updated, name)")
+    for row, title in run("SELECT id, title FROM conversations").fetchall():
+        search.index_title(connection, row, title)
+    query = "SELECT json FROM messages WHERE conversation = ? AND position >= ? AND position < ?"
+    spans = "SELECT conversation, first_message, message_count FROM turns ORDER BY 1, 2"
+    for row, first, count in run(spans).fetchall():
+        texts = [text for (text,) in run(query, [row, first, first + count])]
+        # A damaged message is reported when its conversation is read, and must not stop the rest.
+        with suppress(ValueError, TypeError, AttributeError):
+            search.index_messages(connection, row, first, texts)
 
 
 # Entry N takes a store from format N to N + 1, in one transaction and with foreign keys off.

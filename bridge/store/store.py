@@ -15,8 +15,9 @@ from bridge.model.content import JsonObject, Message
 from bridge.model.events import Notice
 from bridge.model.failure import FailureError
 from bridge.model.json_text import encode_json
+from bridge.model.requests import ConversationList
 from bridge.model.settings import Settings
-from bridge.store import agent_files, tables
+from bridge.store import agent_files, reading, search, tables
 from bridge.store.database import Database
 from bridge.store.disk import use_storage
 from bridge.store.locks import ConversationLock
@@ -25,6 +26,7 @@ from bridge.store.records import MAX_NAME_CHARACTERS, SDK_ACCOUNT, Archive, Chan
 from bridge.store.tables import BlobItems, Rows
 from bridge.store.transactions import Transactions
 from bridge.system.files import state_folder
+from bridge.system.threads import aside
 
 T = TypeVar("T")
 Notify = Callable[[Notice], None]
@@ -87,22 +89,43 @@ class Store:
             except FailureError as error:
                 notify(Notice("not_saved", f"An interrupted turn cannot be shown yet. {error}"))
 
-    async def summaries(self, notify: Notify) -> list[Record]:
-        """Return the summary of every conversation, the latest first."""
+    async def summaries(
+        self, notify: Notify, wanted: ConversationList | None = None
+    ) -> list[Record]:
+        """Return the summaries of the conversations that are wanted, the latest first."""
+        wanted = wanted or ConversationList()
+        terms, workspace, limit = (
+            search.terms_of(wanted.query or ""),
+            wanted.workspace,
+            wanted.limit,
+        )
         await self._recover(notify)
         copies, problems = await self._mirror.heads() if self._mirror else ([], [])
+
+        def read(connection: Connection) -> tuple[list[Record], list[Record]]:
+            rows = partial(Rows, self._database, connection)
+            ahead = {it.name: it for it in copies if rows(it.name).save_of(it.revision) is None}
+            most = limit and limit + len(ahead)
+            ours = reading.summaries(self._database, connection, terms, workspace, most)
+            return [it for it in ours if it.name not in ahead], [*ahead.values()]
+
+        records, theirs = await self._transactions.read(read, (list[Record](), copies))
+        for copy in theirs:
+            try:
+                if workspace is None or copy.workspace in search.spellings(workspace):
+                    records += [copy] if await self._mirror_has(copy.name, terms) else []
+            except FailureError as error:
+                problems.append(error.failure.message)
         if problems:
             said = f"The list lacks {len(problems)} of the mirror's files. {problems[0]}"
             notify(Notice("list_incomplete", said))
+        return sorted(records, key=lambda record: record.updated, reverse=True)[:limit]
 
-        def latest(connection: Connection) -> list[Record]:
-            rows = partial(Rows, self._database, connection)
-            ahead = {it.name: it for it in copies if rows(it.name).save_of(it.revision) is None}
-            ours = (rows(name).summary() for name in tables.names(connection) if name not in ahead)
-            return [*ours, *ahead.values()]
-
-        records = await self._transactions.read(latest, copies)
-        return sorted(records, key=lambda record: record.updated, reverse=True)
+    async def _mirror_has(self, name: str, terms: Sequence[bytes]) -> bool:
+        if not (terms and self._mirror):
+            return True
+        copy = await self._mirror.fetch(name)
+        return await aside(partial(search.matches, terms, copy.record.title, copy.messages))
 
     async def _knows(self, name: str, revision: str) -> bool:
         return await self._read(name, lambda rows: rows.save_of(revision) is not None, False)
@@ -164,6 +187,9 @@ class Store:
 
     async def put(self, archive: Archive, *, follows: str) -> None:
         await self._write(archive.record.name, lambda rows: rows.put(archive, follows=follows))
+
+    async def record_after(self, name: str, turn: int) -> Record:
+        return await self._read(name, lambda rows: rows.record_after(turn))
 
     async def messages(self, name: str) -> tuple[Message, ...]:
         return await self._read(name, Rows.messages)

@@ -1,4 +1,4 @@
-"""One conversation's rows: reading them, and writing a change, a draft or a whole archive.
+"""Writes one conversation's rows: a change, a draft or a whole archive.
 
 An open turn is written to `drafts` as it goes, apart from the conversation, so nothing that is
 stored depends on how it will end. The commit of the turn deletes its draft. A draft whose process
@@ -7,74 +7,57 @@ has died is committed by whoever finds it, as an `interrupted` turn.
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from sqlite3 import Connection, Cursor
-from typing import Any, TypeVar
+from sqlite3 import Connection
 
-from attrs import astuple, evolve, fields_dict
+from attrs import astuple, evolve
 
 from bridge.model.content import JsonObject, Message, UserMessage
-from bridge.model.failure import FailureError
 from bridge.model.fingerprint import fingerprint, starts_a_turn
 from bridge.model.json_text import to_json
 from bridge.model.limits import MIB
 from bridge.model.results import StoredTurn
 from bridge.model.structuring import structure
-from bridge.store.archive import dump_message, load_messages, readable_json, split_turns
-from bridge.store.database import Database
-from bridge.store.records import Archive, Change, KeptChoices, Record, Upstream
+from bridge.store import search
+from bridge.store.archive import dump_message, readable_json, split_turns
+from bridge.store.reading import COLUMNS, OURS, UPSTREAM, RowReader
+from bridge.store.records import (
+    Archive,
+    Change,
+    Record,
+)
 from bridge.store.references import unreachable
 
-T = TypeVar("T")
 # Gives blobs by key, and may be called again if a transaction is repeated.
 BlobItems = Callable[[], Iterable[tuple[bytes, bytes]]]
 
-_COLUMNS = [name for name in fields_dict(Record) if name not in ("choices", "extras", "upstream")]
 _UPSERT = (
-    f"INSERT INTO conversations ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))}) "
+    f"INSERT INTO conversations ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))}) "
     "ON CONFLICT (name) DO UPDATE SET "
-    + ", ".join(f"{column} = excluded.{column}" for column in _COLUMNS[1:])
+    + ", ".join(f"{column} = excluded.{column}" for column in COLUMNS[1:])
 )
-_UPSTREAM = ("id", "account", "system", "covers", "checkpoint")
-_TURN = list(fields_dict(StoredTurn))
-_OURS = "conversation = :id"
 _HEADING = -1
+# Each table's rows that come after so many messages and turns.
+_LATER = {
+    **dict.fromkeys(("messages", "words"), "position >= :messages"),
+    **dict.fromkeys(("turns", "checkpoints", "states"), "turn > :turns"),
+    "compactions": "message_count > :messages",
+}
 # How many of the latest turns keep their resume state.
 KEPT_TURNS = 10
 # Blobs are collected once they have doubled, so the cost for each turn stays level.
 _LEAST_WORTH_COLLECTING = MIB
 # The service may yet cite a blob that it set a few turns ago.
 _GRACE_SAVES = 4
-
-
-def names(connection: Connection) -> list[str]:
-    query = "SELECT name FROM conversations ORDER BY updated DESC, name DESC"
-    return [name for (name,) in connection.execute(query)]
+# To find the blobs of turns that have been replaced. Any that remain go in a later collection.
+_PURGE_SECONDS = 5
 
 
 def drafted_names(connection: Connection) -> list[str]:
     return [name for (name,) in connection.execute("SELECT DISTINCT name FROM drafts")]
 
 
-class Rows:
-    """The rows of one conversation, which need not exist. It lives for one transaction."""
-
-    def __init__(self, database: Database, connection: Connection, name: str) -> None:
-        self._database = database
-        self._connection = connection
-        self._name = name
-        self._find()
-
-    def _find(self) -> None:
-        query = "SELECT id, saves, revision FROM conversations WHERE name = ?"
-        row = self._connection.execute(query, [self._name]).fetchone()
-        found: tuple[int | None, int, str] = row or (None, 0, "")
-        self._id, self._saves, self.revision = found
-
-    def _run(self, statement: str, **values: object) -> Cursor:
-        return self._connection.execute(statement, {"id": self._id, "name": self._name, **values})
-
-    def _column(self, query: str, **values: object) -> list[Any]:
-        return [value for (value,) in self._run(query, **values)]
+class Rows(RowReader):
+    """The rows of one conversation, with the means to change them."""
 
     def _insert(self, table: str, *values: object) -> None:
         statement = f"INSERT OR REPLACE INTO {table} VALUES (?{', ?' * len(values)})"
@@ -82,83 +65,6 @@ class Rows:
 
     def _set(self, assignments: str, **values: object) -> None:
         self._run(f"UPDATE conversations SET {assignments} WHERE id = :id", **values)
-
-    def _decoded(self, decode: Callable[[], T]) -> T:
-        try:
-            return decode()
-        except (ValueError, TypeError, AttributeError, LookupError, FailureError):
-            raise self._database.damaged("a row cannot be read") from None
-
-    def summary(self) -> Record:
-        """Return the record without its choices and its checkpoint, which can be large."""
-        query = f"SELECT {', '.join(_COLUMNS)} FROM conversations WHERE id = :id"
-        row = self._run(query).fetchone() or [self._name]
-        query = f"SELECT runtime, json, max(turn) FROM states WHERE {_OURS} GROUP BY runtime"
-        states = self._run(query).fetchall()
-        extras = self._decoded(lambda: {runtime: json.loads(text) for runtime, text, _ in states})
-        return Record(**dict(zip(_COLUMNS, row, strict=False)), extras=extras)
-
-    def record(self) -> Record:
-        choices = upstream = None
-        if texts := self._column(f"SELECT json FROM choices WHERE {_OURS}"):
-            choices = self._decoded(lambda: structure(json.loads(texts[0]), KeptChoices))
-        query = f"SELECT {', '.join(_UPSTREAM)} FROM checkpoints WHERE {_OURS} ORDER BY turn DESC"
-        if row := self._run(f"{query} LIMIT 1").fetchone():
-            upstream = Upstream(**dict(zip(_UPSTREAM, row, strict=True)))
-        return evolve(self.summary(), choices=choices, upstream=upstream)
-
-    def save_of(self, revision: str) -> int | None:
-        """Return the number of the save that made a revision, or None if it is no ancestor."""
-        query = f"SELECT save FROM revisions WHERE {_OURS} AND revision = :revision"
-        return next(iter(self._column(query, revision=revision)), None)
-
-    def _texts(self, first: int = 0) -> list[str]:
-        query = f"SELECT json FROM messages WHERE {_OURS} AND position >= :first ORDER BY position"
-        texts = self._column(query, first=first)
-        if first + len(texts) != self.summary().message_count:
-            raise self._database.damaged("messages are missing")
-        return texts
-
-    def _loaded(self, texts: Sequence[str]) -> tuple[Message, ...]:
-        return self._decoded(lambda: load_messages(texts))
-
-    def messages(self) -> tuple[Message, ...]:
-        return self._loaded(self._texts())
-
-    def _turns(self, first: int = 0) -> list[StoredTurn]:
-        query = f"SELECT {', '.join(_TURN)} FROM turns WHERE {_OURS} AND turn >= :first"
-        rows = self._run(f"{query} ORDER BY turn", first=first)
-        return [StoredTurn(**dict(zip(_TURN, row, strict=True))) for row in rows]
-
-    def checked_archive(self, *, whole: bool) -> Archive:
-        """Check each message, and return the conversation: unless `whole`, without its blobs."""
-        archive = self.archive() if whole else Archive(self.record(), self._texts(), self._turns())
-        self._loaded(archive.messages)
-        return archive
-
-    def archive(self, since: Record | None = None) -> Archive:
-        """Return the whole conversation, or only what is new if it has merely grown `since`."""
-        record, save = self.record(), since and self.save_of(since.revision)
-        query = "SELECT rewritten_in, chosen_in FROM conversations WHERE id = :id"
-        rewritten_in, chosen_in = self._run(query).fetchone() or (0, 0)
-        if since is None or not isinstance(save, int) or save < rewritten_in:
-            since, save = Record(name=self._name), None
-        elif chosen_in <= save:
-            record = evolve(record, choices=None)
-        newer = f"{_OURS} AND (:save IS NULL OR save > :save)"
-        return Archive(
-            record,
-            self._texts(since.message_count),
-            # The last turn of `since` may have gone on.
-            self._turns(since.turn_count),
-            self._column(f"SELECT revision FROM revisions WHERE {newer} ORDER BY -save", save=save),
-            self._run(f"SELECT key, data FROM blobs WHERE {newer}", save=save).fetchall(),
-            since.revision or None,
-        )
-
-    def blob(self, key: bytes) -> bytes | None:
-        query = f"SELECT CAST(data AS BLOB) FROM blobs WHERE {_OURS} AND key = :key"
-        return next(iter(self._column(query, key=key)), None)
 
     def _require(self, revision: str) -> None:
         if self.revision != revision:
@@ -171,6 +77,8 @@ class Rows:
     def put(self, archive: Archive, *, follows: str) -> None:
         """Store a whole conversation in place of the revision `follows`."""
         self._require(follows)
+        if follows:
+            self._database.scrub_later()
         self.delete()
         self._write(Record(name=self._name), archive, lambda: archive.blobs, keep_blobs=False)
 
@@ -180,6 +88,14 @@ class Rows:
         """Apply a change to the revision `old`, in place of its draft, and return the new one."""
         self._require(old.revision)
         self.drop_draft()
+        keep_blobs = keep_blobs and not change.compaction
+        if change.title:
+            self._database.scrub_later()
+        if change.after_turn is not None:
+            old = self.record_after(change.after_turn)
+            self._cut_to(old)
+            self._run(f"DELETE FROM states WHERE {OURS}")
+            self._set("message_count = :n", n=old.message_count)
         added = change.added
         if added and old.message_count and not (change.fingerprint or starts_a_turn(added[0])):
             # A fingerprint can be extended only by whole turns.
@@ -188,25 +104,35 @@ class Rows:
         if change.replaces:
             start = self._cut_back(texts[: len(change.history)])
             texts = texts[start.message_count :]
+        elif change.after_turn is not None:
+            start = evolve(old, revision="", extras={}, upstream=None)
         turns = self._new_turns(start, change, texts)
         count = turns[-1].turn if turns else start.turn_count
         record = evolve(change.applied_to(old), turn_count=count)
         self._write(start, Archive(record, texts, turns, [record.revision]), blobs, keep_blobs)
+        if keep_blobs and (change.replaces or change.after_turn is not None):
+            self.drop_blobs(self.garbage(_PURGE_SECONDS, grace=1), follows=record.revision)
         return record
 
     def _cut_back(self, history: Sequence[str]) -> Record:
         """Delete all but the turns with which `history` starts, and return what is left."""
-        stored = self._column(f"SELECT json FROM messages WHERE {_OURS} ORDER BY position")
+        stored = self._column(f"SELECT json FROM messages WHERE {OURS} ORDER BY position")
         left = Record(name=self._name)
         for turn in self._turns():
             span = slice(turn.first_message, end := turn.first_message + turn.message_count)
             if len(history) < end or history[span] != stored[span]:
                 break
             left = evolve(left, message_count=end, turn_count=turn.turn)
-        self._run(f"DELETE FROM messages WHERE {_OURS} AND position >= :n", n=left.message_count)
-        for table in ("turns", "checkpoints", "states"):
-            self._run(f"DELETE FROM {table} WHERE {_OURS} AND turn > :n", n=left.turn_count)
+        self._cut_to(left)
+        # The turn was run from the host's own history.
+        self._run(f"DELETE FROM compactions WHERE {OURS}")
         return left
+
+    def _cut_to(self, left: Record) -> None:
+        for table, later in _LATER.items():
+            statement = f"DELETE FROM {table} WHERE {OURS} AND {later}"
+            self._run(statement, messages=left.message_count, turns=left.turn_count)
+        self._database.scrub_later()
 
     def _new_turns(self, start: Record, change: Change, texts: Sequence[str]) -> list[StoredTurn]:
         """Return the turns that hold `texts`, which follow the messages of `start`."""
@@ -236,28 +162,41 @@ class Rows:
 
     def _write(self, old: Record, new: Archive, blobs: BlobItems, keep_blobs: bool) -> None:
         """Store `new`, whose messages, turns and lineage are those that follow `old`."""
-        record = new.record
-        self._connection.execute(_UPSERT, [getattr(record, column) for column in _COLUMNS])
+        record, known = new.record, old.message_count
+        self._connection.execute(_UPSERT, [getattr(record, column) for column in COLUMNS])
         self._find()
         save = self._saves + len(new.lineage)
         self._set("saves = :save" + ("" if old.revision else ", rewritten_in = :save"), save=save)
         for age, revision in reversed(list(enumerate(new.lineage))):
             self._insert("revisions", revision, save - age)
-        for position, text in enumerate(new.messages, old.message_count):
+        for position, text in enumerate(new.messages, known):
             self._insert("messages", position, text)
         for turn in new.turns:
             self._insert("turns", *astuple(turn))
+            first, end = max(turn.first_message, known), turn.first_message + turn.message_count
+            if texts := new.messages[first - known : end - known]:
+                search.index_messages(self._connection, self._id, first, texts)
+        if record.title != old.title or not old.revision:
+            search.index_title(self._connection, self._id, record.title)
+        if (compaction := record.compaction) and compaction != old.compaction:
+            self._insert("compactions", compaction.message_count, compaction.text)
+            self._set("rewritten_in = saves")
         if record.choices and record.choices != old.choices:
             self._insert("choices", readable_json(to_json(record.choices)))
             self._set("chosen_in = saves")
         if not keep_blobs:
             # Older checkpoints are of no use without their blobs.
-            self._run(f"DELETE FROM blobs WHERE {_OURS}")
-            self._run(f"DELETE FROM checkpoints WHERE {_OURS}")
+            self._run(f"DELETE FROM blobs WHERE {OURS}")
+            self._run(f"DELETE FROM checkpoints WHERE {OURS}")
             self._set("bytes_collected = 0, bytes_added = 0")
         self._write_states(old if keep_blobs else evolve(old, upstream=None), record)
         size = 0
         for key, data in blobs():
+            if keep_blobs and self.blob(key) not in (None, data):
+                # An earlier checkpoint that cites it would now lead to what was said later.
+                self._run(
+                    f"DELETE FROM checkpoints WHERE {OURS} AND turn < :n", n=record.turn_count
+                )
             self._insert("blobs", key, save, data)
             size += len(key) + len(data)
         if size:
@@ -266,11 +205,11 @@ class Rows:
 
     def _write_states(self, old: Record, record: Record) -> None:
         """Store each resume state that has changed, and drop that runtime's oldest."""
-        turn, too_old = record.turn_count, f"{_OURS} AND turn <= {record.turn_count - KEPT_TURNS}"
+        turn, too_old = record.turn_count, f"{OURS} AND turn <= {record.turn_count - KEPT_TURNS}"
         if (upstream := record.upstream) and upstream != old.upstream:
             # First, so that the new one can take its pages.
             self._run(f"DELETE FROM checkpoints WHERE {too_old}")
-            self._insert("checkpoints", turn, *(getattr(upstream, name) for name in _UPSTREAM))
+            self._insert("checkpoints", turn, *(getattr(upstream, name) for name in UPSTREAM))
         for runtime, state in record.extras.items():
             if runtime not in old.extras or state != old.extras[runtime]:
                 self._run(f"DELETE FROM states WHERE {too_old} AND runtime = :it", it=runtime)
@@ -331,16 +270,16 @@ class Rows:
             WHERE id = :id AND bytes_added > max(bytes_collected, :least)"""
         return bool(self._run(statement, least=_LEAST_WORTH_COLLECTING).rowcount)
 
-    def garbage(self, seconds: float) -> set[bytes]:
+    def garbage(self, seconds: float, grace: int = _GRACE_SAVES) -> set[bytes]:
         """Return the keys of the blobs that no checkpoint leads to, or none if time runs out."""
-        rows = self._run(f"SELECT key, save FROM blobs WHERE {_OURS}").fetchall()
-        recent = [key for key, save in rows if save > self._saves - _GRACE_SAVES]
-        query = f"SELECT CAST(checkpoint AS BLOB) FROM checkpoints WHERE {_OURS}"
+        rows = self._run(f"SELECT key, save FROM blobs WHERE {OURS}").fetchall()
+        recent = [key for key, save in rows if save > self._saves - grace]
+        query = f"SELECT CAST(checkpoint AS BLOB) FROM checkpoints WHERE {OURS}"
         roots = filter(None, self._column(query))
         return unreachable(roots, dict(rows), recent, lambda key: self.blob(key) or b"", seconds)
 
     def drop_blobs(self, keys: Iterable[bytes], *, follows: str) -> None:
         self._require(follows)
         for key in keys:
-            self._run(f"DELETE FROM blobs WHERE {_OURS} AND key = :key", key=key)
-        self._set(f"bytes_collected = (SELECT total(length(data)) FROM blobs WHERE {_OURS})")
+            self._run(f"DELETE FROM blobs WHERE {OURS} AND key = :key", key=key)
+        self._set(f"bytes_collected = (SELECT total(length(data)) FROM blobs WHERE {OURS})")

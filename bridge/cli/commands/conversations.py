@@ -7,14 +7,16 @@ import re
 import sys
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 
 from bridge.cli.arguments import UsageError
 from bridge.cli.output import say, tell, tell_trouble
-from bridge.cli.terminal import run_request
+from bridge.cli.terminal import run_query, run_request
 from bridge.core.conversations.requests import ConversationJob, Piped
 from bridge.model import requests, results
 from bridge.model.content import JsonObject
 from bridge.model.events import End, Event, Status
+from bridge.model.failure import FailureError
 from bridge.model.json_text import encode_json, to_json
 from bridge.model.limits import MIB
 from bridge.model.settings import Settings
@@ -36,14 +38,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         one.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=as_json)
         return one
 
-    action("list", "List them, the latest first (the default)")
+    listing = action("list", "List them, the latest first (the default)")
+    searching = action("search", "List those that have all these words in a title or a message")
+    searching.add_argument("words", nargs="+", metavar="WORD", type=argument_text)
+    for one in (listing, searching):
+        one.add_argument("--workspace", dest="folder", metavar="DIR", help="Only this folder's")
+        one.add_argument("--limit", metavar="N", type=int, help="Only the latest N")
     named = {
         "show": action("show", "Print one's messages"),
+        "rename": action("rename", "Give one another title"),
+        "compact": action("compact", "Have the model summarise one, to shrink its context"),
+        "undo": action("undo", "Put the files back as they were before a turn"),
         "delete": action("delete", "Delete one, from the mirror too"),
         "export": action("export", "Write one to a JSON file"),
     }
     for one in named.values():
         one.add_argument("name", metavar="NAME", type=argument_text)
+    named["rename"].add_argument("title", metavar="TITLE", type=argument_text)
+    named["undo"].add_argument("turn", nargs="?", metavar="TURN", type=int, help="If not the last")
+    named["undo"].add_argument("--force", action="store_true", help="Discard your later changes")
     named["export"].add_argument("file", metavar="FILE", help="Or - for stdout")
     importing = action("import", "Read one from an exported file")
     importing.add_argument("file", metavar="FILE", help="Or - for stdin")
@@ -52,10 +65,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _request(arguments: argparse.Namespace) -> requests.ConversationRequest:
+def _request(arguments: argparse.Namespace) -> requests.Request:
     match arguments.action:
         case "show":
             return requests.ConversationGet(arguments.name)
+        case "rename":
+            return requests.ConversationRename(arguments.name, arguments.title)
+        case "compact":
+            return requests.ConversationCompact(arguments.name)
+        case "undo":
+            return requests.Undo(arguments.name, arguments.turn, arguments.force)
+        case "list" | "search":
+            query = " ".join(arguments.words) if arguments.action == "search" else None
+            folder = arguments.folder and str(Path(arguments.folder).resolve())
+            return requests.ConversationList(query, folder, arguments.limit)
         case "delete":
             return requests.ConversationDelete(arguments.name)
         case "export":
@@ -81,12 +104,14 @@ def _message_lines(message: JsonObject) -> Iterator[str]:
     yield "tool (error):" if message.get("is_error") else f"{message['role']}:"
     content = message.get("content", [])
     for part in [{"text": content}] if isinstance(content, str) else content:
+        if part.get("type") == "file":
+            yield f"[file {part['path']}]"
         yield part["text"] if "text" in part else f"[{part['mime_type']}]"
     for call in message.get("tool_calls", ()):
         yield f"[{call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}]"
 
 
-def _text(result: results.Result) -> str:
+def _text(request: requests.Request, result: results.Result) -> str:
     match result:
         case results.ConversationGetResult():
             blocks = ["\n".join(_message_lines(message)) for message in result.messages]
@@ -99,6 +124,12 @@ def _text(result: results.Result) -> str:
             return f"Exported {result.conversation!r} to {result.path}."
         case results.ConversationImportResult():
             return f"Imported {result.conversation!r}."
+        case results.UndoResult():
+            return "\n".join(f"Restored {path}" for path in result.restored) or "No file changed."
+        case results.ConversationSummary() if isinstance(request, requests.ConversationRename):
+            return f"The title of {result.conversation!r} is now {result.title!r}."
+        case results.ConversationSummary():
+            return f"Compacted {result.conversation!r}. Its messages are kept."
         case results.NamedConversation():
             return f"Deleted {result.conversation!r}."
     assert isinstance(result, results.ConversationListResult)
@@ -129,7 +160,16 @@ def _stdin() -> Piped:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    request, is_piped = _request(arguments), getattr(arguments, "file", None) == "-"
+    if arguments.action == "undo" and arguments.turn is None:
+        found: list[results.ConversationGetResult] = []
+        get = requests.ConversationGet(arguments.name)
+        if status := run_query(settings, get, results.ConversationGetResult, found.append):
+            return status
+        arguments.turn = len(found[0].turns) or 1
+    try:
+        request, is_piped = _request(arguments), getattr(arguments, "file", None) == "-"
+    except FailureError as error:
+        raise UsageError(error.failure.message) from None
     if is_piped and isinstance(request, requests.ConversationExport):
         if arguments.json:
             raise UsageError("--json: stdout is taken by the export")
@@ -143,12 +183,16 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             if arguments.json:
                 say(encode_json(to_json(result)))
             elif result == results.ConversationListResult(conversations=[]):
-                tell("no conversation is stored. `ask --conversation NAME` starts one.")
+                none = "no conversation is stored. `ask --conversation NAME` starts one."
+                tell(none if request == requests.ConversationList() else "no conversation matches.")
             else:
-                say(_text(result))
+                say(_text(request, result))
         tell_trouble(event)
 
-    status = run_request(
-        settings, lambda it: ConversationJob(it.services.conversations, request, piped), show
-    )
+    if piped and isinstance(importing := request, requests.ConversationImport):
+        status = run_request(
+            settings, lambda it: ConversationJob(it.services.conversations, importing, piped), show
+        )
+    else:
+        status = run_request(settings, request, show)
     return status or int(is_unsaved)

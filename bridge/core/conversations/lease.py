@@ -36,6 +36,10 @@ _PLEA_POLL_SECONDS = 0.5
 Queues = dict[str, list["ConversationLease"]]
 
 
+def unknown_conversation() -> FailureError:
+    return failed(Code.NOT_FOUND, "No stored conversation has that name.")
+
+
 class ConversationLease:
     """A job's place in one conversation's queue, and then its right to change the conversation.
 
@@ -65,6 +69,10 @@ class ConversationLease:
 
     async def branch_from(self, marks: Reversible[str], run: Run) -> None:
         """Load a transient conversation's `record`, given the fingerprints of the run's history."""
+
+    async def take_after(self, turn: int) -> Record | None:
+        """Take it, and return the record as of that turn if later ones follow, or raise."""
+        return None
 
     async def messages(self) -> tuple[Message, ...]:
         return ()
@@ -200,6 +208,25 @@ class StoredLease(ConversationLease):
         self.is_taken = True
         self._tasks.start_soon(self._stop_when_preempted)
 
+    async def take_existing(self) -> None:
+        await self.take()
+        if not self.record.revision:
+            raise unknown_conversation()
+
+    async def take_after(self, turn: int) -> Record | None:
+        def check(record: Record) -> None:
+            if turn > record.turn_count:
+                problem = f"after_turn: must be 0 to {record.turn_count}, the last stored turn."
+                raise failed(Code.INVALID_REQUEST, problem)
+
+        if self._preempt:
+            # A bad number must not cancel the open run.
+            check(await (await self._open_store()).record(self.record.name))
+        await self.take()
+        check(record := self.record)
+        is_last = turn == record.turn_count
+        return None if is_last else await self._store.record_after(record.name, turn)
+
     async def _stop_when_preempted(self) -> None:
         with self._watching, suppress(FailureError):
             await trio.sleep(_PLEA_POLL_SECONDS)
@@ -253,18 +280,27 @@ class StoredLease(ConversationLease):
                 await self._store.collect(self.record, _COLLECT_SECONDS)
         return True
 
+    async def save_edit(self, change: Change) -> Record:
+        """Save a change that holds no turn. Raises FailureError if it is not made."""
+        with self.job.time_limit(_SAVE_SECONDS) as limit:
+            await self._commit(change)
+        if limit.cancelled_caught:
+            raise failed(Code.STORAGE_ERROR, "Saving took too long, and may not have been done.")
+        await self.save(None)
+        return self.record
+
     async def _commit(self, change: Change) -> None:
         old = self.record
         if change.upstream:
             blobs = self._blobs if change.upstream.checkpoint else None
             keep = bool(blobs and self._resumes)
         else:
-            blobs, keep = None, True
+            blobs, keep = None, not change.compaction
         items = blobs.items() if blobs else tuple
         self.record, self._should_collect = await self._store.commit(
             old, change, items, keep_blobs=keep
         )
-        if keep:
+        if keep and change.after_turn is None:
             self._pool.carry_over(old.revision, self.record.revision)
         self._pool.forget(old.revision)
         if blobs:

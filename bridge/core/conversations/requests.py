@@ -1,4 +1,4 @@
-"""List, get, delete, export and import, and the storing of a session's choices."""
+"""List, get, rename, delete, export and import, and the storing of a session's choices."""
 
 import json
 import uuid
@@ -10,7 +10,7 @@ import trio
 from attrs import define, evolve, field
 
 from bridge.core.conversations.choices import to_keep
-from bridge.core.conversations.lease import StoredLease
+from bridge.core.conversations.lease import StoredLease, unknown_conversation
 from bridge.core.conversations.registry import Conversations
 from bridge.core.job import Job
 from bridge.model import requests, results
@@ -26,11 +26,8 @@ from bridge.system.threads import aside
 T = TypeVar("T")
 
 _TAKE_SECONDS = 20
+_MAX_TITLE_CHARACTERS = 1024
 _exports = trio.lowlevel.RunVar[trio.CapacityLimiter]("exports")
-
-
-def _unknown() -> FailureError:
-    return failed(Code.NOT_FOUND, "No stored conversation has that name.")
 
 
 async def _with_file(
@@ -96,7 +93,7 @@ class ConversationJob(Job):
     def __init__(
         self,
         conversations: Conversations,
-        request: requests.ConversationRequest,
+        request: requests.ConversationRequest | requests.ConversationRename,
         piped: Piped | None = None,
     ) -> None:
         super().__init__()
@@ -106,7 +103,9 @@ class ConversationJob(Job):
         self._lease: StoredLease | None = None
 
     def _admit(self) -> None:
-        changes = requests.ConversationDelete | requests.ConversationImport
+        changes = (
+            requests.ConversationDelete | requests.ConversationImport | requests.ConversationRename
+        )
         if isinstance(self._request, changes) and self._request.conversation is not None:
             self._held(self._request.conversation)
 
@@ -128,7 +127,7 @@ class ConversationJob(Job):
         match request := self._request:
             case requests.ConversationList():
                 store = await self._conversations.store()
-                records = await store.summaries(self.backlog.put)
+                records = await store.summaries(self.backlog.put, request)
                 return results.ConversationListResult(
                     conversations=[results.ConversationSummary(**one.summary()) for one in records]
                 )
@@ -138,6 +137,8 @@ class ConversationJob(Job):
                 return results.ConversationGetResult(
                     **archive.record.summary(), messages=messages, turns=list(archive.turns)
                 )
+            case requests.ConversationRename():
+                return await self._rename(request)
             case requests.ConversationDelete():
                 return await self._delete(request.conversation)
             case requests.ConversationExport():
@@ -152,12 +153,19 @@ class ConversationJob(Job):
         store = await self._conversations.store()
         if archive := await store.newest(name, self.backlog.put, whole=whole):
             return archive
-        raise _unknown()
+        raise unknown_conversation()
+
+    async def _rename(self, request: requests.ConversationRename) -> results.Result:
+        if len(title := " ".join(request.title.split())) > _MAX_TITLE_CHARACTERS:
+            raise failed(Code.INVALID_REQUEST, f"title: over {_MAX_TITLE_CHARACTERS} characters.")
+        lease = self._held(request.conversation)
+        await lease.take_existing()
+        return results.ConversationSummary(**(await lease.save_edit(Change(title=title))).summary())
 
     async def _delete(self, name: str) -> results.Result:
         store = await self._held(name).lock()
         if (revision := await store.delete(name)) is None:
-            raise _unknown()
+            raise unknown_conversation()
         self._conversations.pool.forget(revision)
         return results.NamedConversation(conversation=name)
 

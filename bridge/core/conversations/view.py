@@ -1,7 +1,8 @@
 """What one run sees of its conversation, and what it does to it.
 
 A run may bring a `history` of its own. If that starts with the stored messages, the rest of it is
-appended. If it does not, it replaces them, but only once the new turn has completed.
+appended. If it does not, it replaces them, but only once the new turn has completed. The same
+holds for the turns that follow a run's `after_turn`, and the run sees a record that lacks them.
 
 While a turn is open, a task writes its prompt and each finished step to a draft in the store. The
 runtime calls `catch_up` before it acts on more of the model's output, so nothing is done that the
@@ -22,8 +23,10 @@ from bridge.model.content import (
     AssistantMessage,
     JsonObject,
     Message,
+    TextPart,
     ToolMessage,
     UserMessage,
+    estimate_tokens,
     is_empty,
     weight_of,
 )
@@ -32,19 +35,21 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.model.fingerprint import OWN_CALL_PREFIX, fingerprint, prefixes, starts_a_turn
 from bridge.model.requests import Choices, Run, RunRequest
 from bridge.model.results import TurnStatus
+from bridge.model.retelling import tagged
 from bridge.model.settings import Settings
 from bridge.model.workspace import Mode
 from bridge.store.blobs import BlobSet
-from bridge.store.records import Change, KeptChoices, Record, Upstream, now
+from bridge.store.records import Change, Compaction, KeptChoices, Record, Upstream, now
 from bridge.system.threads import aside
 
 # A run waits this long for its draft, once. After that the draft follows as best it can.
 _CATCH_UP_SECONDS = 1
 _NOT_REPLACED = Notice(
     "not_saved",
-    "The turn did not complete, so its history has not replaced the stored messages, and nothing "
-    "of it is stored.",
+    "The turn did not complete, so it has not replaced the stored messages, and nothing of it is "
+    "stored.",
 )
+_SUMMARY = "A summary that the assistant wrote, in place of the earlier messages"
 
 
 @frozen(kw_only=True)
@@ -99,6 +104,10 @@ class ConversationView:
         # The messages before the prompt; None if they are just the stored ones.
         self._history: Sequence[Message] | None = None
         self._stored: tuple[Message, ...] = ()
+        # What the run goes on from, if that is an earlier turn or a new summary.
+        self._start: Record | None = None
+        self._after_turn: int | None = None
+        self._compaction: Compaction | None = None
         self._marks: dict[str, int] = {}
         self._prompt_is_stored = False
         self._all_saved = True
@@ -115,7 +124,11 @@ class ConversationView:
 
     @property
     def record(self) -> Record:
-        return self._lease.record
+        return self._start or self._lease.record
+
+    @property
+    def _replaces(self) -> bool:
+        return self.unseen is None or self._after_turn is not None
 
     @property
     def is_transient(self) -> bool:
@@ -128,7 +141,11 @@ class ConversationView:
 
     async def take(self, request: RunRequest) -> None:
         """Wait for the conversation, and compare the run's history with it. Raises FailureError."""
-        await self._lease.take()
+        if isinstance(request, Run) and request.after_turn is not None:
+            self._start = await self._lease.take_after(request.after_turn)
+            self._after_turn = request.after_turn if self._start else None
+        else:
+            await self._lease.take()
         self.began = now()
         if not isinstance(request, Run):
             return
@@ -160,10 +177,31 @@ class ConversationView:
 
     async def _stored_messages(self) -> tuple[Message, ...]:
         self._stored = self._stored or await self._lease.messages()
-        return self._stored
+        return self._stored[: self.record.message_count]
 
     async def history(self) -> Sequence[Message]:
-        """Return all the messages before the prompt. Raises FailureError."""
+        """Return what the model must read before the prompt. Raises FailureError."""
+        if not (compaction := self.record.compaction) or self.unseen is None:
+            return await self._whole_history()
+        summary = UserMessage((TextPart(tagged("summary", compaction.text, about=_SUMMARY)),))
+        later = (await self._stored_messages())[compaction.message_count :]
+        return [summary, *later, *self.unseen]
+
+    async def history_since(self, mark: str) -> Sequence[Message] | None:
+        """Return what follows the messages with this fingerprint, or None if none have it."""
+        history = await self._whole_history()
+        held = (await aside(partial(prefixes, history))).get(mark)
+        return None if held is None else history[held:]
+
+    def go_on_from(self, summary: str) -> None:
+        """Put a summary in place of all the stored messages. It is stored with this run's turn."""
+        self._compaction = Compaction(summary, self.record.message_count)
+        tokens = estimate_tokens(len(summary))
+        self._start = evolve(
+            self.record, compaction=self._compaction, upstream=None, context_tokens=tokens
+        )
+
+    async def _whole_history(self) -> Sequence[Message]:
         if self._history is None:
             return await self._stored_messages()
         if self.unseen is not None:
@@ -185,7 +223,7 @@ class ConversationView:
     @asynccontextmanager
     async def drafting(self, mode: Callable[[], Mode]) -> AsyncIterator[None]:
         """Save the turn as it goes, with its current `mode`, unless it replaces stored turns."""
-        if not self._lease.keeps_messages or self.unseen is None:
+        if not self._lease.keeps_messages or self._replaces:
             yield
             return
         async with trio.open_nursery() as tasks:
@@ -257,7 +295,7 @@ class ConversationView:
 
     async def _save_turn(self, end: End, turn: TurnSummary | None) -> bool | None:
         is_stored = self._lease.keeps_messages
-        if end.status is not Status.COMPLETED and self.unseen is None and is_stored:
+        if end.status is not Status.COMPLETED and self._replaces and is_stored:
             self._notify(_NOT_REPLACED)
             return False
         if turn is None and not self._prompt_is_stored:
@@ -282,12 +320,12 @@ class ConversationView:
         return saved
 
     async def _save(self, change: Change | None) -> bool | None:
-        before = self.record
+        before = self._lease.record
         # The lease sets the deadline. Cut short, it would not know what is stored.
         with trio.CancelScope(shield=True):
             saved = await self._lease.save(change)
-        if change and (change.messages or change.continues) and self.record is not before:
-            self._turn = self.record.turn_count or None
+        if change and (change.messages or change.continues) and self._lease.record is not before:
+            self._turn = self._lease.record.turn_count or None
         self._all_saved &= saved is not False
         return saved and self._all_saved
 
@@ -313,6 +351,8 @@ class ConversationView:
             self._history_change(),
             messages=(UserMessage(run.prompt), *answer) if run and has_prompt else tuple(answer),
             status=status,
+            after_turn=self._after_turn,
+            compaction=self._compaction,
             workspace=run.workspace if run else None,
             model=choices.model if choices else None,
             choices=choices,

@@ -8,6 +8,7 @@ attempt's JSON answer, the next attempt goes on from where that one ended.
 """
 
 import uuid
+from collections.abc import Sequence
 from functools import partial
 
 import trio
@@ -17,11 +18,12 @@ from bridge.agent import rpc, tool_filter
 from bridge.agent.causes import Cause
 from bridge.agent.request_context import request_context, tools_in_words, tools_rule
 from bridge.agent.run_request import run_request
-from bridge.agent.selection import Selection, unused_effort, wishes_of
+from bridge.agent.selection import Selection, Wish, unused_effort, wishes_of
 from bridge.agent.tools import ToolSet
 from bridge.agent.turn import Turn
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
+from bridge.core.overflow import unless_compacted
 from bridge.core.retries import Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.model.briefing import Briefing
@@ -115,12 +117,10 @@ class LocalExecution:
 
     async def run(self, context: RunContext) -> End:
         assert isinstance(context.request, Run)
-        services, tools = self._services, context.tools
+        tools = context.tools
         run = context.conversation.choose_model(context.request)
         run = self._run = evolve(run, model=run.choices[0].model)
-        wishes = wishes_of(run, services.settings)
-        retries = Retries(wishes, services.settings.retry_delay, services.attempts_per_model)
-        planner = self._planner = ResumePlanner(run, context.conversation, context.backlog.put)
+        wishes = wishes_of(run, self._services.settings)
         context.backlog.put(Started(self.request_id))
         context.log.write("info", "started", count=len(run.tools))
         with trio.move_on_at(context.deadline):
@@ -132,11 +132,24 @@ class LocalExecution:
                     context.backlog.put(Notice("too_many_tools", advice))
                 self._briefing = tools.context.with_run(run, tools=tools_rule(self._tools))
                 async with context.conversation.drafting(lambda: tools.policy.mode):
-                    try:
-                        return await self._try_each(context, planner, retries)
-                    except FailureError as error:
-                        return End.failed(retries.final(Setback(error.failure)))
+                    return await self._play(context, wishes)
         return context.timed_out
+
+    async def _play(self, context: RunContext, wishes: Sequence[Wish]) -> End:
+        """Make the attempts, and make them again if the conversation is compacted to fit."""
+        services = self._services
+        while True:
+            retries = Retries(wishes, services.settings.retry_delay, services.attempts_per_model)
+            self._planner = ResumePlanner(self._run, context.conversation, context.backlog.put)
+            try:
+                end = await self._try_each(context, self._planner, retries)
+            except FailureError as error:
+                end = End.failed(retries.final(Setback(error.failure)))
+            if self._has_acted or self._rejected:
+                return end
+            if outcome := await unless_compacted(end, self._run, context):
+                return outcome
+            self.request_id = str(uuid.uuid4())
 
     async def _try_each(self, context: RunContext, planner: ResumePlanner, retries: Retries) -> End:
         run, notify = self._run, context.backlog.put

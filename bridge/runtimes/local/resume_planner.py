@@ -32,7 +32,6 @@ from bridge.model.content import (
 )
 from bridge.model.events import Notice
 from bridge.model.failure import Code, Failure, FailureError
-from bridge.model.fingerprint import prefixes
 from bridge.model.limits import KIB
 from bridge.model.quirks import Quirk, Quirks
 from bridge.model.requests import Run
@@ -134,7 +133,7 @@ class ResumePlanner:
             replay = await aside(rebuild, weight_of(history))
             blobs = conversation.blobs(resume=False)
             replayed = sum(len(text_of(message.content)) for message in history)
-            if found != "" and self._record.message_count:
+            if found != "" and not self._record.is_compact:
                 why = found if isinstance(found, str) else "its last turn was cut off or changed"
                 self._notify(Notice("history_rebuilt", f"The history is sent again, since {why}."))
         self.start = StartingPoint(replay, blobs, upstream, bool(known), self._tokens(replayed))
@@ -201,8 +200,7 @@ class ResumePlanner:
         history, known = await self._conversation.history(), self._record.upstream
         if not known or sum(map(size_of, history)) <= _LONG_HISTORY:
             return None
-        held = (await aside(partial(prefixes, history))).get(known.covers)
-        return None if held is None else history[held:]
+        return await self._conversation.history_since(known.covers)
 
     def _tokens(self, replayed: int | None) -> int | None:
         """Estimate the context from its last figure, or from a history that replaces the old."""

@@ -6,7 +6,7 @@ cannot be resumed is replaced, and then come the fallback models.
 """
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -16,6 +16,7 @@ from attrs import evolve
 from bridge.agent.selection import Selection, Wish, unused_effort, wishes_of
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
+from bridge.core.overflow import unless_compacted
 from bridge.core.retries import Attempts, Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.core.services import Services
@@ -179,21 +180,33 @@ class SdkExecution:
         conversation, tools = context.conversation, context.tools
         run = conversation.choose_model(context.request)
         run = self._run = evolve(run, model=run.choices[0].model)
-        attempts = Attempts(wishes_of(run, self._settings))
-        resumer = self._resumer = Resumer(conversation, self._settings, context.backlog.put)
+        wishes = wishes_of(run, self._settings)
         context.backlog.put(Started(self.request_id))
         context.log.write("info", "started", count=len(run.tools))
         with trio.move_on_at(context.deadline):
             # An agent's tools are fixed, so one that a server adds is offered in the next run.
             opened = tools.opened(run, lambda _: None)
             async with opened, conversation.drafting(lambda: tools.policy.mode):
-                try:
-                    await self._prepare(context)
-                    failure = await self._try_each(context, resumer, attempts)
-                except FailureError as error:
-                    failure = error.failure
-                return End.failed(attempts.ending_in(failure)) if failure else COMPLETED
+                return await self._play(context, wishes)
         return context.timed_out
+
+    async def _play(self, context: RunContext, wishes: Sequence[Wish]) -> End:
+        """Make the attempts, and make them again if the conversation is compacted to fit."""
+        while True:
+            attempts = Attempts(wishes)
+            self._resumer = Resumer(context.conversation, self._settings, context.backlog.put)
+            try:
+                await self._prepare(context)
+                failure = await self._try_each(context, self._resumer, attempts)
+            except FailureError as error:
+                failure = error.failure
+            end = End.failed(attempts.ending_in(failure)) if failure else COMPLETED
+            if self._has_acted:
+                return end
+            if outcome := await unless_compacted(end, self._run, context):
+                return outcome
+            self._release(keep=False)
+            self.request_id = str(uuid.uuid4())
 
     async def _prepare(self, context: RunContext) -> None:
         self._key = await self._runs.services.credentials.api_key()

@@ -21,7 +21,6 @@ from bridge.core.conversations.view import ConversationView
 from bridge.core.runtime import Notify
 from bridge.model.content import Content, JsonObject, is_empty, weight_of
 from bridge.model.events import Notice
-from bridge.model.fingerprint import prefixes
 from bridge.model.json_text import object_in
 from bridge.model.requests import Run
 from bridge.model.settings import Settings
@@ -112,12 +111,12 @@ class Resumer:
             return self._resume(kept, content)
         history = await conversation.history()
         if (record := await aside(partial(record_of, history), weight_of(history))) is not None:
-            if is_first and self._record.message_count:
+            if is_first and not self._record.is_compact:
                 self._notify(Notice("history_rebuilt", f"The history is sent again, since {why}."))
             return self._create(composed(instructions, {}, record, run.prompt))
         if kept and folder and upstream and kept.account == digest(key):
-            held = (await aside(partial(prefixes, history))).get(upstream.covers)
-            record = None if held is None else await aside(partial(record_of, history[held:]))
+            since = await conversation.history_since(upstream.covers)
+            record = None if since is None else await aside(partial(record_of, since))
         if record is None or kept is None:
             raise too_long()
         # A turn that was cut off may or may not have left its instructions.
