@@ -24,6 +24,7 @@ from bridge.model.log import Log
 from bridge.model.requests import (
     ConversationChoose,
     ConversationEdit,
+    ConversationRename,
     LoginRequest,
     PlacedRun,
     Prewarm,
@@ -114,6 +115,8 @@ class Bridge:
     def _query_for(self, request: Request) -> Job:
         assert not isinstance(request, RunRequest)
         services = self.services
+        if isinstance(request, ConversationEdit):
+            return self._edit_job(request)
         if isinstance(request, Stats):
             return Query(self._stats)
         if isinstance(request, Prewarm):
@@ -135,6 +138,19 @@ class Bridge:
         if isinstance(request, ConversationChoose):
             return ChooseJob(services.conversations, request, services.settings)
         return ConversationJob(services.conversations, request)
+
+    def _edit_job(self, request: ConversationEdit) -> Job:
+        from bridge.core.compaction import CompactJob
+        from bridge.core.conversations.requests import ConversationJob
+
+        services = self.services
+        if isinstance(request, ConversationRename):
+            return ConversationJob(services.conversations, request)
+
+        def helper(run: Run) -> Job:
+            return RunJob(services, self._runtime(run), run)
+
+        return CompactJob(services.conversations, request, services.settings, helper)
 
     async def _stats(self, _: Notify) -> StatsResult:
         counts = Counter[str]()
