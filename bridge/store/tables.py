@@ -165,7 +165,7 @@ class Rows(RowReader):
         record, known = new.record, old.message_count
         self._connection.execute(_UPSERT, [getattr(record, column) for column in COLUMNS])
         self._find()
-        save = self._saves + len(new.lineage)
+        save = self._saves = self._saves + len(new.lineage)
         self._set("saves = :save" + ("" if old.revision else ", rewritten_in = :save"), save=save)
         for age, revision in reversed(list(enumerate(new.lineage))):
             self._insert("revisions", revision, save - age)

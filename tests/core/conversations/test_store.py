@@ -231,6 +231,8 @@ def test_every_released_format_still_opens_and_resumes(backend, reuse, database,
     fake = backend("recall")
     host = reuse(fake)
     assert names(host) == ["tools ✓", "colour"]
+    [found] = answer(host, "conversation_list", query="TEAL")["conversations"]
+    assert found["conversation"] == "colour"
     roles = [message["role"] for message in stored(host, "tools ✓")]
     assert roles == ["user", "assistant", "tool", "assistant"]
     answer(host, "conversation_import", path=str(fixture / "colour.json"), conversation="copy")
