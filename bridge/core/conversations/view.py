@@ -33,7 +33,7 @@ from bridge.model.content import (
 from bridge.model.events import End, Notice, Status
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.fingerprint import OWN_CALL_PREFIX, fingerprint, prefixes, starts_a_turn
-from bridge.model.requests import Choices, Run, RunRequest
+from bridge.model.requests import Choices, PlacedRun, Run, RunRequest
 from bridge.model.results import TurnStatus
 from bridge.model.retelling import tagged
 from bridge.model.settings import Settings
@@ -346,6 +346,7 @@ class ConversationView:
         self, answer: Sequence[Message], status: TurnStatus, mode: Mode | None = None
     ) -> Change:
         run, choices = self._run, self._choices(mode)
+        folder = run.folder if isinstance(run, PlacedRun) and not self.record.workspace else None
         has_prompt = not self._prompt_is_stored and run and not is_empty(run.prompt)
         return evolve(
             self._history_change(),
@@ -353,7 +354,7 @@ class ConversationView:
             status=status,
             after_turn=self._after_turn,
             compaction=self._compaction,
-            workspace=run.workspace if run else None,
+            workspace=(run.workspace or folder) if run else None,
             model=choices.model if choices else None,
             choices=choices,
         )

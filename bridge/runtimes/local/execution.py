@@ -8,7 +8,6 @@ attempt's JSON answer, the next attempt goes on from where that one ended.
 """
 
 import uuid
-from collections.abc import Sequence
 from functools import partial
 
 import trio
@@ -135,7 +134,7 @@ class LocalExecution:
                     return await self._play(context, wishes)
         return context.timed_out
 
-    async def _play(self, context: RunContext, wishes: Sequence[Wish]) -> End:
+    async def _play(self, context: RunContext, wishes: list[Wish]) -> End:
         """Make the attempts, and make them again if the conversation is compacted to fit."""
         services = self._services
         while True:
