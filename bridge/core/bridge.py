@@ -131,8 +131,6 @@ class Bridge:
             from bridge.core.undo import UndoJob
 
             return UndoJob(services, request)
-        if isinstance(request, ConversationEdit):
-            raise failed(Code.INVALID_REQUEST, "type: this version cannot do that.")
         from bridge.core.conversations.requests import ChooseJob, ConversationJob
 
         if isinstance(request, ConversationChoose):
