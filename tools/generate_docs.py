@@ -120,7 +120,7 @@ def explanation(rule: Rule) -> str:
     if values:
         sentences.append(f"Only {values} may stand")
     if rule.spares_codex:
-        sentences.append("[Codex](codex.md#limits) is not refused")
+        sentences.append("[Codex](clients.md#codex) is not refused")
     return ". ".join(sentences) or "As the API defines them"
 
 
