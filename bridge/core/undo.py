@@ -96,7 +96,7 @@ class UndoJob(Job):
             said = [f"What its commands changed is not known: {plan.record.gap}."]
             said = said if plan.record.gap else []
             if plan.left:
-                said.append(f"These are not tracked, and stay as they are: {named(plan.left)}.")
+                said.append(f"These could not be undone, and stay as they are: {named(plan.left)}.")
             try:
                 if plan.files:
                     remember_undo(folder, self._began, plan.files)
@@ -113,6 +113,6 @@ class UndoJob(Job):
         if missing := shortfall(record):
             problems.append(f"The turn cannot be undone whole. {missing}")
         if problems and not self._request.force:
-            advice = "Nothing was changed. With force, all that has a copy is put back."
+            advice = "Nothing was changed. With force, all that can be put back is."
             raise failed(Code.CONFLICT, " ".join([*problems, advice]))
         return plan

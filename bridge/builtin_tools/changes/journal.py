@@ -144,6 +144,8 @@ class Journal:
                 self._written[path] = new
             if entry := record.note(path, old, new):
                 entry.inode = entry.inode or self._inodes.get(path)
+                if entry.unsaved and new and not old:
+                    entry.unsaved = entry.unsaved._replace(mode=new.mode)
             elif has_failed and path == self._just_kept:
                 # The editor still has its text.
                 (entry := record.entries[path]).unsaved = None
@@ -184,9 +186,12 @@ class Journal:
         found += [(path, old, state_at(self._root / path)) for path, old in record.writing.items()]
         died = self._death.stat().st_mtime_ns if record.is_running and self._death.exists() else 0
         for path, old, new in found:
-            entry = record.note(path, old, new)
-            if entry and (is_file(old) or is_file(new)) and self._last_change(path) > died:
-                entry.is_mixed = True
+            is_late = self._last_change(path) > died
+            if is_late and new and path not in record.entries and path not in record.writing:
+                if is_file(old) or is_file(new):
+                    record.unsure.append(path)
+            elif (entry := record.note(path, old, new)) and (is_file(old) or is_file(new)):
+                entry.is_mixed |= is_late
         record.is_running, record.writing = False, {}
         self._shelf.save(record)
 

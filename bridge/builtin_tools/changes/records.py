@@ -51,7 +51,7 @@ class Entry:
         """The change as a host is told of it. A folder is none."""
         if self.old == self.wanted == self.new:
             return None
-        if is_file(self.wanted):
+        if is_file(self.old) or (self.unsaved and not self.new):
             return "modified" if is_file(self.new) else "deleted"
         return "added" if is_file(self.new) else None
 
@@ -72,6 +72,8 @@ class Record:
     gone: list[str] = Factory(list)
     # Skipped folders that were changed, each with whether the turn made it.
     left: dict[str, bool] = Factory(dict)
+    # Changed after the turn's process died, so that nobody knows whether the turn touched them.
+    unsure: list[str] = Factory(list)
     # Why a command's changes are unknown.
     gap: str = ""
     # What is under way, for the process that finds this one dead.

@@ -52,9 +52,9 @@ class Plan:
         self.root, self.record = Path(record.root), record
         # What is at each path that is to change, and what is to be there.
         self.steps: dict[str, tuple[State | None, State | None]] = {}
-        self.conflicts: set[str] = set()
+        self.conflicts = set(record.unsure)
         # What has no copy stays as it is.
-        self.left = {*record.lost, *record.left}
+        self.left = {*record.lost, *record.left, *record.unsure}
         has_lost = bool(record.lost)
         for path, entry in record.entries.items():
             # A large new file may be a lost one under another name.
@@ -80,7 +80,11 @@ class Plan:
         for path in needed:
             now, wanted = self.steps.get(path) or (state_at(self.root / path),) * 2
             if is_folder(now) and not is_folder(wanted):
-                self.steps.pop(path)
+                # The user has put a file in the turn's folder, which must then stay.
+                del self.steps[path]
+                if wanted:
+                    self.conflicts.add(path)
+                    self.left.add(path)
             elif not is_folder(wanted):
                 self.steps[path] = now, _PLAIN_FOLDER
                 self.conflicts.add(path)

@@ -71,12 +71,12 @@ class Survey:
         self.skipped: set[int] = set()
         # For each checkout: the stamp of its index, and the folders in that.
         self._committed: dict[str, tuple[int, set[str]]] = {}
-        self._is_saved = True
+        self._is_saved = False
         with suppress(OSError, ValueError, EOFError, TypeError):
             version, root, folders, skipped, committed = marshal.loads(file.read_bytes())
             if (version, root) == (_VERSION, str(workspace.root)):
                 self.folders = {path: _Folder(*folder) for path, folder in folders.items()}
-                self.skipped, self._committed = skipped, committed
+                self.skipped, self._committed, self._is_saved = skipped, committed, True
 
     def save(self) -> None:
         if not self._is_saved:

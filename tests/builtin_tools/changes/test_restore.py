@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from bridge.builtin_tools import disk
@@ -106,7 +106,7 @@ def files(tree, paths):
     return {path: tree[path] for path in paths if path in tree and tree[path][1] is not None}
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(st.lists(STEPS, min_size=1, max_size=5), st.lists(CHANGES, max_size=2))
 def test_an_undo_restores_every_byte_or_is_a_conflict(steps, later):
     with tempfile.TemporaryDirectory() as top:

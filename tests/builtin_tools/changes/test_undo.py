@@ -224,6 +224,7 @@ def test_a_killed_turn_is_undone_after_a_restart(talk, workspace, tmp_path, is_e
                 lambda: mine.write_text("mine") and mine.stat().st_ctime > stopped.stat().st_mtime
             )
             assert '"c".' in talk.refusal("conflict", host=host)
+            assert (talk.restored(host=host, force=True), mine.read_text()) == (["a", "b"], "mine")
         else:
             assert (talk.restored(host=host), tree_of(workspace)) == (["a", "b"], before)
         kept = list((tmp_path / "state/changes").rglob("*"))
