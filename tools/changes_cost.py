@@ -12,9 +12,10 @@ import psutil
 
 from tests.support.calls import git
 from tests.support.host import Host, clean_environment
+from tests.support.talk import on
 from tests.support.threaded_backend import ThreadedBackend
 
-FOLDERS, FILES_IN_EACH, TURNS = 1000, 50, 7
+FOLDERS, FILES_IN_EACH, TURNS = 1000, 50, 5
 MOST_SECONDS = 0.3
 WRITE = {"do": "builtin", "name": "write", "arguments": {"path": "a.txt", "content": "new\n"}}
 COMMAND = {"do": "builtin", "name": "shell", "arguments": {"command": "echo more >> 0/0/0.txt"}}
@@ -29,12 +30,13 @@ def _lay_out(root):
     git(root, "init", "-q")
 
 
-def _turn(host, root, is_tracked):
+def _turn(host, root, is_tracked, prompt="command"):
     """Return the seconds that a turn took, and those of CPU in the bridge and its children."""
     (root / "a.txt").write_text("old\n")
     process = psutil.Process(host.process.pid)
     began, used = time.perf_counter(), sum(process.cpu_times()[:4])
     run = host.run(
+        prompt,
         conversation=str(is_tracked),
         workspace=str(root),
         track_changes=is_tracked,
@@ -42,23 +44,27 @@ def _turn(host, root, is_tracked):
         sandbox="off",
     )
     taken = time.perf_counter() - began, sum(process.cpu_times()[:4]) - used
-    assert (run.outcome, len(run.end.get("changes", ()))) == ("completed", 2 * is_tracked)
+    count = is_tracked * (2 if prompt == "command" else 1)
+    assert (run.outcome, len(run.end.get("changes", ()))) == ("completed", count)
     return taken
 
 
 def main():
-    steps = ["handshake", WRITE, COMMAND, {"do": "text", "text": "Done."}]
+    done, slowest = {"do": "text", "text": "Done."}, 0
+    steps = on("command", WRITE, COMMAND, done, otherwise=(WRITE, done))
     with tempfile.TemporaryDirectory() as home, ThreadedBackend(steps) as fake:
         _lay_out(root := Path(home, "work"))
         host = Host([], clean_environment(home, CARET_BRIDGE_ENDPOINT=fake.url))
         _turn(host, root, False)
         print("first turn: {:.2f} s, {:.2f} s of CPU".format(*_turn(host, root, True)))
-        # In alternation, so that a change in the machine's load falls on both.
-        pairs = [(_turn(host, root, True), _turn(host, root, False)) for _ in range(TURNS)]
+        for prompt, what in (("write", "a write"), ("command", "a write and a command")):
+            # In alternation, so that a change in the machine's load falls on both.
+            pairs = [[_turn(host, root, it, prompt) for it in (True, False)] for _ in range(TURNS)]
+            wall, cpu = (statistics.median(a[at] - b[at] for a, b in pairs) for at in (0, 1))
+            print(f"added to a warm turn with {what}: {wall:.2f} s, {cpu:.2f} s of CPU")
+            slowest = max(slowest, wall)
         host.close()
-    wall, cpu = (statistics.median(on[at] - off[at] for on, off in pairs) for at in (0, 1))
-    print(f"added to a warm turn with a write and a command: {wall:.2f} s, {cpu:.2f} s of CPU")
-    return int(wall >= MOST_SECONDS)
+    return int(slowest >= MOST_SECONDS)
 
 
 if __name__ == "__main__":

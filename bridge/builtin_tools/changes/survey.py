@@ -179,8 +179,10 @@ class _Look:
             stamps = [hash(identity(lstat(name, dir_fd=folder))) for name in names]
         except OSError:
             return False
-        inner = () if self._keeps_bounds else old.inner.items()
-        return stamps == old.stamps and all(self._enters(path + it) == was for it, was in inner)
+        if stamps != old.stamps or self._keeps_bounds:
+            return stamps == old.stamps
+        # To go on entering a folder that is now ignored does no harm, and to ask about all is slow.
+        return not any(self._enters(path + it) for it, did in old.inner.items() if not did)
 
     def _read(self, folder: int | None, prefix: str, path: str, old: _Folder) -> _Folder:
         known, stamps_before = old.states(), dict(zip(old.names, old.stamps, strict=True))
