@@ -188,6 +188,14 @@ def test_turn_numbers_follow_the_conversation(talk, workspace):
     assert sorted(tree_of(workspace)) == ["a", "b"]
 
 
+def test_a_retry_takes_its_turns_number_but_not_its_changes(talk, workspace):
+    talk.turn(write("a"))
+    talk.turn(write("b"))
+    assert talk.turn(write("c"), after_turn=1).end["turn"] == 2
+    assert (talk.restored(2), talk.restored(1)) == (["c"], ["a"])
+    assert sorted(tree_of(workspace)) == ["b"]
+
+
 def test_the_model_hears_of_an_undo_once(talk):
     talk.turn(write("a"))
     talk.restored()
