@@ -99,7 +99,10 @@ class Client(Piped):
         return self.until(lambda message: "method" not in message and message["id"] == request_id)
 
     def call(self, method, **params):
-        return self.finish(self.start(method, **params))
+        exchange = self.finish(self.start(method, **params))
+        if method in ("session/new", "session/load", "session/resume") and "result" in exchange[-1]:
+            self.commands = self.receive()["params"]["update"]["availableCommands"]
+        return exchange
 
     def offer(self, **capabilities):
         return self.call("initialize", protocolVersion=1, clientCapabilities=capabilities).result

@@ -1,17 +1,21 @@
 """`caret-bridge acp`: be an Agent Client Protocol agent."""
 
 import argparse
-from functools import partial
+import os
+
+import trio
 
 from bridge.cli.arguments import Parser, UsageError
 from bridge.cli.commands import login
 from bridge.cli.commands.stdio import run_front
-from bridge.cli.output import tell
 from bridge.fronts.acp.front import AcpFront
 from bridge.fronts.acp.setup import DEFAULT_ACCESS, Defaults
 from bridge.model.requests import AUTO_MODEL
 from bridge.model.settings import Settings
 from bridge.system.stdio import claim_stdio
+
+# Some launchers return only when the browser is closed.
+_LAUNCH_SECONDS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _show_login_page(settings: Settings, url: str) -> None:
-    if login.has_display() and not settings.fake:
-        login.open_browser(url)
-    else:
-        tell(f"open this page, on any device, and approve the login: {url}")
+def _has_browser(settings: Settings) -> bool:
+    """Whether a page would open on the user's own screen. Over SSH or in WSL it seldom does."""
+    is_remote = any(os.environ.get(name) for name in ("SSH_CONNECTION", "WSL_DISTRO_NAME"))
+    wanted = bool(os.environ.get("BROWSER")) or (login.has_display() and not is_remote)
+    return wanted and not settings.fake
+
+
+async def _open_browser(url: str) -> bool:
+    def launch() -> bool:
+        import webbrowser
+
+        try:
+            return webbrowser.open(url)
+        except (webbrowser.Error, OSError, ValueError):
+            return False
+
+    with trio.move_on_after(_LAUNCH_SECONDS):
+        return await trio.to_thread.run_sync(launch, abandon_on_cancel=True)
+    return True
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -53,5 +71,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         ignored_fields=frozenset(settings.ignore_field),
     )
     with claim_stdio() as (stdin, stdout):
-        front = AcpFront(stdin.read, stdout, defaults, partial(_show_login_page, settings))
+        front = AcpFront(
+            stdin.read, stdout, defaults, _open_browser if _has_browser(settings) else None
+        )
         return run_front(settings, front)

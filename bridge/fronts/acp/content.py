@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from bridge.core.documents import is_meant_as_pdf
@@ -12,6 +13,8 @@ from bridge.model.content import (
     PDF,
     Content,
     DocumentPart,
+    FileContext,
+    FileExcerpt,
     ImagePart,
     JsonObject,
     Part,
@@ -19,12 +22,17 @@ from bridge.model.content import (
     is_empty,
     pdf_problem,
 )
+from bridge.model.failure import FailureError
+from bridge.model.retelling import excerpt
 from bridge.model.text import NotTextError, decode_text
 
 # Escaped, this many characters stay under the 64 KiB at which some line readers give up.
 CHUNK_CHARACTERS = 4096
 _UNREADABLE = "neither text nor a PDF, PNG, JPEG, GIF or WebP."
-_ATTACHED = re.compile(r'<attached uri="([^"\n]*)">\n(.*)\n</attached>', re.DOTALL)
+# The spec has no form for a selection. Clients write L3, L3:7, L3-7 or L3-L7.
+_LINES = re.compile(r"L([0-9]{1,9})(?:[:-]L?([0-9]{1,9}))?")
+# A scheme of one letter would be a drive.
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 
 
 def text_block(text: str) -> JsonObject:
@@ -36,26 +44,57 @@ def text_chunks(text: str) -> Iterator[JsonObject]:
         yield text_block(text[start : start + CHUNK_CHARACTERS])
 
 
+def _local(uri: Field) -> tuple[str, str, str] | None:
+    """Return the path, query and fragment of a file on this machine, or None for another URI."""
+    try:
+        url = urlsplit(uri.name())
+        if url.scheme != "file" or url.netloc not in ("", "localhost"):
+            return None
+        path = unquote(url.path, errors="strict")
+    except ValueError:
+        raise uri.error("not a URI, or its path is not UTF-8.") from None
+    return re.sub(r"^/(?=[A-Za-z]:)", "", path), url.query, url.fragment
+
+
 def _link(block: Field) -> TextPart:
     """Return a link as Markdown. A file is named by its path, which the model's tools take."""
     target = block["uri"].name()
-    try:
-        url = urlsplit(target)
-        is_local = url.scheme == "file" and url.netloc in ("", "localhost")
-        path = unquote(url.path, errors="strict") if is_local else ""
-    except ValueError:
-        raise block["uri"].error("not a URI, or its path is not UTF-8.") from None
-    if is_local:
-        path = re.sub(r"^/(?=[A-Za-z]:)", "", path)
-        target = path + (url.query and f"?{url.query}") + (url.fragment and f"#{url.fragment}")
+    if local := _local(block["uri"]):
+        path, query, fragment = local
+        target = path + (query and f"?{query}") + (fragment and f"#{fragment}")
     name = block["name"].read(str, "")
     about = (block[key].read(str, "") for key in ("title", "description"))
     said = ": ".join(text for text in about if text not in ("", name))
     return TextPart(f"[{name}]({target}) ({said})" if said else f"[{name}]({target})")
 
 
+def _file(uri: Field, text: str) -> FileExcerpt:
+    """Return embedded text as a file part. What is no file or selection is named by its URI."""
+    path, first, last = uri.name(), None, None
+    if local := _local(uri):
+        path, _, fragment = local
+        if lines := _LINES.fullmatch(fragment):
+            first, last = int(lines[1]), int(lines[2] or lines[1])
+        if not (first and last and first <= last):
+            path, first, last = path + (fragment and f"#{fragment}"), None, None
+    try:
+        return excerpt(FileContext(path, text, first, last))
+    except FailureError as error:
+        raise uri.error(str(error)) from None
+
+
+def _uri_of(file: FileContext, cwd: str) -> str:
+    if _SCHEME.match(file.path) or not (path := Path(cwd, file.path)).is_absolute():
+        return file.path
+    if not (file.start_line or file.end_line):
+        return path.as_uri()
+    return f"{path.as_uri()}#L{file.start_line or 1}" + (
+        f":{file.end_line}" if file.end_line else ""
+    )
+
+
 def _resource(resource: Field) -> Part:
-    uri = resource["uri"].read(str).replace('"', "%22").replace("\n", "%0A")
+    uri = resource["uri"].read(str)
     if resource["blob"].value in (None, ""):
         text = resource["text"].read(str, "" if resource["blob"].given else None)
     elif resource["text"].value:
@@ -73,7 +112,7 @@ def _resource(resource: Field) -> Part:
             raise resource["blob"].error(f"{_UNREADABLE} {error.cause}") from None
         if "\0" in text:
             raise resource["blob"].error(_UNREADABLE)
-    return TextPart(f'<attached uri="{uri}">\n{text}\n</attached>')
+    return _file(resource["uri"], text)
 
 
 def _check_audience(block: Field) -> None:
@@ -112,7 +151,7 @@ def read_system_prompt(system: Field) -> str | None:
     return "\n".join(block["text"].read(str) for block in blocks)
 
 
-def blocks_of(content: Content) -> Iterator[JsonObject]:
+def blocks_of(content: Content, cwd: str) -> Iterator[JsonObject]:
     """Yield ACP's blocks. An attachment becomes a resource again, and is not pasted as text."""
     for part in content:
         if isinstance(part, ImagePart):
@@ -124,8 +163,8 @@ def blocks_of(content: Content) -> Iterator[JsonObject]:
                 base64.b64encode(part.data).decode(),
             )
             yield {"type": "resource", "resource": {"uri": uri, "mimeType": PDF, "blob": blob}}
+        elif isinstance(part, FileExcerpt):
+            resource = {"uri": _uri_of(part.source, cwd), "text": part.source.text}
+            yield {"type": "resource", "resource": resource}
         elif isinstance(part, TextPart):
-            if found := _ATTACHED.fullmatch(part.text):
-                yield {"type": "resource", "resource": {"uri": found[1], "text": found[2]}}
-            else:
-                yield from text_chunks(part.text)
+            yield from text_chunks(part.text)

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -12,7 +12,8 @@ from attrs import evolve
 from bridge import __version__
 from bridge.core.bridge import Bridge
 from bridge.core.job import Job, follow
-from bridge.fronts.acp.account import NO_LISTING, Logins, auth_methods, list_models
+from bridge.fronts.acp import commands
+from bridge.fronts.acp.account import NO_LISTING, Logins, OpenBrowser, list_models
 from bridge.fronts.acp.content import read_prompt
 from bridge.fronts.acp.params import CLOSED, params_checker
 from bridge.fronts.acp.rpc import Dispatcher, Method, Peer, RpcRequest, completed
@@ -37,12 +38,13 @@ _AGENT_CAPABILITIES: JsonObject = {
     "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
     "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {
-        name: {} for name in ("list", "resume", "close", "delete", "systemPrompt")
+        name: {} for name in ("list", "resume", "close", "delete", "systemPrompt", "title")
     },
-    "auth": {"logout": {}},
+    "auth": {"logout": {}, "status": {}},
 }
 _MAX_OPEN_SESSIONS = 1024
 _CANCELLED = {"stopReason": "cancelled"}
+_END_TURN = {"stopReason": "end_turn"}
 _NOT_KEPT = Notice("not_saved", "The model and the mode could not be saved with the session.")
 
 
@@ -63,20 +65,21 @@ class Agent:
         bridge: Bridge,
         peer: Peer,
         defaults: Defaults,
-        open_url: Callable[[str], None],
+        logins: Logins,
         tasks: trio.Nursery,
     ) -> None:
         self._bridge = bridge
         self._tasks = tasks
         self._peer = peer
         self._defaults = defaults
-        self._logins = Logins(bridge, peer, open_url)
+        self._logins = logins
         self._offers = ClientOffers()
         self._sessions: dict[str, AcpSession] = {}
         self.notifications = {"session/cancel": self._cancel}
         self.methods = {
             "initialize": Method(self._initialize),
             "authenticate": Method(self._authenticate, needs_client=True),
+            "auth/status": Method(self._logins.status),
             "logout": Method(self._logins.logout),
             "session/new": Method(self._new),
             "session/load": Method(partial(self._reopen, replays=True)),
@@ -84,6 +87,7 @@ class Agent:
             "session/list": Method(self._list),
             "session/close": Method(self._close),
             "session/delete": Method(self._delete),
+            "session/set_title": Method(self._set_title),
             "session/set_mode": Method(self._set_mode),
             "session/set_config_option": Method(self._set_config_option),
             "session/prompt": Method(
@@ -114,7 +118,7 @@ class Agent:
             "protocolVersion": _PROTOCOL_VERSION,
             "agentInfo": _AGENT_INFO,
             "agentCapabilities": _AGENT_CAPABILITIES,
-            "authMethods": auth_methods(self._offers),
+            "authMethods": self._logins.methods(self._offers),
         }
 
     async def _authenticate(self, rpc: RpcRequest) -> JsonObject:
@@ -146,7 +150,7 @@ class Agent:
             system=setup.system or "",
         )
 
-    async def _admit(self, session: AcpSession) -> JsonObject:
+    async def _admit(self, session: AcpSession, rpc: RpcRequest) -> JsonObject:
         """Put the session in the place of any with its id, and return its options."""
         await self._stop_turn(session.id)
         self._sessions[session.id] = session
@@ -154,6 +158,8 @@ class Agent:
         if self._defaults.access["mcp"] != "deny":
             with _ignoring(Code.LIMIT_EXCEEDED):
                 self._bridge.start(requests.Prewarm(session.setup.cwd, session.setup.servers))
+        listed = {"availableCommands": commands.AVAILABLE}
+        rpc.afterwards.append(partial(session.update, "available_commands_update", **listed))
         return session.options()
 
     async def _stop_turn(self, name: str) -> None:
@@ -162,7 +168,7 @@ class Agent:
 
     async def _new(self, rpc: RpcRequest) -> JsonObject:
         session = await self._open(f"acp-{uuid.uuid4()}", rpc.params, is_new=True)
-        return {"sessionId": session.id, **await self._admit(session)}
+        return {"sessionId": session.id, **await self._admit(session, rpc)}
 
     async def _reopen(self, rpc: RpcRequest, *, replays: bool) -> JsonObject:
         """Open a stored session, or an open one anew. `replays` sends the client its history."""
@@ -183,7 +189,7 @@ class Agent:
         if stored and replays:
             await replay(session, structure(stored.messages, tuple[Message, ...]))
             session.show_usage(stored.context_tokens)
-        return await self._admit(session)
+        return await self._admit(session, rpc)
 
     async def _list(self, rpc: RpcRequest) -> JsonObject:
         end = await self._request(requests.ConversationList())
@@ -205,6 +211,19 @@ class Agent:
             await self._request(requests.ConversationDelete(name))
         return {}
 
+    async def _set_title(self, rpc: RpcRequest) -> JsonObject:
+        name = rpc.params["sessionId"].name()
+        rename = requests.ConversationRename(name, rpc.params["title"].read(str))
+        # A turn holds its conversation, and a session with no turn may not be stored yet.
+        while (session := self._sessions.get(name)) and session.prompt:
+            await session.prompt.over.wait()
+        if session and not session.has_turns:
+            await self._keep_choices(session)
+        title = (await self._request(rename)).result_as(results.ConversationSummary).title
+        if session:
+            session.update("session_info_update", title=title)
+        return {"title": title}
+
     async def _set_mode(self, rpc: RpcRequest) -> JsonObject:
         session = self._session(rpc.params)
         session.choose_mode(rpc.params["modeId"])
@@ -212,11 +231,8 @@ class Agent:
         return {}
 
     async def _set_config_option(self, rpc: RpcRequest) -> JsonObject:
-        session, value = self._session(rpc.params), rpc.params["value"]
-        if rpc.params["configId"].one_of(("mode", "model")) == "mode":
-            session.choose_mode(value)
-        else:
-            session.choose_model(value, self._bridge.services.settings.real_model)
+        session, real_model = self._session(rpc.params), self._bridge.services.settings.real_model
+        session.choose(rpc.params["configId"], rpc.params["value"], real_model)
         await self._keep_choices(session)
         return {"configOptions": session.config_options()}
 
@@ -247,20 +263,30 @@ class Agent:
     async def _prompt(self, rpc: RpcRequest) -> JsonObject:
         content = read_prompt(rpc.params["prompt"])
         session = self._session(rpc.params)
+        command = commands.command_in(content)
         try:
-            run = session.run_for(content)
             async with session.prompting(rpc.scope) as prompt:
+                if command == "compact":
+                    await commands.compact(self._bridge, session)
+                    return _END_TURN
+                if command == "retry":
+                    run = await commands.retry(self._bridge, session)
+                else:
+                    run = session.run_for(content)
+                    session.last_prompt, session.last_turn = content, None
                 turn = PromptTurn(session, prompt, partial(self._start_keeping, session))
                 end = await turn.play(self._bridge, run)
         except Exception as error:
-            self._logins.is_refused |= failure_from(error).code is Code.UNAUTHENTICATED
+            if failure_from(error).code is Code.UNAUTHENTICATED:
+                await self._logins.note_run(is_refused=True)
             raise
+        await self._logins.note_run(is_refused=False)
         if prompt.is_cancelled:
             return _CANCELLED
         if end.saved and not session.has_turns:
             session.has_turns = True
             await self._show_title(session)
-        return {"stopReason": "end_turn"}
+        return _END_TURN
 
     async def _show_title(self, session: AcpSession) -> None:
         with suppress(FailureError):
@@ -277,19 +303,20 @@ class AcpFront(PipedFront):
     """ACP on standard input and output. The `acp` command owns it, for the life of the process."""
 
     def __init__(
-        self, read: Read, output: HostOutput, defaults: Defaults, open_url: Callable[[str], None]
+        self, read: Read, output: HostOutput, defaults: Defaults, browser: OpenBrowser | None
     ) -> None:
         super().__init__(output, LineWriter(output.write))
         self._read = read
         self._defaults = defaults
-        self._open_url = open_url
+        self._browser = browser
 
     async def _converse(self, bridge: Bridge) -> None:
         peer = Peer(self._writer)
         async with trio.open_nursery() as tasks:
             tasks.start_soon(self._hurry_when_stopped, bridge)
             async with trio.open_nursery() as requests:
-                agent = Agent(bridge, peer, self._defaults, self._open_url, requests)
+                logins = Logins(bridge, peer, self._browser, tasks)
+                agent = Agent(bridge, peer, self._defaults, logins, requests)
                 dispatcher = Dispatcher(peer, requests, agent.methods, agent.notifications)
                 await read_lines(self._read, dispatcher.serve)
                 dispatcher.client_left()

@@ -30,7 +30,8 @@ _BLOCKS = Kinds(
         _ANNOTATED
         | holding(
             "resource",
-            honoured("uri text")
+            honoured("text")
+            | honoured("uri", "It names the text. `#L3:7` gives the lines of a file")
             | honoured("blob", "Text, or a PDF, PNG, JPEG, GIF or WebP. Any other is refused")
             | ignored("mimeType", "The bytes decide"),
         ),
@@ -71,10 +72,12 @@ OPEN: Mapping[str, Shape] = {
     | honoured("clientCapabilities", "They are offers, and the bridge uses those that it knows")
     | ignored("clientInfo", "Every client is served alike"),
     "authenticate": honoured("methodId"),
+    "auth/status": {},
     "logout": {},
+    "session/set_title": _SESSION | honoured("title"),
     "session/set_mode": _SESSION | honoured("modeId"),
     "session/set_config_option": _SESSION
-    | honoured("configId value type", "`model` and `mode`. Neither takes a boolean"),
+    | honoured("configId value type", "No option takes a boolean"),
     "session/close": _SESSION,
     "session/delete": _SESSION,
     "session/cancel": _SESSION,

@@ -161,6 +161,8 @@ class RpcRequest:
     params: Field
     # Cancelling it has the request answered with its method's `if_cancelled`.
     scope: trio.CancelScope = field(factory=trio.CancelScope)
+    # Called right behind the response, for updates that a client would drop before it.
+    afterwards: list[Callable[[], None]] = field(factory=list)
 
 
 @frozen
@@ -283,6 +285,8 @@ class Dispatcher:
         finally:
             del self._open[rpc.id]
             self._peer.send(id=rpc.id, **response)
+        for send in rpc.afterwards:
+            send()
 
     def _cancel(self, params: Field) -> None:
         if found := self._open.get(_rpc_id(params["requestId"].value)):

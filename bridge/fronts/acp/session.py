@@ -1,6 +1,7 @@
-"""One open session: its options, its plan, its open prompt, and what the user has allowed."""
+"""One open session: its options, its open prompt, and the updates that it sends."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 import trio
@@ -11,10 +12,10 @@ from bridge.fronts.acp.rpc import Peer
 from bridge.fronts.acp.setup import ClientOffers, Defaults, Setup
 from bridge.fronts.shared.fields import Field
 from bridge.model.content import Content, JsonObject
-from bridge.model.events import Notice
+from bridge.model.events import Notice, Todo
 from bridge.model.failure import Code, failed
-from bridge.model.requests import AUTO_MODEL, Choices, ParamValue, PlacedRun, Run
-from bridge.model.results import ModelRow
+from bridge.model.requests import AUTO_MODEL, EFFORT_NAMES, Choices, ParamValue, PlacedRun, Run
+from bridge.model.results import ModelParameter, ModelRow
 from bridge.model.workspace import Access, Mode, mode_named
 
 MODES: Mapping[Mode, str] = {
@@ -24,13 +25,21 @@ MODES: Mapping[Mode, str] = {
 }
 # These report no loss, so they are shown only where the client has a place for notices.
 _ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt")
-_MAX_TODOS = 256
-_TODO_STATUSES = ("pending", "in_progress", "completed")
+# The id and category, and the name, of the option for a parameter that ACP has a category for.
+_KNOWN_PARAMETERS = dict.fromkeys(EFFORT_NAMES, ("thought_level", "Effort")) | {
+    "fast": ("speed", "Fast")
+}
+# Leaves a parameter to the model, whose own choice the listing does not give.
+_UNSET = "default"
 
 
 def _select(name: str, current: str, options: list[JsonObject]) -> JsonObject:
     head = {"id": name, "name": name.title(), "category": name, "type": "select"}
     return head | {"currentValue": current, "options": options}
+
+
+def _spellings(parameter: ModelParameter) -> tuple[str, ...]:
+    return EFFORT_NAMES if parameter.id in EFFORT_NAMES else (parameter.id,)
 
 
 def _modes(key: str) -> list[JsonObject]:
@@ -73,14 +82,16 @@ class AcpSession:
     is_listed: bool
     model: str
     mode: Mode
-    # The conversation may have been given some outside ACP. They last until the model changes.
+    # They last until the model changes.
     model_params: dict[str, ParamValue] = field(factory=dict)
     system: str
     has_turns: bool = False
-    # The user's lasting answers, by what they cover.
-    always: dict[str, bool] = field(factory=dict)
-    todos: dict[str, JsonObject] = field(factory=dict)
+    # For /retry: the last prompt, and the number of its turn if that was stored.
+    last_prompt: Content = ()
+    last_turn: int | None = None
     prompt: OpenPrompt | None = None
+    # The kind of update and the id of the message that more chunks would continue.
+    _message: tuple[str, str] | None = None
 
     @asynccontextmanager
     async def prompting(self, scope: trio.CancelScope) -> AsyncIterator[OpenPrompt]:
@@ -98,15 +109,20 @@ class AcpSession:
         finally:
             if self.prompt is prompt:
                 self.prompt = None
+            self._message = None
             prompt.over.set()
 
     def update(self, kind: str, /, **fields: object) -> None:
+        if kind == "tool_call":
+            self._message = None
         update = {"sessionUpdate": kind, **fields}
         self.peer.notify("session/update", {"sessionId": self.id, "update": update})
 
     def say(self, kind: str, text: str) -> None:
+        if not self._message or self._message[0] != kind:
+            self._message = kind, str(uuid.uuid4())
         for block in text_chunks(text):
-            self.update(kind, content=block)
+            self.update(kind, content=block, messageId=self._message[1])
 
     def show_notice(self, notice: Notice) -> None:
         is_routine = notice.code in _ROUTINE_NOTICES
@@ -139,50 +155,68 @@ class AcpSession:
         if used is not None and (size := limit or (row and row.context_limit)):
             self.update("usage_update", used=used, size=size)
 
-    def _set_todos(self, todos: dict[str, JsonObject]) -> None:
-        """Show the model's plan or its to-do list. ACP has one plan for both."""
-        # ACP has no status for a cancelled entry.
-        kept = [
-            (name, todo)
-            for name, todo in todos.items()
-            if todo.get("content") and todo.get("status") != "cancelled"
-        ]
-        self.todos = dict(kept[-_MAX_TODOS:])
+    def show_todos(self, todos: Iterable[Todo]) -> None:
+        """Show the model's to-do list as the plan. ACP has no status for a cancelled entry."""
         entries = [
-            {
-                "content": todo["content"],
-                "priority": "medium",
-                "status": todo["status"] if todo.get("status") in _TODO_STATUSES else "pending",
-            }
-            for todo in self.todos.values()
+            {"content": todo.text, "priority": "medium", "status": todo.status}
+            for todo in todos
+            if todo.status != "cancelled"
         ]
         self.update("plan", entries=entries)
 
-    def show_plan(self, arguments: JsonObject) -> None:
-        if steps := arguments.get("todos"):
-            self._set_todos({step: {"content": step} for step in steps})
+    def _parameters(self) -> dict[str, ModelParameter]:
+        """Return the model's parameters that leave a choice, by the id of their option."""
+        row = self.models.get(self.model)
+        return {
+            _KNOWN_PARAMETERS[it.id][0] if it.id in _KNOWN_PARAMETERS else f"model_{it.id}": it
+            for it in (row and row.parameters) or ()
+            if len(it.values) > 1
+        }
 
-    def show_todos(self, arguments: JsonObject) -> None:
-        todos = dict(self.todos) if arguments.get("merge") else {}
-        for todo in arguments.get("todos", ()):
-            # A plan's steps have no id, only a text. An update may be only an id and a status.
-            text = todo.get("content", "")
-            name = text if text in todos else todo.get("id") or text
-            todos[name] = todos.get(name, {}) | {key: value for key, value in todo.items() if value}
-        self._set_todos(todos)
+    def _parameter_option(self, option: str, parameter: ModelParameter) -> JsonObject:
+        # The conversation may have been given a value outside ACP, in any spelling.
+        given = (self.model_params.get(name) for name in _spellings(parameter))
+        value = next((each for each in given if each is not None), _UNSET)
+        current = str(value).lower() if isinstance(value, bool) else str(value)
+        values = dict.fromkeys([_UNSET, *parameter.values, current])
+        usual = "model_config", parameter.id.replace("_", " ").capitalize()
+        category, name = _KNOWN_PARAMETERS.get(parameter.id, usual)
+        options = [{"value": each, "name": each.capitalize()} for each in values]
+        return _select(option, current, options) | {"name": name, "category": category}
 
     def config_options(self) -> list[JsonObject]:
         names = {AUTO_MODEL: "Auto", self.model: self.model}
         names |= {model: row.name for model, row in self.models.items()}
         models = [{"value": model, "name": name} for model, name in names.items()]
-        return [_select("mode", self.mode, _modes("value")), _select("model", self.model, models)]
+        return [
+            _select("mode", self.mode, _modes("value")),
+            _select("model", self.model, models),
+            *(self._parameter_option(*each) for each in self._parameters().items()),
+        ]
 
     def options(self) -> JsonObject:
         """Return what can be chosen. `modes` is for the clients that predate `configOptions`."""
         modes = {"currentModeId": self.mode, "availableModes": _modes("id")}
         return {"modes": modes, "configOptions": self.config_options()}
 
-    def choose_model(self, value: Field, real_model: Callable[[str], str]) -> None:
+    def choose(self, option: Field, value: Field, real_model: Callable[[str], str]) -> None:
+        parameters = self._parameters()
+        match name := option.one_of(("mode", "model", *parameters)):
+            case "mode":
+                self.choose_mode(value)
+            case "model":
+                self._choose_model(value, real_model)
+            case _:
+                self._choose_parameter(parameters[name], value)
+
+    def _choose_parameter(self, parameter: ModelParameter, value: Field) -> None:
+        chosen, names = value.one_of((_UNSET, *parameter.values)), _spellings(parameter)
+        params = {name: each for name, each in self.model_params.items() if name not in names}
+        if chosen in parameter.values:
+            params[parameter.id] = chosen
+        self.model_params = params
+
+    def _choose_model(self, value: Field, real_model: Callable[[str], str]) -> None:
         model = value.name()
         is_known = model in (*self.models, self.model, self.defaults.model)
         if self.is_listed and not is_known and real_model(model) == model:
@@ -221,4 +255,5 @@ class AcpSession:
             sandbox=self.defaults.sandbox,
             mcp_servers=self.setup.servers,
             mcp_reads_unasked=self.defaults.mcp_reads_unasked,
+            compacts=True,
         )

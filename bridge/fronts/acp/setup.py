@@ -55,6 +55,7 @@ class ClientOffers:
     terminal: bool = False
     terminal_login: bool = False
     notices: bool = False
+    compaction: bool = False
     forms: bool = False
     urls: bool = False
 
@@ -66,6 +67,7 @@ class ClientOffers:
             terminal=_has(offered, "terminal"),
             terminal_login=_has(offered, "auth", "terminal"),
             notices=_has(offered, "session", "notices"),
+            compaction=_has(offered, "session", "compaction"),
             forms=_has(offered, "elicitation", "form"),
             urls=_has(offered, "elicitation", "url"),
         )

@@ -18,7 +18,6 @@ from bridge.model.content import (
     present,
     text_of,
 )
-from bridge.model.events import FileChange
 from bridge.model.failure import FailureError
 from bridge.model.results import ConversationSummary
 
@@ -77,7 +76,7 @@ def _edits(call: PastCall, described: JsonObject) -> list[JsonObject]:
     for edit in edits if isinstance(edits, list) else ():
         match edit:
             case {"old_text": str(old), "new_text": str(new)}:
-                diffs += diff_content(described, FileChange(old, new))
+                diffs += diff_content(described, old, new)
     return diffs
 
 
@@ -97,7 +96,7 @@ async def replay(session: AcpSession, messages: Iterable[Message]) -> None:
                 )
             continue
         speaker = "agent" if isinstance(message, AssistantMessage) else "user"
-        for block in blocks_of(message.content):
+        for block in blocks_of(message.content, session.setup.cwd):
             session.update(f"{speaker}_message_chunk", content=block, messageId=f"stored-{number}")
         for call in message.tool_calls if isinstance(message, AssistantMessage) else ():
             described = describe(call.call, call.name, call.arguments, session.setup.cwd)

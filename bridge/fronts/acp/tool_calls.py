@@ -1,5 +1,6 @@
 """Shows a session's tool calls: what each is, how it goes, and what came of it."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from attrs import define, field
@@ -7,7 +8,7 @@ from attrs import define, field
 from bridge.fronts.acp.content import CHUNK_CHARACTERS, text_block
 from bridge.fronts.acp.session import AcpSession
 from bridge.model.content import JsonObject, present
-from bridge.model.events import Activity, FileChange, Permission
+from bridge.model.events import Activity, Permission
 
 # A tool's kind in ACP, the verb of its title, and the argument that the title quotes.
 _TOOLS = {
@@ -26,6 +27,8 @@ _TOOLS = {
     "plan": ("think", "Plan:", "title"),
     "switch_mode": ("switch_mode", "Switch the mode to", "mode"),
 }
+# For any other tool, its kind in ACP by its group in the policy.
+_KINDS = {"read": "read", "write": "edit", "shell": "execute", "fetch": "fetch", "web": "fetch"}
 _STATUSES = {"started": "in_progress", "output": "in_progress"}
 _MAX_TITLE_CHARACTERS = 200
 
@@ -64,10 +67,9 @@ def describe(
     )
 
 
-def diff_content(described: JsonObject, change: FileChange) -> list[JsonObject]:
+def diff_content(described: JsonObject, old: str | None, new: str | None) -> list[JsonObject]:
     return [
-        present(type="diff", path=place["path"], oldText=change.old_text)
-        | {"newText": change.new_text or ""}
+        present(type="diff", path=place["path"], oldText=old, newText=new or "")
         for place in described.get("locations", ())
     ]
 
@@ -84,6 +86,8 @@ class _Shown:
     # A diff or a plan, which says more than the output does.
     subject: list[JsonObject] = field(factory=list)
     output: str = ""
+    # The exit code, and the reason for a failure.
+    outcome: JsonObject = field(factory=dict)
 
 
 class ToolCalls:
@@ -119,6 +123,7 @@ class ToolCalls:
                 return
         elif activity.status != "started":
             shown.output = "\n".join(filter(None, [shown.output, activity.text]))
+            shown.outcome = present(exit_code=activity.exit_code, reason=activity.reason)
         self._send(call, _STATUSES.get(activity.status, activity.status), is_new=is_new)
 
     def attach_terminal(self, call: str, terminal: str) -> None:
@@ -131,22 +136,20 @@ class ToolCalls:
         while self._with_output:
             self._send(self._with_output.pop(), "in_progress")
 
-    def fail(self, call: str) -> None:
-        if call in self._open:
-            self._send(call, "failed")
-
-    def fail_the_rest(self) -> None:
+    def end_the_rest(self, completed: Container[str] = ()) -> None:
         for call in list(self._open):
-            self.fail(call)
+            self._send(call, "completed" if call in completed else "failed")
 
     def _find(self, event: Permission | Activity) -> _Shown:
         if event.call not in self._open:
             cwd = self._session.setup.cwd
             described = describe(event.call, event.name, event.arguments or {}, cwd, event.path)
+            if event.name not in _TOOLS:
+                described["kind"] = _KINDS.get(event.kind or "", "other")
             self._open[event.call] = _Shown(described)
         shown = self._open[event.call]
-        if event.change:
-            shown.subject = diff_content(shown.described, event.change)
+        if (event.old_text, event.new_text) != (None, None):
+            shown.subject = diff_content(shown.described, event.old_text, event.new_text)
         return shown
 
     def _send(self, call: str, status: str, *, is_new: bool = False) -> None:
@@ -155,6 +158,7 @@ class ToolCalls:
         if shown.subject and status != "failed":
             content = shown.subject
         fields = shown.described if is_new else {"toolCallId": call}
+        fields = fields | present(rawOutput=shown.outcome or None)
         kind = "tool_call" if is_new else "tool_call_update"
         self._session.update(kind, **fields, status=status, content=content)
         self._with_output.discard(call)

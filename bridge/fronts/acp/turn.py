@@ -7,7 +7,8 @@ from functools import partial
 import trio
 
 from bridge.core.bridge import Bridge
-from bridge.core.job import Job, follow
+from bridge.core.job import follow
+from bridge.core.run_job import RunJob
 from bridge.fronts.acp.editor import ClientEditor
 from bridge.fronts.acp.rpc import RpcError, completed
 from bridge.fronts.acp.session import AcpSession, OpenPrompt
@@ -19,21 +20,6 @@ from bridge.model.requests import Answer, Cancel, Run
 from bridge.model.workspace import mode_named
 
 _NOT_SAVED = events.Notice("not_saved", "This turn could not be saved.")
-# What "always" covers. For an MCP server it is the one tool.
-_GROUPS = {
-    "read": "reading",
-    "write": "file changes",
-    "shell": "commands",
-    "fetch": "fetching",
-    "web": "web access",
-}
-
-
-def _covered(permission: events.Permission) -> str | None:
-    """Return what an "always" would cover, or None if this must be asked each time."""
-    if permission.must_ask:
-        return None
-    return permission.name if permission.kind == "mcp" else _GROUPS.get(permission.kind)
 
 
 def _options(covered: str | None) -> dict[str, str]:
@@ -42,20 +28,17 @@ def _options(covered: str | None) -> dict[str, str]:
         return {"allow_once": "Allow", "reject_once": "Reject"}
     return {
         "allow_once": "Allow",
-        "allow_always": f"Allow {covered} for this session",
+        "allow_always": f"Allow {covered} for this conversation",
         "reject_once": "Reject",
-        "reject_always": f"Reject {covered} for this session",
+        "reject_always": f"Reject {covered} for this conversation",
     }
 
 
 async def _ask_permission(
     session: AcpSession, permission: events.Permission, tool_call: JsonObject
 ) -> Answer | Cancel:
-    """Return the user's standing answer, or ask for one. Anything but a clear yes is a no."""
-    covered = _covered(permission)
-    if covered in session.always:
-        return Answer(permission.call, session.always[covered])
-    options = _options(covered)
+    """Ask the user. Anything but a clear yes is a no."""
+    options = _options(permission.covers)
     params = {
         "sessionId": session.id,
         "toolCall": tool_call,
@@ -70,9 +53,7 @@ async def _ask_permission(
     except (RpcError, FailureError) as error:
         return Answer(permission.call, False, f"The editor gave no permission: {error}")
     allow = chosen.startswith("allow")
-    if covered and chosen.endswith("always"):
-        session.always[covered] = allow
-    return Answer(permission.call, allow)
+    return Answer(permission.call, allow, remember="conversation" if "always" in chosen else None)
 
 
 def _form_field(asked: events.Asked) -> JsonObject:
@@ -114,7 +95,7 @@ class PromptTurn:
     Each question waits in a task of its own, so that the run's other events go on meanwhile.
     """
 
-    _job: Job
+    _job: RunJob
 
     def __init__(
         self, session: AcpSession, prompt: OpenPrompt, keep_choices: Callable[[], object]
@@ -123,6 +104,7 @@ class PromptTurn:
         self._prompt = prompt
         self._tools = ToolCalls(session)
         self._asking: dict[str, trio.CancelScope] = {}
+        self._allowed: set[str] = set()
         self._one_at_a_time = trio.StrictFIFOLock()
         self._keep_choices = keep_choices
 
@@ -134,14 +116,14 @@ class PromptTurn:
             self._show(askers, self._job.backlog.take())
             self._tools.attach_terminal(call, terminal)
 
-        self._job = bridge.start(run, ClientEditor(self._session, embed_terminal).offered())
+        self._job = bridge.start_run(run, ClientEditor(self._session, embed_terminal).offered())
         try:
             async with trio.open_nursery() as askers:
                 show = partial(self._show, askers)
                 end = await follow(self._job, show, self._session.peer.keep_pace)
                 askers.cancel_scope.cancel()
         finally:
-            self._tools.fail_the_rest()
+            self._tools.end_the_rest()
             # The job refers back to this turn, through its editor.
             del self._job
         return completed(end)
@@ -154,15 +136,20 @@ class PromptTurn:
                     session.say("agent_message_chunk", text)
                 case events.Thinking(text):
                     session.say("agent_thought_chunk", text)
-                case events.Activity():
-                    self._show_activity(event)
+                case events.Activity() if event.name != "update_todos":
+                    self._tools.show(event)
+                case events.Todos(items):
+                    session.show_todos(items)
+                case events.Started():
+                    # A permission to send an attached file has no activity that would end it.
+                    self._tools.end_the_rest(self._allowed)
                 case events.Permission():
                     self._permit(askers, event)
                 case events.Question(call):
                     self._ask(askers, call, partial(_ask_question, session, event))
                 case events.CallCancelled(call):
+                    # An "always" may have answered it, so its activity says how it ends.
                     self._asking.pop(call, trio.CancelScope()).cancel()
-                    self._tools.fail(call)
                 case events.Notice():
                     session.show_notice(event)
                     # Clients fold thoughts away, or leave them out.
@@ -172,13 +159,9 @@ class PromptTurn:
                     self._show_end(event)
         self._tools.flush()
 
-    def _show_activity(self, activity: events.Activity) -> None:
-        if activity.name != "update_todos":
-            self._tools.show(activity)
-        elif activity.arguments and activity.status != "failed":
-            self._session.show_todos(activity.arguments)
-
     def _show_end(self, end: events.End) -> None:
+        if end.turn:
+            self._session.last_turn = end.turn
         if end.saved is False and not end.error:
             self._session.show_notice(_NOT_SAVED)
         if end.usage:
@@ -187,13 +170,13 @@ class PromptTurn:
     def _permit(self, askers: trio.Nursery, permission: events.Permission) -> None:
         session = self._session
         tool_call = self._tools.propose(permission)
-        if permission.name == "plan":
-            session.show_plan(permission.arguments)
+        if permission.name == "plan" and (steps := permission.arguments.get("todos")):
+            session.show_todos(events.Todo(step, step, "pending") for step in steps)
 
         async def decide() -> Answer | Cancel:
-            # One at a time, so that an "always" also answers the calls that came with this one.
-            async with self._one_at_a_time:
-                answer = await _ask_permission(session, permission, tool_call)
+            answer = await _ask_permission(session, permission, tool_call)
+            if isinstance(answer, Answer) and answer.allow:
+                self._allowed.add(permission.call)
             if permission.name == "switch_mode" and isinstance(answer, Answer) and answer.allow:
                 self._prompt.mode = mode_named(permission.arguments["mode"])
                 session.enter_mode(self._prompt.mode)
@@ -210,13 +193,18 @@ class PromptTurn:
 
         async def relay() -> None:
             with scope:
-                answer = await ask()
+                # One at a time, so that an "always" also answers the calls that came with this one.
+                async with self._one_at_a_time:
+                    if call in self._job.tools.calls:
+                        self._reply(await ask())
                 self._asking.pop(call, None)
-                if isinstance(answer, Cancel):
-                    self._prompt.scope.cancel()
-                    return
-                # The call may have been withdrawn, or the run ended, in the same moment.
-                with suppress(FailureError):
-                    self._job.follow_up(answer)
 
         askers.start_soon(relay)
+
+    def _reply(self, answer: Answer | Cancel) -> None:
+        if isinstance(answer, Cancel):
+            self._prompt.scope.cancel()
+            return
+        # The call may have been withdrawn, or the run ended, in the same moment.
+        with suppress(FailureError):
+            self._job.follow_up(answer)
