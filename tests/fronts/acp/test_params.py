@@ -152,3 +152,26 @@ def test_an_answer_that_came_as_thinking_is_a_message_as_it_is_after_a_load(
 ):
     assert client.play(session, {"do": "thinking", "text": "It is four."}).said() == "It is four."
     assert load(client, session, folder).said() == "It is four."
+
+
+def test_the_effort_is_an_option_that_is_kept_until_the_model_changes(new_client, folder):
+    client = new_client(scenario="catalogue")
+    session = client.new(folder)
+
+    def pick(option, value):
+        named = {"sessionId": session, "configId": option, "value": value}
+        return client.call("session/set_config_option", **named)
+
+    assert pick("thought_level", "high").error["code"] == -32602
+    options = {it["id"]: it for it in pick("model", "fake-thinker-low").result["configOptions"]}
+    level = options["thought_level"]
+    assert (level["category"], level["currentValue"]) == ("thought_level", "default")
+    assert [each["value"] for each in level["options"]] == ["default", "low", "high"]
+    assert options["model_context"]["category"] == "model_config"
+    assert pick("thought_level", "vast").error["code"] == -32602
+    pick("thought_level", "high")
+    client.call("session/close", sessionId=session)
+    assert "high" in current(load(client, session, folder).result)
+    assert client.say(session, "hi").result
+    assert "high" in str([client.last_run["model"], client.last_run["parameters"]])
+    assert current(pick("model", "auto").result) == ["agent", "auto"]

@@ -4,7 +4,7 @@ import hashlib
 import pytest
 
 from tests.support.acp_client import choose, text
-from tests.support.calls import query
+from tests.support.calls import call, query
 from tests.support.pdfs import pdf
 
 PNG = b"\x89PNG\r\n\x1a\n picture"
@@ -188,3 +188,40 @@ def test_a_pdf_and_a_text_file_reach_the_service_and_are_replayed(client, sessio
     assert base64.b64decode(replayed["blob"]) == data
     cut = client.call("session/prompt", sessionId=session, prompt=[blob("a.pdf", data[:99])])
     assert "prompt[0].resource.blob: it is a PDF whose end is missing" in cut.error["message"]
+
+
+@pytest.mark.parametrize("lines", ["L3:4", "L3-4", "L3-L4"])
+def test_a_selection_is_a_file_part_and_never_the_title(client, session, folder, lines):
+    def selection(fragment):
+        resource = {"uri": f"{(folder / 'a b.py').as_uri()}#{fragment}", "text": "x = 1"}
+        return {"type": "resource", "resource": resource}
+
+    page = {"type": "resource", "resource": {"uri": "zed:///agent/thread/1", "text": "Earlier"}}
+    prompt = [selection(lines), page, text("Why?")]
+    turn = client.call("session/prompt", sessionId=session, prompt=prompt)
+    assert turn.updates("session_info_update")[0]["title"] == "Why?"
+    assert 'a b.py" start_line="3" end_line="4">\nx = 1\n' in client.last_run["prompt"]
+    loaded = client.call("session/load", sessionId=session, cwd=str(folder))
+    replayed = [each["content"] for each in loaded.updates("user_message_chunk")]
+    assert replayed == [selection("L3:4"), *prompt[1:]]
+
+
+def test_an_attached_secret_is_sent_only_after_a_permission(client, session, folder):
+    resource = {"uri": (folder / ".env").as_uri(), "text": "KEY=made-up"}
+    asked = {"sessionId": session, "prompt": [{"type": "resource", "resource": resource}]}
+    client.handlers["session/request_permission"] = lambda _: choose("reject_once")
+    turn = client.call("session/prompt", **asked)
+    assert (turn.error["code"], turn.tools[0]["status"]) == (-32602, "failed")
+    client.handlers["session/request_permission"] = lambda _: choose("allow_once")
+    assert client.call("session/prompt", **asked).tools[0]["status"] == "completed"
+    assert "KEY=made-up" in client.last_run["prompt"]
+
+
+def test_chunks_share_an_id_until_another_message_begins(client, session):
+    steps = {"do": "thinking", "text": "Hm."}, HELLO, HELLO, call("ls", path="."), HELLO
+    chunks = client.play(session, *steps).updates("agent_thought_chunk", "agent_message_chunk")
+    messages = {}
+    for chunk in chunks + client.play(session, HELLO).updates("agent_message_chunk"):
+        name = chunk["messageId"]
+        messages[name] = messages.get(name, "") + chunk["content"]["text"]
+    assert list(messages.values()) == ["Hm.", "HelloHello", "Hello", "Hello"]

@@ -37,16 +37,21 @@ def test_it_reads_freely_and_asks_before_a_write_a_command_or_a_fetch(client, se
     turn = client.play(session, *steps, DONE)
     assert [asked["toolCall"]["kind"] for asked in turn.params(ASK)] == ["edit", "execute", "fetch"]
     assert [tool["status"] for tool in turn.tools] == ["completed", "failed", "failed", "failed"]
+    assert [tool["rawOutput"] for tool in turn.tools[1:]] == [{"reason": "refused"}] * 3
     read = turn.tools[0]
     assert (read["name"], read["rawInput"]) == ("read", {"path": "a.txt", "offset": 2})
     assert read["locations"] == [{"path": str(folder / "a.txt"), "line": 2}]
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"a.txt": "one\ntwo\n"}
 
 
-def test_always_holds_for_one_group_in_one_session(client, session, folder):
+def test_always_holds_for_such_calls_in_one_conversation_and_outlives_a_reload(client, session, folder):
     client.handlers[ASK] = lambda _: choose("allow_always")
     together = [write(name) | {"wait": False} for name in "ab"]
-    assert len(client.play(session, *together, "wait", DONE).params(ASK)) == 1
+    turn = client.play(session, *together, "wait", DONE)
+    assert len(turn.params(ASK)) == 1
+    assert [tool["status"] for tool in turn.tools] == ["completed"] * 2
+    client.call("session/close", sessionId=session)
+    client.call("session/load", sessionId=session, cwd=str(folder))
     client.handlers[ASK] = lambda _: choose("reject_always")
     command = call("shell_stream", command="touch ran")
     turn = client.play(session, write("c"), command, command, DONE)
@@ -117,6 +122,7 @@ def test_without_a_terminal_the_output_is_the_calls_content(client, session):
     assert (tool["title"], tool["status"]) == ("echo hi; exit 3", "failed")
     assert shown.startswith("hi\n")
     assert "code 3" in shown
+    assert tool["rawOutput"]["exit_code"] == 3
 
 
 def test_an_edit_starts_from_the_unsaved_buffer_and_goes_to_it(client, folder):
