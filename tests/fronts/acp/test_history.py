@@ -5,7 +5,7 @@ import pytest
 from tests.support.acp_client import text
 
 ROOMY = {"do": "text", "text": "Fine."}
-FULL = {"do": "error", "code": "invalid_argument", "message": "prompt is too long"}
+FULL = {"do": "error", "code": "resource_exhausted", "title": "Conversation too long"}
 
 
 def load(client, session, folder):

@@ -69,7 +69,7 @@ def test_piped_requests_are_answered_before_the_exit(command, folder):
         for number, (method, params) in enumerate(requests)
     ]
     done = command(None, "acp", "--fake", stdin="\n".join(lines).encode())
-    hello, created = map(json.loads, done.stdout.splitlines())
+    hello, created, _ = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr, hello["result"]["protocolVersion"]) == (0, b"", 1)
     assert created["result"]["sessionId"]
 
