@@ -173,5 +173,5 @@ def test_the_effort_is_an_option_that_is_kept_until_the_model_changes(new_client
     client.call("session/close", sessionId=session)
     assert "high" in current(load(client, session, folder).result)
     assert client.say(session, "hi").result
-    assert "high" in str([client.last_run["model"], client.last_run["model_params"]])
+    assert "high" in str([client.last_run["model"], client.last_run["params"]])
     assert current(pick("model", "auto").result) == ["agent", "auto"]

@@ -44,7 +44,9 @@ def test_it_reads_freely_and_asks_before_a_write_a_command_or_a_fetch(client, se
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"a.txt": "one\ntwo\n"}
 
 
-def test_always_holds_for_such_calls_in_one_conversation_and_outlives_a_reload(client, session, folder):
+def test_always_holds_for_such_calls_in_one_conversation_and_outlives_a_reload(
+    client, session, folder
+):
     client.handlers[ASK] = lambda _: choose("allow_always")
     together = [write(name) | {"wait": False} for name in "ab"]
     turn = client.play(session, *together, "wait", DONE)
