@@ -3,12 +3,13 @@
 import json
 import shlex
 import subprocess
+import time
 
 import pytest
 
 from tests.support.acp_schema import PACKAGES
 from tests.support.calls import SAY_DONE, call
-from tests.support.host import COMMAND, clean_environment
+from tests.support.host import COMMAND, PATIENCE, clean_environment
 from tests.support.namespace import loopback_only
 from tests.support.threaded_backend import ThreadedBackend
 
@@ -24,6 +25,14 @@ SCRIPTS = {
     "again": [edit("beta", "gamma"), SAY_DONE],
     "recall": [{"do": "text", "text": "{{history}}"}],
 }
+
+
+def await_helper(home):
+    """A prompt of acpx's fails if the helper process of the last one is still leaving."""
+    deadline = time.monotonic() + PATIENCE
+    while any(home.glob(".acpx/queues/*.lock")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @loopback_only
@@ -50,7 +59,8 @@ def test_mode_and_model_last_through_an_edit_a_denial_and_a_reload(tmp_path):
                 text=True,
                 timeout=120,
             )
-            assert done.returncode in codes, done
+            assert done.returncode in codes, done.stdout[-2000:] + done.stderr
+            await_helper(tmp_path / "home")
             return done.stdout
 
         def prompt(flag, script, **more):

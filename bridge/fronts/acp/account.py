@@ -177,6 +177,7 @@ class Logins:
         """Have the client open the page, and wait for the login's end. False if it cannot."""
         named = {"elicitationId": str(uuid.uuid4())}
         params = {"mode": "url", "requestId": rpc.id, "url": login.url, **named}
+        is_accepted = False
 
         async def ask() -> None:
             nonlocal is_accepted
@@ -192,7 +193,6 @@ class Logins:
             if not is_accepted:
                 login.scope.cancel()
 
-        is_accepted = False
         try:
             async with trio.open_nursery() as tasks:
                 tasks.start_soon(ask)

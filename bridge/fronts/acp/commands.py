@@ -55,7 +55,7 @@ async def compact(bridge: Bridge, session: AcpSession) -> None:
             if isinstance(event, Notice):
                 session.show_notice(event)
             elif isinstance(event, End):
-                report(event.status.value, event.error and event.error.message)
+                report(event.status.value, event.error.message if event.error else None)
 
     job = bridge.start(ConversationCompact(session.id))
     report("in_progress")

@@ -49,6 +49,7 @@ def test_a_retry_of_a_prompt_that_was_not_stored_replaces_nothing(client, sessio
     client.say(session, "one")
     client.play(session, {"do": "error", "code": "permission_denied"})
     assert client.say(session, "/retry").error
+    assert client.last_run["prompt"].endswith("]]")
     assert load(client, session, folder).said("user_message_chunk").startswith("one")
 
 
