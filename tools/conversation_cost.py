@@ -74,6 +74,7 @@ def search():
         process = psutil.Process(host.process.pid)
         for what, fields in {
             "no match": {"query": "nowhere-at-all"},
+            "no match, limit 50": {"query": "nowhere-at-all", "limit": 50},
             "a rare word": {"query": max(words[2000:2100], key=len)},
             "two common words, limit 50": {"query": " ".join(words[:2]), "limit": 50},
         }.items():

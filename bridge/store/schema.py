@@ -126,6 +126,7 @@ _FORMAT_2 = (
     f"""CREATE TABLE words (
         {_OWNER},
         position INTEGER NOT NULL,
+        {", ".join(f"{column} INTEGER NOT NULL" for column in search.BITS)},
         text BLOB NOT NULL,
         PRIMARY KEY (conversation, position)
     )""",

@@ -2,7 +2,8 @@
 
 A word is what stands between white space, with its case folded. A query's words are looked for
 inside those, so scripts without spaces need no dictionary, and no character has a meaning. A turn's
-row holds only the words that are new, which keeps the scan short.
+row holds only the words that are new, and a bit for each three bytes in them, so that a search
+reads the text of few rows.
 
 SQLite's full-text index is not used: before version 3.42 it keeps deleted words on the disk until
 the whole index is written again.
@@ -11,6 +12,7 @@ the whole index is written again.
 import json
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
 
@@ -21,6 +23,9 @@ _MAX_TERMS = 64
 # A word is new if so many of the latest rows lack it. This bounds the cost of a turn.
 _ROWS_COMPARED = 16
 _LONGEST_COMPARED = 256 * 1024
+# The columns of a row's bits. A longer text than this would set nearly all, so it gets them all.
+BITS = [f"bits{number}" for number in range(16)]
+_LONGEST_HASHED = 8 * 1024
 _BASE64 = re.compile(rb"[a-z0-9+/]{200,}")
 
 
@@ -62,11 +67,29 @@ def _words_in(messages: Iterable[str]) -> set[bytes]:
     return _words(text for message in messages for text in _said(message))
 
 
+def _bits(text: bytes) -> list[int]:
+    masks = [0] * len(BITS)
+    for triple in {text[at : at + 3] for at in range(len(text) - 2)}:
+        if b" " not in triple:
+            column, bit = divmod(zlib.crc32(triple) % (63 * len(BITS)), 63)
+            masks[column] |= 1 << bit
+    return masks
+
+
+def _holds(term: bytes) -> str:
+    """Return the test of a row, which takes the term as its one parameter."""
+    masks = zip(BITS, _bits(term[:_LONGEST_HASHED]), strict=True)
+    tests = [f"{column} & {mask} = {mask}" for column, mask in masks if mask]
+    return " AND ".join([*tests, "instr(text, ?)"])
+
+
 def _put(
     connection: Connection, conversation: int | None, position: int, words: set[bytes]
 ) -> None:
-    row = [conversation, position, b" ".join(words)]
-    connection.execute("INSERT OR REPLACE INTO words VALUES (?, ?, ?)", row)
+    text = b" ".join(words)
+    bits = _bits(text) if len(text) <= _LONGEST_HASHED else [-1] * len(BITS)
+    row = [conversation, position, *bits, text]
+    connection.execute(f"INSERT OR REPLACE INTO words VALUES ({', '.join('?' * len(row))})", row)
 
 
 def index_title(connection: Connection, conversation: int | None, title: str) -> None:
@@ -107,10 +130,10 @@ def latest(
     limit: int | None,
 ) -> list[tuple[object, ...]]:
     """Return these columns of the conversations that have all the terms, the latest first."""
-    # One pass in the order of the disk finds the candidates, and only those are looked at again.
-    first = "id IN (SELECT conversation FROM words WHERE instr(text, ?))"
-    other = "EXISTS (SELECT 1 FROM words WHERE conversation = id AND instr(text, ?))"
-    tests = [other if at else first for at in range(len(terms))]
+    each = "EXISTS (SELECT 1 FROM words WHERE conversation = id AND {})"
+    # With a limit the search can stop early. Without, one pass in the order of the disk is faster.
+    first = each if limit else "id IN (SELECT conversation FROM words WHERE {})"
+    tests = [(each if at else first).format(_holds(term)) for at, term in enumerate(terms)]
     values: list[object] = [*terms]
     if workspace is not None:
         tests.append("workspace IN (?, ?, ?)")
