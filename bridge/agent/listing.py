@@ -4,54 +4,21 @@ The listing has an id for each effort and tier, and little else. The catalogue h
 once, with its windows and its variants: the sets of parameters that are valid for it.
 """
 
-import re
-from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from attrs import field, frozen
 from google.protobuf.message import DecodeError, Message
 
 from bridge.connect.envelope import EnvelopeDecoder, protocol_error
-from bridge.model.events import Notice
-from bridge.model.failure import Failure
+from bridge.model.choosing import window_in
 from bridge.model.requests import AUTO_MODEL, WIRE_AUTO
-from bridge.model.settings import Settings
 from bridge.pb import models_pb2 as pb
 
-DEFAULT_CONTEXT_LIMIT = 200_000
-# "max" here is an effort. Thinking comes before or after it, and the tier is always last.
-_SPELLING = (
-    r"(?s)(.+?)(-thinking)?(?:-(none|minimal|low|medium|extra-high|high|xhigh|max))?"
-    r"(-thinking)?(-fast)?"
-)
 CATALOGUE_REQUEST = pb.AvailableModelsRequest(
     include_long_context_models=True, use_model_parameters=True, do_not_use_markdown=True
 ).SerializeToString()
 
 _M = TypeVar("_M", bound=Message)
-_WINDOW_UNITS = {"": 1, "k": 1000, "m": 1_000_000}
-
-
-@frozen
-class Spelling:
-    """What a listed id spells out. It is a guess, for models that the catalogue does not know."""
-
-    base: str
-    effort: str | None
-    thinking: bool
-    fast: bool
-
-    @classmethod
-    def of(cls, model: str) -> "Spelling":
-        found = re.fullmatch(_SPELLING, model)
-        assert found, "any id but an empty one has a base"
-        # Some Grok ids are listed with a prefix that their base lacks.
-        base = re.sub(r"^cursor-(?=grok)", "", found[1])
-        return cls(base, found[3], bool(found[2] or found[4]), bool(found[5]))
-
-
-def same_effort(one: str | None, other: str | None) -> bool:
-    return one == other or {one, other} == {"xhigh", "extra-high"}
 
 
 @frozen
@@ -123,24 +90,6 @@ def parse_listing(body: bytes) -> list[ListedModel]:
         if row.model_id
     }
     return list(models.values())
-
-
-def stale_models(failure: Failure) -> Notice:
-    return Notice("stale_models", f"The listing failed ({failure.code}). {failure.message}")
-
-
-def users_window(settings: Settings, model: str) -> int | None:
-    """Return the figure that --context-limit gives this model. A bare one is the last resort."""
-    given = reversed(settings.context_limit)
-    matches = [(p == "*", tokens) for p, tokens in given if fnmatchcase(model, p)]
-    return min(matches, key=lambda match: match[0])[1] if matches else None
-
-
-def window_in(parameters: dict[str, str]) -> int | None:
-    """Return the tokens that a `context` parameter such as 200k stands for."""
-    context = parameters.get("context", "").lower()
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)([km]?)", context)
-    return round(float(found[1]) * _WINDOW_UNITS[found[2]]) if found else None
 
 
 def _variant(row: pb.AvailableModel, given: pb.AvailableModel.Variant) -> Variant:

@@ -4,8 +4,9 @@ import uuid
 
 from bridge.agent.effects import Send
 from bridge.agent.history import Replay
-from bridge.agent.selection import Selection
+from bridge.agent.selection import apply_selection
 from bridge.agent.tools import ToolSet
+from bridge.model.choosing import Selection
 from bridge.model.content import (
     Content,
     TextPart,
@@ -76,7 +77,7 @@ def run_request(
     )
     whole = run_pb2.AgentClientMessage(run_request=heading)
     request = whole.run_request
-    selection.apply_to(request)
+    apply_selection(selection, request)
     # One client reports that a wrapper that is present but empty hides the built-in tools.
     if Quirk.TOOLS_IN_CONTEXT not in quirks and (tools.names or not with_builtins):
         request.mcp_tools.SetInParent()

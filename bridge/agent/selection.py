@@ -7,135 +7,42 @@ and the name is a guess from its spelling.
 
 from collections.abc import Sequence
 
-from attrs import evolve, field, frozen
+from attrs import evolve
 
-from bridge.agent.listing import CatalogueModel, ListedModel, Spelling, Variant, same_effort
-from bridge.model.events import Notice
-from bridge.model.failure import Code, FailureError, failed
+from bridge.agent.listing import CatalogueModel, ListedModel, Variant
+from bridge.model.choosing import (
+    SWITCHES,
+    Selection,
+    Spelling,
+    Wish,
+    demands_of,
+    invalid_params,
+    same_effort,
+)
 from bridge.model.quirks import Quirk, Quirks
 from bridge.model.requests import (
     AUTO_MODEL,
     EFFORT_NAMES,
     WIRE_AUTO,
-    ModelChoice,
-    ParamValue,
-    PlacedRun,
-    Run,
 )
-from bridge.model.settings import Settings
 from bridge.pb import run_pb2
 
-# A host may set these to false even on a model that lacks them.
-_SWITCHES = ("fast", "thinking")
-_YES, _NO = ("true", "1"), ("false", "0")
 
-
-def _effort_in(parameters: dict[str, str], default: str | None = None) -> str | None:
-    return next((parameters[name] for name in EFFORT_NAMES if name in parameters), default)
-
-
-@frozen
-class Selection:
-    """One form of a choice of model, as one attempt sends it."""
-
-    model_id: str
-    parameters: dict[str, str] = field(factory=dict)
-    max_mode: bool = False
-    by_name: bool = False
-    # The host's name for the model, if the catalogue knows it by another name.
-    known_as: str | None = None
-    window: int | None = None
-    takes_images: bool = True
-
-    @property
-    def name(self) -> str:
-        return self.known_as or (AUTO_MODEL if self.model_id == WIRE_AUTO else self.model_id)
-
-    @property
-    def reported_params(self) -> dict[str, str]:
-        return self.parameters | ({"max_mode": "true"} if self.max_mode else {})
-
-    @property
-    def effort(self) -> str | None:
-        return _effort_in(self.parameters, Spelling.of(self.model_id).effort)
-
-    def apply_to(self, request: run_pb2.RunRequest) -> None:
-        request.requested_model.model_id = self.model_id
-        request.requested_model.max_mode = self.max_mode
-        for name, value in self.parameters.items():
-            request.requested_model.parameters.add(id=name, value=value)
-        # Reported: the older selector conflicts with explicit parameters.
-        if not (self.by_name or self.parameters):
-            details = request.model_details
-            details.model_id = details.display_model_id = details.display_name = self.model_id
-            if self.max_mode:
-                details.max_mode = True
-
-
-def _invalid(problem: str) -> FailureError:
-    return failed(Code.INVALID_REQUEST, f"model_params: {problem}")
-
-
-def _spelled(name: str, value: ParamValue) -> str:
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if name not in (*_SWITCHES, "max_mode"):
-        return text
-    if text.lower() not in (*_YES, *_NO):
-        raise _invalid(f"{name} must be true or false.")
-    return "true" if text.lower() in _YES else "false"
+def apply_selection(selection: Selection, request: run_pb2.RunRequest) -> None:
+    request.requested_model.model_id = selection.model_id
+    request.requested_model.max_mode = selection.max_mode
+    for name, value in selection.parameters.items():
+        request.requested_model.parameters.add(id=name, value=value)
+    # Reported: the older selector conflicts with explicit parameters.
+    if not (selection.by_name or selection.parameters):
+        details = request.model_details
+        details.model_id = details.display_model_id = details.display_name = selection.model_id
+        if selection.max_mode:
+            details.max_mode = True
 
 
 def _wire_id(model: str) -> str:
     return WIRE_AUTO if model == AUTO_MODEL else model
-
-
-@frozen
-class Wish:
-    """A host's choice of model, with every value as the service spells it."""
-
-    model: str
-    parameters: dict[str, str]
-    max_mode: bool | None
-    # The effort is only a client's default. It yields to the id's own, and to a model with none.
-    effort_is_hint: bool
-
-    @classmethod
-    def of(cls, choice: ModelChoice, *, effort_is_hint: bool = False) -> "Wish":
-        """Normalise a choice, or raise FailureError if a parameter is invalid."""
-        parameters = {name: _spelled(name, value) for name, value in choice.model_params.items()}
-        if len({parameters[name] for name in EFFORT_NAMES if name in parameters}) > 1:
-            raise _invalid(f"{', '.join(EFFORT_NAMES)} are one parameter. Give it one value.")
-        max_mode = parameters.pop("max_mode", None)
-        model = AUTO_MODEL if choice.model == WIRE_AUTO else choice.model
-        return cls(
-            model, parameters, None if max_mode is None else max_mode == "true", effort_is_hint
-        )
-
-    @property
-    def effort(self) -> str | None:
-        return _effort_in(self.parameters)
-
-    def without_effort(self) -> "Wish":
-        rest = {name: value for name, value in self.parameters.items() if name not in EFFORT_NAMES}
-        return evolve(self, parameters=rest)
-
-
-def wishes_of(run: Run, settings: Settings) -> list[Wish]:
-    """Return the models to try, in order. Raises FailureError for an invalid parameter."""
-    is_hint = isinstance(run, PlacedRun) and run.effort_is_hint
-    choices = (evolve(choice, model=settings.real_model(choice.model)) for choice in run.choices)
-    return [Wish.of(choice, effort_is_hint=is_hint) for choice in choices]
-
-
-def unused_effort(wish: Wish, form: Selection) -> Notice | None:
-    if (
-        not wish.effort_is_hint
-        or wish.effort is None
-        or same_effort(wish.effort.lower(), form.effort)
-    ):
-        return None
-    said = f"The effort is not used, as {form.name} has none, or its id sets one."
-    return Notice("effort_unused", said)
 
 
 def find_in_catalogue(
@@ -156,24 +63,6 @@ def find_in_catalogue(
             flags = {"thinking": spelling.thinking, "fast": spelling.fast}
             return entry, {name: "true" for name, is_set in flags.items() if is_set}, []
     return None
-
-
-def demands_of(wish: Wish, model: str, known: dict[str, list[str]]) -> dict[str, str]:
-    """Return the wish's parameters in the model's own spelling. Raises if it lacks one."""
-    demands = {}
-    for name, value in wish.parameters.items():
-        spellings = EFFORT_NAMES if name in EFFORT_NAMES else ()
-        own = next((one for one in spellings if one in known), name)
-        if own in known:
-            matches = (one for one in known[own] if same_effort(one.lower(), value.lower()))
-            if (spelled := next(matches, None)) is None:
-                problem = f"{model} has no {name} {value[:40]!r}."
-                raise _invalid(f"{problem} It has: {', '.join(known[own])}.")
-            demands[own] = spelled
-        elif not (name in _SWITCHES and value == "false"):
-            problem = f"{model} has no parameter {name[:40]!r}."
-            raise _invalid(f"{problem} It has: {', '.join(known) or 'none'}.")
-    return demands
 
 
 def usual_variant(variants: Sequence[Variant], max_mode: bool = False) -> Variant:
@@ -207,7 +96,7 @@ def _nearest_variant(
     if not fitting:
         demands |= {"max_mode": "false"} if wish.max_mode is False else {}
         wanted = ", ".join(f"{name}={value}" for name, value in demands.items())
-        raise _invalid(f"{entry.id} has no variant with {wanted}.")
+        raise invalid_params(f"{entry.id} has no variant with {wanted}.")
 
     def distance(variant: Variant) -> tuple[bool, int, bool]:
         changes = sum(start.get(name) != value for name, value in variant.parameters.items())
@@ -274,7 +163,7 @@ def _guessed_name(wish: Wish, wanted: Spelling) -> Selection:
         usual = "reasoning" if wanted.base.startswith(("gpt-", "kimi-", "glm-")) else "effort"
         given = (name for name in EFFORT_NAMES[1:] if name in wish.parameters)
         parameters[next(given, usual)] = wanted.effort
-    for name in _SWITCHES:
+    for name in SWITCHES:
         if getattr(wanted, name):
             parameters[name] = "true"
     if wanted.base == "composer-2.5":
@@ -292,7 +181,7 @@ def _from_listing(wish: Wish, listing: Sequence[ListedModel]) -> list[Selection]
     wanted = _wanted_spelling(wish)
     by_name = _guessed_name(wish, wanted)
     others = wish.without_effort().parameters
-    others = {name: value for name, value in others.items() if name not in _SWITCHES}
+    others = {name: value for name, value in others.items() if name not in SWITCHES}
     if wanted == own:
         by_id = Selection(_wire_id(wish.model), others)
         is_bare = wish.model == wanted.base

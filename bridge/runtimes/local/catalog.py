@@ -16,15 +16,14 @@ from cachetools import FIFOCache
 from bridge.agent import rpc
 from bridge.agent.listing import (
     CATALOGUE_REQUEST,
-    DEFAULT_CONTEXT_LIMIT,
     CatalogueModel,
     ListedModel,
     parse_catalogue,
     parse_listing,
-    users_window,
 )
-from bridge.agent.selection import Selection, Wish, find_in_catalogue, forms_of, needs_listing
+from bridge.agent.selection import find_in_catalogue, forms_of, needs_listing
 from bridge.auth.credentials import Credential
+from bridge.model.choosing import DEFAULT_CONTEXT_LIMIT, Selection, Wish, users_window
 from bridge.model.content import JsonObject
 from bridge.model.events import Notice
 from bridge.model.failure import Failure, FailureError

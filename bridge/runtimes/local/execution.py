@@ -14,18 +14,18 @@ import trio
 from attrs import evolve
 
 from bridge.agent import rpc, tool_filter
-from bridge.agent.causes import Cause
 from bridge.agent.request_context import request_context, tools_in_words, tools_rule
 from bridge.agent.run_request import run_request
-from bridge.agent.selection import Selection, Wish, unused_effort, wishes_of
 from bridge.agent.tools import ToolSet
 from bridge.agent.turn import Turn
+from bridge.connect.causes import Cause
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
 from bridge.core.overflow import unless_compacted
 from bridge.core.retries import Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.model.briefing import Briefing
+from bridge.model.choosing import Selection, Wish, unused_effort, wishes_of
 from bridge.model.content import (
     UserMessage,
     estimate_tokens,

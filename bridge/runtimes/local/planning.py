@@ -5,10 +5,10 @@ from contextlib import suppress
 import trio
 from attrs import frozen
 
-from bridge.agent.listing import stale_models
-from bridge.agent.selection import Selection, Wish, in_order
+from bridge.agent.selection import in_order
 from bridge.auth.credentials import Credential
 from bridge.core.runtime import Notify
+from bridge.model.choosing import Selection, Wish, stale_models
 from bridge.model.content import Content, images_of
 from bridge.model.endpoint import Endpoint
 from bridge.model.events import Notice

@@ -15,11 +15,12 @@ from typing import Any
 import trio
 from attrs import evolve
 
-from bridge.agent.selection import Wish, forms_of
+from bridge.agent.selection import forms_of
 from bridge.auth.credentials import Credential
 from bridge.core.job import Job
 from bridge.core.run_job import RunJob
 from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
+from bridge.model.choosing import Wish
 from bridge.model.content import (
     AssistantMessage,
     Content,

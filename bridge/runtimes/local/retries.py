@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from bridge.agent.causes import Cause, cause_of, explain, required_tool
+from bridge.agent.causes import explain, required_tool
 from bridge.agent.errors import classify, is_unexplained
-from bridge.agent.listing import Spelling
-from bridge.agent.selection import Selection, Wish
 from bridge.agent.tools import ToolSet
+from bridge.connect.causes import Cause, cause_of
 from bridge.connect.errors import ServiceError
 from bridge.core.retries import Attempts, Retry
+from bridge.model.choosing import Selection, Spelling, Wish
 from bridge.model.failure import Code, Failure
 
 # A longer Retry-After is left to the host, which can tell its user.

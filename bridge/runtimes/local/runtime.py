@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from bridge.agent import rpc
-from bridge.agent.listing import stale_models
-from bridge.agent.selection import wishes_of
 from bridge.auth.credentials import Credential
 from bridge.core.run_job import RunJob
 from bridge.core.runtime import Notify
 from bridge.core.services import Services
+from bridge.model.choosing import stale_models, wishes_of
 from bridge.model.events import End, Notice, Status
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.requests import (

@@ -7,15 +7,17 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
-from bridge.agent.listing import (
+from bridge.core.runtime import Notify
+from bridge.model.choosing import (
     DEFAULT_CONTEXT_LIMIT,
+    Selection,
     Spelling,
+    Wish,
+    demands_of,
     stale_models,
     users_window,
     window_in,
 )
-from bridge.agent.selection import Selection, Wish, demands_of
-from bridge.core.runtime import Notify
 from bridge.model.content import JsonObject
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.json_text import whole_unicode

@@ -15,8 +15,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from bridge.agent.causes import Cause, cause_of, explain
-from bridge.agent.errors import WORDING
+from bridge.connect.causes import MAX_SCANNED, WORDING, Cause, Explanation, cause_of
 from bridge.connect.errors import CODES, ServiceError
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.redaction import redact
@@ -129,8 +128,8 @@ def _wording(connect_code: str, sdk_code: str, text: str) -> _Wording:
             return wording
     if connect_code in ("unknown", "internal") and re.search(_ABOUT_LIMITS, text):
         connect_code = "resource_exhausted"
-    error = ServiceError(connect_code, text)
-    return _WORDING[cause_of(error, explain(error))]
+    said = Explanation("" if text.strip().lower() == "error" else text.strip()[:MAX_SCANNED])
+    return _WORDING[cause_of(ServiceError(connect_code, text), said)]
 
 
 def _failure(wording: _Wording, upstream_code: str, text: str, secrets: Iterable[str]) -> Failure:

@@ -13,7 +13,6 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from bridge.agent.selection import Selection, Wish, unused_effort, wishes_of
 from bridge.core.conversations.view import TurnSummary
 from bridge.core.documents import documents_as_text
 from bridge.core.overflow import unless_compacted
@@ -21,6 +20,7 @@ from bridge.core.retries import Attempts, Retry
 from bridge.core.runtime import Progress, RunContext, StopReason, Summary
 from bridge.core.services import Services
 from bridge.model.briefing import Briefing
+from bridge.model.choosing import Selection, Wish, unused_effort, wishes_of
 from bridge.model.content import (
     Content,
     JsonObject,

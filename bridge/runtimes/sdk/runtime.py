@@ -5,13 +5,12 @@ from functools import partial
 
 from attrs import evolve
 
-from bridge.agent.listing import stale_models
-from bridge.agent.selection import wishes_of
 from bridge.auth.sources import find_source
 from bridge.auth.tokens import account_of
 from bridge.core.run_job import RunJob
 from bridge.core.runtime import Notify
 from bridge.core.services import Services
+from bridge.model.choosing import stale_models, wishes_of
 from bridge.model.events import End, Status
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import (

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bridge.agent.selection import Wish
+from bridge.model.choosing import Wish
 from bridge.model.requests import ModelChoice
 
 DOWN = {"status": 503}
