@@ -5,20 +5,25 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import trio
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from bridge.auth.api import AuthApi, log_in
 from bridge.auth.renewer import Renewer
 from bridge.auth.sources import AccessToken, Source, find_source, first_variable
 from bridge.auth.stored import ApiKey, BrowserLogin, StoredLogin
 from bridge.auth.tokens import account_of, shown_time, stated_expiry
-from bridge.model.failure import Code, FailureError, failed
+from bridge.model.advice import on_route
+from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.settings import Settings
 from bridge.net.dial import Dialler
 
 NO_CREDENTIAL = (
     "There is no credential. Run `caret-bridge login`, "
     "or set CURSOR_API_KEY or CURSOR_ACCESS_TOKEN."
+)
+_NO_KEY = (
+    "This needs an API key, which an access token or a browser login cannot replace. "
+    "Run `caret-bridge login --api-key`, or set CURSOR_API_KEY."
 )
 
 
@@ -56,6 +61,7 @@ class Credentials:
         background: trio.Nursery,
     ) -> None:
         self._environ = environ
+        self._runtime = settings.runtime
         self._background = background
         self._api = AuthApi(settings, dialler)
         self._renewer: Renewer | None = None
@@ -87,14 +93,14 @@ class Credentials:
 
     async def api_key(self) -> str:
         """Return the key itself, for the cloud API and the SDK, which take no access token."""
-        source = await find_source(self._environ, self.stored, keys_only=True)
-        if source and isinstance(source.secret, ApiKey):
-            return source.secret.key
-        raise failed(
-            Code.UNAUTHENTICATED,
-            "This needs an API key, which an access token or a browser login cannot replace. "
-            "Run `caret-bridge login --api-key`, or set CURSOR_API_KEY.",
-        )
+        try:
+            source = await find_source(self._environ, self.stored, keys_only=True)
+            if source and isinstance(source.secret, ApiKey):
+                return source.secret.key
+            failure = Failure(Code.UNAUTHENTICATED, _NO_KEY)
+        except FailureError as error:
+            failure = error.failure
+        raise FailureError(evolve(failure, message=on_route(failure.message, self._runtime)))
 
     async def credential_of(self, source: Source | None) -> Credential:
         if source is None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,6 @@ from bridge.model.log import Log
 from bridge.model.settings import Settings
 from bridge.net.dial import Connect
 from bridge.net.trust import TrustError, add_authorities, extra_authorities
-from bridge.runtimes.local.runtime import LocalRuntime
 from bridge.system.log_sink import open_log
 from bridge.system.threads import share_one_heap
 
@@ -35,6 +35,12 @@ Opening = AbstractAsyncContextManager[Bridge]
 
 # A run has a socket, the embedded fake has its other end, and tools and files need some too.
 _WANTED_DESCRIPTORS = 16 * MAX_OPEN_RUNS
+
+
+def _local_runtime(services: Services, environ: Mapping[str, str]) -> Runtime:
+    from bridge.runtimes.local.runtime import LocalRuntime
+
+    return LocalRuntime.of(services, environ=environ)
 
 
 def _cloud_runtime(services: Services) -> Runtime:
@@ -61,8 +67,11 @@ def open_bridge(
     fake_program: Callable[[], Path] | None = None,
 ) -> Opening:
     """Return a Bridge with every runtime. No other module names them."""
+    if settings.runtime == "local":
+        # Now, or the first run would wait for it.
+        import_module("bridge.runtimes.local.runtime")
     runtimes: Runtimes = {
-        "local": partial(LocalRuntime.of, environ=environ),
+        "local": partial(_local_runtime, environ=environ),
         "sdk": partial(_sdk_runtime, environ=environ, fake_program=fake_program),
         "cloud": _cloud_runtime,
     }

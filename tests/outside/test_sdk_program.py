@@ -40,6 +40,8 @@ def environment(home):
         PATH=f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}",
         TMPDIR=home,
         CURSOR_SDK_BRIDGE_BIN=None,
+        # The installed program is refused beside one. The namespace keeps it on this machine.
+        CARET_BRIDGE_ENDPOINT=None,
         CURSOR_API_KEY="key_made_up_0123456789",
         CARET_BRIDGE_RUNTIME="sdk",
     )

@@ -2,7 +2,8 @@
 
 Neither a dropped stream nor a close stops a run, which would go on being billed. A cancel needs the
 run's id, and that comes only with the first message. So the agent has a task of its own, which
-outlives a cancelled run for as long as it takes to learn the id, cancel, close and delete.
+outlives a cancelled run for as long as it takes to learn the id, cancel, close and delete. A run
+that cannot be cancelled is stopped by ending the child, once no other agent needs that.
 """
 
 from collections.abc import Sequence
@@ -80,7 +81,9 @@ class Agent:
         self._run_id = ""
         # Whether it is known to have no run that is queued or open.
         self._is_idle = resumes
-        self._keeps = False
+        # Whether the latest Send may have begun a run that has neither ended nor been cancelled.
+        self._may_run = False
+        self._is_given_up = self._keeps = False
         self._released = trio.Event()
         # The child does not have it, or has it in a run that we did not start.
         self.is_unusable = False
@@ -105,7 +108,8 @@ class Agent:
         return self._stream
 
     def hand_back(self, run_id: str, *, is_over: bool) -> None:
-        self._run_id, self._is_idle = run_id, is_over
+        self._run_id, self._is_idle, self._is_given_up = run_id, is_over, not is_over
+        self._may_run &= not is_over
         self._handed_back.set()
 
     def note(self, error: FailureError) -> None:
@@ -124,13 +128,17 @@ class Agent:
     async def live(self, earlier: "Agent | None", log: Log) -> None:
         """Do all that is asked of the agent. `earlier` is its last use, if that is not over."""
         try:
-            if earlier:
-                await earlier.gone.wait()
-            with self._scope:
-                await self._work()
-            await self._released.wait()
-            with trio.move_on_after(_TIDY_SECONDS):
-                await self._tidy()
+            with self.child.in_use():
+                if earlier:
+                    await earlier.gone.wait()
+                with self._scope:
+                    await self._work()
+                await self._released.wait()
+                with trio.move_on_after(_TIDY_SECONDS):
+                    await self._tidy()
+                self.child.has_runaway |= self._may_run
+            if self._store and not self._keeps:
+                await on_disk(partial(agent_files.remove_agent, self._store))
         except Exception as error:
             log.write("warning", "sdk_agent_left", code=failure_from(error).code)
         finally:
@@ -145,7 +153,7 @@ class Agent:
                 options = self._options | {"agentId": self.id}
                 await self.child.call("CreateAgent", {"options": options})
             async for body, secrets in self._orders:
-                if not self._released.is_set():
+                if not (self._is_given_up or self._released.is_set()):
                     await self._lend(body, secrets)
         except Exception as error:
             self._failure = failure_from(error)
@@ -155,6 +163,7 @@ class Agent:
 
     async def _lend(self, body: JsonObject, secrets: Sequence[str]) -> None:
         self._run_id, self._is_idle, self._handed_back = "", False, trio.Event()
+        self._may_run = True
         async with self.child.stream("Send", body, secrets=secrets) as self._stream:
             self._ready.set()
             await self._handed_back.wait()
@@ -167,7 +176,7 @@ class Agent:
                     pass
 
     async def _cancel(self, stream: Stream) -> None:
-        with suppress(FailureError):
+        try:
             while not self._run_id:
                 with trio.move_on_after(_DRAIN_SECONDS) as quiet:
                     if not (payloads := await stream.payloads()):
@@ -177,22 +186,33 @@ class Agent:
                 # The child lists no run of an agent that has a store of its own.
                 may_list = quiet.cancelled_caught and not self._store
                 if may_list and await _cancel_open_runs(self.child, self.id):
-                    self._is_idle = True
+                    self._is_idle, self._may_run = True, False
                     return
-        if self._run_id:
-            with suppress(FailureError):
-                await self.child.call("CancelRun", {"runId": self._run_id, "agentId": self.id})
-                self._is_idle = True
+        except SdkError:
+            # The child refused the Send.
+            self._may_run = False
+        except FailureError:
+            pass
+        await self._cancel_by_id()
+
+    async def _cancel_by_id(self) -> None:
+        if not self._run_id:
+            return
+        try:
+            await self.child.call("CancelRun", {"runId": self._run_id, "agentId": self.id})
+        except FailureError as error:
+            if not (isinstance(error, SdkError) and error.run_is_over):
+                return
+        self._is_idle, self._may_run = True, False
 
     async def _tidy(self) -> None:
+        if self._may_run:
+            await self._cancel_by_id()
         if not (self._is_idle or self._store):
             with suppress(FailureError):
                 await _cancel_open_runs(self.child, self.id)
+                self._may_run = False
         with suppress(FailureError):
             await self.child.call("CloseAgent", {"agentId": self.id})
-        if self._keeps:
-            return
-        if self._store:
-            await on_disk(partial(agent_files.remove_agent, self._store))
-        else:
+        if not (self._keeps or self._store):
             await delete_agent(self.child, self.id)

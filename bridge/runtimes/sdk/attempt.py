@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 import trio
+from attrs import evolve
 
 from bridge.core.runtime import RunContext
 from bridge.core.watchdog import Watchdog
@@ -15,11 +16,13 @@ from bridge.model.content import JsonObject
 from bridge.model.events import Notice, Text
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.markup import Output
+from bridge.model.quirks import PROBE_ADVICE
 from bridge.model.settings import Settings
 from bridge.runtimes.sdk.agent import Agent
 from bridge.runtimes.sdk.callbacks import Callbacks
 from bridge.runtimes.sdk.calls import CustomCalls
 from bridge.runtimes.sdk.client import Stream
+from bridge.runtimes.sdk.errors import DOCTOR
 from bridge.runtimes.sdk.options import Offer
 from bridge.runtimes.sdk.reading import CallEnded, Reading, WebCall
 from bridge.system.awake import sleep_tick, tick_for
@@ -87,7 +90,8 @@ class Attempt:
         self._scope.cancel()
 
     async def _time(self) -> None:
-        self._fail(await self._watchdog.wait_for_timeout())
+        failure = await self._watchdog.wait_for_timeout()
+        self._fail(evolve(failure, message=failure.message.replace(PROBE_ADVICE, f"run {DOCTOR}.")))
 
     async def _listen_for_life(self) -> None:
         while self._silence < SILENCE_SECONDS:

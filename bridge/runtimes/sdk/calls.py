@@ -7,6 +7,7 @@ text that leads up to it. One that comes twice is carried out once.
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, MutableMapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -43,8 +44,6 @@ if TYPE_CHECKING:
 # How long a callback waits for its announcement while the stream is quiet, and at the most.
 _QUIET_SECONDS, _LONGEST_SECONDS = 0.5, 5
 _REMEMBERED_BYTES = 16 * MIB
-# A double keeps this many.
-_EXACT_DIGITS = 15
 _WITHDRAWN = Reply.error("The call was withdrawn, and its result is unknown.")
 _REPEATED = Reply.error("This call was made before, and is not run again.")
 _NOT_ALLOWED = "This tool is not allowed here, so do not try it again."
@@ -56,8 +55,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    is_large = isinstance(value, int) and abs(value) >= LARGEST_EXACT_INTEGER
-    if is_large and len(str(abs(value)).rstrip("0")) > _EXACT_DIGITS:
+    # A round one proves nothing: 1234567890123450001 arrives as 1234567890123450000.
+    if isinstance(value, int) and abs(value) >= LARGEST_EXACT_INTEGER:
         raise ValueError("An integer this large loses digits on its way. Send it as a string.")
     return plain_number(value) if isinstance(value, float) else value
 
@@ -69,6 +68,16 @@ def _parsed(text: str) -> Any:
         return text
 
 
+def _restored(value: Any, wanted: list[Any]) -> Any:
+    """Return an argument as its schema wants it. Raises ValueError if it may have lost digits."""
+    takes_number = "string" not in wanted and ("integer" in wanted or "number" in wanted)
+    is_digits = isinstance(value, str) and re.fullmatch(r"-?[1-9][0-9]{15,99}", value)
+    # The model was asked to send it so.
+    if takes_number and is_digits and abs(int(value)) >= LARGEST_EXACT_INTEGER:
+        return int(value)
+    return unquoted(_plain(value), wanted, _parsed)
+
+
 def _prepared(callback: Callback, schema: JsonSchema) -> tuple[bytes, JsonObject | str]:
     """Return a call's digest, and its arguments or what is wrong with them."""
     given = callback.arguments
@@ -77,7 +86,7 @@ def _prepared(callback: Callback, schema: JsonSchema) -> tuple[bytes, JsonObject
     )
     key, types = hashlib.sha256(said.encode()).digest(), types_by_name(given, schema)
     try:
-        return key, {name: unquoted(_plain(given[name]), types[name], _parsed) for name in types}
+        return key, {name: _restored(given[name], types[name]) for name in types}
     except ValueError as error:
         return key, str(error)
 

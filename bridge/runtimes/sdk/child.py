@@ -4,8 +4,8 @@ Observed: what we spawn is only a launcher, the server outlives it and us, and a
 waits for open runs. So the child is only ever stopped by killing its whole group.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -39,6 +39,10 @@ _REMOVE_SECONDS = 0.3
 _NO_SUCH_TOOL = "caret-bridge-no-such-tool"
 _DROPPED = Failure(Code.CONNECTION_LOST, "Cursor's SDK Bridge dropped the connection. Try again.")
 _STOPPED = Failure(Code.CONNECTION_LOST, "Cursor's SDK Bridge was stopped.")
+_RUNAWAY = Failure(
+    Code.CONNECTION_LOST,
+    "Cursor's SDK Bridge was ended, to stop a run that it would not cancel. Try again.",
+)
 
 
 def _not_started(problem: str, said: bytes | bytearray = b"") -> FailureError:
@@ -98,6 +102,9 @@ class Child:
         self.failure: Failure | None = None
         self._client = Client(links, *address, self._lost)
         self._doubted = trio.Event()
+        self._users = 0
+        # It may have a run that we could not cancel, and that goes on being billed.
+        self.has_runaway = False
 
     @property
     def stream_count(self) -> int:
@@ -125,6 +132,17 @@ class Child:
         """Open a streaming call. The caller sets every deadline."""
         self._check_alive()
         return self._client.stream(method, body, secrets)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep the process for one agent. If it has a runaway, it ends with the last of them."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if self.has_runaway and not self._users:
+                self.end(_RUNAWAY)
 
     def doubt(self) -> None:
         """Have the child pinged, and replaced if it does not answer."""

@@ -61,7 +61,8 @@ _WORDING: dict[Cause, _Wording] = WORDING | {
     Cause.LOGIN: (
         Code.UNAUTHENTICATED,
         "Cursor refused the API key",
-        "Run `caret-bridge login --api-key` with a user's or a service account's key.",
+        "Run `caret-bridge login --api-key --runtime sdk` with a user's or a service "
+        "account's key.",
     ),
     Cause.QUOTA: (*WORDING[Cause.QUOTA][:2], "See the account's usage page."),
     Cause.OLD_CLIENT: (*WORDING[Cause.OLD_CLIENT][:2], "Upgrade the package cursor-sdk."),
@@ -114,6 +115,10 @@ class SdkError(FailureError):
         if self.sdk_code in ("AGENT_NOT_FOUND", "AGENT_ARCHIVED"):
             return True
         return bool(re.search(r"(?i)unknown agent|agent.{0,80}(archived|not found)", self.text))
+
+    @property
+    def run_is_over(self) -> bool:
+        return self.sdk_code == "RUN_NOT_CANCELLABLE"
 
     @property
     def has_active_run(self) -> bool:

@@ -6,7 +6,7 @@ import site
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,6 +53,8 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
     # pipx and uv do not put the commands of a dependency on PATH.
     folders = [sysconfig.get_path("scripts"), environ.get("PATH", "")]
     for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
+        # Whoever points at a fake on loopback does not mean to reach Cursor, and to be billed.
+        _refuse(_redirected(settings), " To stay on this machine, use --fake or --sdk-bridge.")
         return program
     raise failed(
         Code.CONNECT_FAILED,
@@ -74,18 +76,23 @@ def check_route(settings: Settings, environ: Mapping[str, str]) -> None:
             f"The sdk runtime {problem}: Cursor's SDK Bridge has no setting for one. "
             f"If it may connect directly, add {_CURSOR.host} to NO_PROXY.",
         )
-    # An endpoint on loopback is a test's, which sets them all.
-    is_elsewhere = settings.endpoint != _CURSOR and not is_loopback(settings.endpoint.host)
-    given = {
-        "--ca-file": settings.ca_file,
-        "--header": settings.header,
-        "--endpoint": is_elsewhere,
-    }
-    if flags := " or ".join(flag for flag, value in given.items() if value):
+    given = {"--ca-file": settings.ca_file, "--header": settings.header}
+    remote = [flag for flag, host in _redirected(settings).items() if not is_loopback(host)]
+    _refuse([*(flag for flag, value in given.items() if value), *remote])
+
+
+def _redirected(settings: Settings) -> dict[str, str]:
+    """Return, by its flag, the host of each endpoint that the user has moved."""
+    given = {"--endpoint": settings.endpoint, "--agent-endpoint": settings.agent_endpoint}
+    return {flag: each.host for flag, each in given.items() if each and each != _CURSOR}
+
+
+def _refuse(flags: Collection[str], more: str = "") -> None:
+    if flags:
         raise failed(
             Code.INVALID_REQUEST,
-            f"The sdk runtime cannot use {flags}: Cursor's SDK Bridge has no such setting. "
-            "Unset it, also in its variable and in the settings file.",
+            f"The sdk runtime cannot use {' or '.join(flags)}: Cursor's SDK Bridge has no such "
+            f"setting. Unset it, also in its variable and in the settings file.{more}",
         )
 
 

@@ -10,6 +10,7 @@ from bridge.auth.tokens import account_of
 from bridge.core.run_job import RunJob
 from bridge.core.runtime import Notify
 from bridge.core.services import Services
+from bridge.model.advice import on_route
 from bridge.model.choosing import stale_models, wishes_of
 from bridge.model.events import End, Status
 from bridge.model.failure import Code, FailureError, failed
@@ -99,8 +100,12 @@ class SdkRuntime:
 
     async def _describe_account(self) -> Result | End:
         credentials = self._services.credentials
-        source = await find_source(self._environ, credentials.stored, keys_only=True)
-        if (source := source or await credentials.source()) is None:
+        try:
+            source = await find_source(self._environ, credentials.stored, keys_only=True)
+            source = source or await credentials.source()
+        except FailureError as error:
+            raise failed(error.failure.code, on_route(error.failure.message, "sdk")) from None
+        if source is None:
             return AccountResult(logged_in=False)
         found = AccountResult(logged_in=False, source=source.name, kind=source.kind)
         try:

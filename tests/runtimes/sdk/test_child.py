@@ -4,12 +4,14 @@ import os
 import re
 import signal
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from bridge.auth.stored import StoredLogin
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
@@ -67,7 +69,7 @@ def test_a_missing_program_or_key_gives_the_command_that_mends_it(spawn):
     host = spawn(None, "--runtime", "sdk")
     for events in (host.run(), host.request("models"), host.request("account")):
         assert events.outcome == "unauthenticated"
-        assert "caret-bridge login --api-key" in message_of(events)
+        assert "`caret-bridge login --api-key --runtime sdk`" in message_of(events)
     host = spawn(None, "--runtime", "sdk", env={"CURSOR_API_KEY": KEY})
     for events in (host.run(), host.request("models"), host.request("account")):
         assert events.outcome == "connect_failed"
@@ -198,6 +200,7 @@ def test_two_bridges_share_a_state_folder_and_sweep_only_what_the_dead_have_left
         ({"HTTPS_PROXY": "http://me:secret@127.0.0.1:9"}, "HTTPS_PROXY"),
         ({"ALL_PROXY": "socks5://127.0.0.1:9"}, "ALL_PROXY"),
         ({"CARET_BRIDGE_HEADER": "x-team: secret"}, "--header"),
+        ({"CARET_BRIDGE_AGENT_ENDPOINT": "https://region.invalid"}, "--agent-endpoint"),
     ],
 )
 def test_a_route_that_the_child_would_pass_by_is_refused_by_name(env, named):
@@ -233,3 +236,35 @@ def test_no_connection_to_the_child_is_kept_for_it_to_close():
         assert rig.play(HELLO).text == "Hello"
         rig.assert_nothing_left()
         until(lambda: rig.host.stats()["connections"] == 0)
+
+
+def test_an_endpoint_on_loopback_does_not_let_the_installed_program_reach_cursor(
+    tmp_path, monkeypatch
+):
+    (installed := tmp_path / program.NAME).touch(0o700)
+    monkeypatch.setattr(program.sysconfig, "get_path", lambda _: str(tmp_path))
+    local = Endpoint.parse(NOWHERE)
+    with pytest.raises(FailureError, match=r"cannot use --endpoint.*--fake"):
+        program.find_program(Settings(endpoint=local), {})
+    assert program.find_program(Settings(endpoint=local, sdk_bridge=installed), {})
+
+
+def test_a_damaged_login_is_not_mended_on_the_private_endpoint(spawn, tmp_path):
+    state = tmp_path / "damaged"
+    state.mkdir(mode=0o700)
+    path = StoredLogin(Settings(state_dir=state)).path
+    path.touch(0o600)
+    path.write_text("{")
+    host = spawn(
+        None, "--runtime", "sdk", "--state-dir", str(state), env={"CURSOR_ACCESS_TOKEN": None}
+    )
+    for events in (host.run(), host.request("account")):
+        assert "damaged. Run `caret-bridge login --api-key --runtime sdk`" in message_of(events)
+
+
+def test_none_of_the_private_protocol_is_loaded():
+    code = (
+        "import sys, bridge.cli.wiring, bridge.runtimes.sdk.runtime;"
+        "print([name for name in sys.modules if name.startswith(('bridge.agent', 'bridge.pb'))])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

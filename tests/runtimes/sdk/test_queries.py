@@ -124,7 +124,7 @@ def test_a_refused_key_fails_everything_and_no_endpoint_is_tried(spawn, backend,
         host = spawn(private, *fake.flags, env=fake.variables | {"CURSOR_ACCESS_TOKEN": "token"})
         for events in (host.run(), host.request("models"), host.request("account")):
             assert events.outcome == "unauthenticated"
-            assert "login --api-key" in events.end["error"]["message"]
+            assert "login --api-key --runtime sdk" in events.end["error"]["message"]
             assert KEY not in json.dumps(events)
         assert host.request("prewarm").end["result"]["warmed"] is False
         assert host.request("quota").outcome == "invalid_request"

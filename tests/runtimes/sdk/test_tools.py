@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from bridge.runtimes.sdk.callbacks import Callback
+from bridge.runtimes.sdk.calls import _prepared
 from tests.support.calls import lay_out, until
 from tests.support.mcp_server import PROGRAM
 from tests.support.sdk_runs import (  # noqa: F401
@@ -203,3 +205,14 @@ def test_web_fetches_that_a_denial_could_not_stop_are_refused(rig, tmp_path):
     fields = {"workspace": str(tmp_path), "builtin_tools": {"web": "allow"}}
     assert "cli.json" in rig.play([TEXT], **fields).end["error"]["message"]
     assert rig.play([TEXT], disallowed_tools=["web_fetch"], **fields).outcome == "completed"
+
+
+def test_a_large_integer_that_looks_round_is_refused_and_comes_whole_as_a_string(rig):
+    exact = 1234567890123450001
+    # As JavaScript writes the nearest double.
+    callback = Callback("", "", "t", {"id": 1234567890123450000}, 0)
+    schema = {"type": "object", "properties": {"id": {"type": "integer"}, "s": {"type": "string"}}}
+    assert "loses digits" in _prepared(callback, schema)[1]
+    steps = [builtin("t", id=str(exact), s=str(exact))]
+    events = rig.play(steps, lambda _: "ok", tools=[{"name": "t", "input_schema": schema}])
+    assert events.of_type("tool_call")[0]["arguments"] == {"id": exact, "s": str(exact)}

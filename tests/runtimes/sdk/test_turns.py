@@ -178,7 +178,9 @@ def test_an_agent_that_never_ran_is_deleted_once_its_queued_run_is_cancelled():
 
 def test_keepalives_are_no_progress_and_each_clock_cancels_the_run():
     with SdkRig("--progress-timeout", "1", "--tool-timeout", "1.5") as rig:
-        assert rig.play([TEXT, do("hang")]).outcome == "stalled"
+        stalled = rig.play([TEXT, do("hang")])
+        assert stalled.outcome == "stalled"
+        assert stalled.end["error"]["message"].endswith("run `caret-bridge doctor --runtime sdk`.")
         assert rig.play([do("tools")], tools=TOOLS).outcome == "tool_timeout"
         assert rig.play([do("tokens", repeat=999, interval=0.1)], timeout=2).outcome == (
             "deadline_exceeded"
@@ -225,3 +227,32 @@ def test_an_ended_run_is_freed_without_the_collector(tmp_path):
         kinds = ("RunJob", "SdkExecution", "Attempt", "CustomCalls", "Reading", "Backlog")
         alive, _ = leftovers(rig.host.process, tmp_path, *kinds)
         assert not alive
+
+
+@pytest.mark.parametrize("times", [1, None])
+def test_a_refused_cancel_is_repeated_and_then_the_child_is_ended_after_its_other_runs(times):
+    fault = {"method": "CancelRun", "code": "internal", "times": times}
+    with SdkRig(scenario={"sdk": {"faults": [fault]}}) as rig:
+        other = rig.start([do("tools"), TEXT], tools=TOOLS)
+        call = rig.host.expect("tool_call", other)["call"]
+        run = rig.start([TEXT, do("hang")], conversation="stored")
+        rig.host.expect("text", run)
+        rig.host.send("cancel", run)
+        assert rig.host.finish(run).outcome == "cancelled"
+        until(lambda: rig.fake.requests("CloseAgent"))
+        rig.host.send("tool_result", other, call=call, content="ok")
+        assert rig.host.finish(other).outcome == "completed"
+        if times:
+            assert last_run(rig)["status"] == "CANCELLED"
+        else:
+            rig.fake.wait_gone()
+        assert rig.play([TEXT]).outcome == "completed"
+        assert len(rig.fake.report()["children"]) == (1 if times else 2)
+
+
+def test_a_refused_send_does_not_cost_the_child():
+    with SdkRig(scenario={"sdk": {"faults": [{"method": "Send", "code": "unavailable"}]}}) as rig:
+        for _ in range(2):
+            assert rig.play([TEXT], conversation="stored").outcome == "unavailable"
+            rig.fake.wait_idle()
+        assert len(rig.fake.report()["children"]) == 1
