@@ -129,6 +129,9 @@ class Runner:
         prompt = None if is_resume(run) else run.action.user_message_action.user_message.text
         scenario = self._director.choose(prompt, run.conversation_id)
         record.scenario = scenario.name
+        if scenario.run.get("runtime") == "sdk":
+            problem = f'fake backend: the scenario "{scenario.name}" needs --runtime sdk'
+            raise RefusalError("invalid_argument", problem)
         if scenario.service != Service():
             call.referee.service = scenario.service
         call.inbox.request = request = read_request(run, record, call.referee)

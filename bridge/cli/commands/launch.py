@@ -21,6 +21,7 @@ from bridge.cli.terminal import run_query
 from bridge.cli.wiring import Opening, run_command
 from bridge.fronts.http.front import HttpFront
 from bridge.fronts.http.guard import Guard
+from bridge.model.advice import on_route
 from bridge.model.requests import AUTO_MODEL, ListModels
 from bridge.model.results import ModelsResult
 from bridge.model.settings import Settings
@@ -62,6 +63,8 @@ def _lasting(settings: Settings, client: Client, account: Account) -> str:
     port = settings.port or _LASTING_PORT
     serve = [f"caret-bridge serve --port {port}" + " --fake" * settings.fake]
     serve += [f"--runtime {settings.runtime}"] if settings.runtime != "local" else []
+    if settings.sdk_bridge and settings.runtime == "sdk":
+        serve += [f"--sdk-bridge {shlex.quote(str(settings.sdk_bridge.absolute()))}"]
     serve += [f"--model-alias {shlex.quote('='.join(pair))}" for pair in settings.model_alias]
     exports = [f"export {TOKEN_VARIABLE}=A-SECRET-OF-YOUR-OWN"]
     if client.token_variable != TOKEN_VARIABLE:
@@ -144,7 +147,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         return status
     models = listed[0].models
     if not (chosen := next((row for row in models if row.id == model), None)):
-        raise UsageError("--model: the account has no such model. See `caret-bridge models`")
+        problem = "--model: the account has no such model. See `caret-bridge models`"
+        raise UsageError(on_route(problem, settings.runtime))
     account = Account(models, chosen)
     settings = _with_stand_ins(settings, client, account)
     if not arguments.print:

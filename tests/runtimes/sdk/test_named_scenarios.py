@@ -124,3 +124,9 @@ def test_a_marker_without_a_meaning_fails_its_run_by_name(shared):
 @pytest.mark.extended
 def test_chaos_gives_one_true_end_a_run_and_leaves_nothing():
     assert soak(100, runtime="sdk") == ({"true": 100}, [])
+
+
+def test_a_scenario_of_this_runtime_fails_by_name_on_the_local_one(spawn):
+    host = spawn(None, "--fake", "--scenario", "sdk-bad-key")
+    assert '"sdk-bad-key" needs --runtime sdk' in host.run().end["error"]["message"]
+    assert host.run(runtime="sdk").outcome == "unauthenticated"
