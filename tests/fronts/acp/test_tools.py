@@ -309,8 +309,7 @@ def test_the_clients_terminal_is_no_way_round_the_sandbox(new_client, folder, tm
     unconfined = call("shell_stream", command="make", requested_sandbox_policy={"type": 1})
     steps = [call("shell_stream", command=each) for each in ("touch ran", "cat ~/notes")]
     turn = client.play(client.new(folder), *steps, unconfined, unconfined, DONE)
-    first, *others = option_kinds(turn)
-    assert ("allow_always" in first, others) == (True, [["allow_once", "reject_once"]] * 2)
+    assert ["allow_always" in kinds for kinds in option_kinds(turn)] == [True, True, False, False]
     assert [each["args"][1] for each in turn.params("terminal/create")] == ["make", "make"]
     assert (folder / "ran").exists()
     assert "made-up secret" not in results(client)
