@@ -117,6 +117,26 @@ def test_a_command_gets_its_verdict(conform, script, scenario, verdict):
     assert done.returncode == (verdict != "pass")
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("outcome", "pause", "last"),
+    [
+        ({"status": "failed", "error_code": "stalled"}, 1.5, "hang"),
+        ({"status": "completed"}, 5, "finish"),
+    ],
+)
+def test_a_short_timeout_that_ends_a_healthy_run_is_not_held_against_it(
+    conform, tmp_path, outcome, pause, last
+):
+    # The pause stands for a fake that gets no core.
+    steps = ["handshake", {"do": "delay", "seconds": pause}, {"do": "text", "text": "Hi"}, last]
+    scenario = {"outcome": outcome | {"text": "Hi"}, "steps": steps}
+    (tmp_path / "late.json").write_text(json.dumps(scenario))
+    seconds = 12 if last == "finish" else 24
+    done = conform("--json", "--only", "late.json", "--timeout", seconds, "--", COMMAND, "ask")
+    assert lines_of(done) == [{"scenario": "late", "verdict": "pass"}]
+
+
 def test_a_command_that_cannot_start_is_not_run_in_each_scenario(conform):
     done = conform("--json", "--only", "reset,echo", "--", "./absent")
     assert [line["verdict"] for line in lines_of(done)] == ["not_run"] * 2

@@ -1,6 +1,7 @@
 """Plays one scenario to the command, with a fake, a workspace and an environment of its own."""
 
 import os
+import secrets
 import sysconfig
 import tempfile
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from bridge.testing.memory import MAX_SAID_CHARACTERS
 from bridge.testing.outcome import Outcome
 from bridge.testing.scenario import Scenario
 
-_PROMPT = "Please help me with this."
 # What could lead the command to the real service, or to the user's own login and conversations.
 _DROPPED_PREFIXES = ("CURSOR_", "CARET_BRIDGE_", "CONFORM_")
 _DROPPED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -47,8 +47,12 @@ class Result:
     seconds: float
 
 
+def _usual_timer(time_limit: float) -> float:
+    return max(time_limit / 3, 4)
+
+
 def _timers(outcome: Outcome, time_limit: float, short: float) -> dict[str, float]:
-    timers = {name: max(time_limit / 3, 4) for names in _ENDED_BY.values() for name in names}
+    timers = {name: _usual_timer(time_limit) for names in _ENDED_BY.values() for name in names}
     for cause in (outcome.error_code, outcome.notice):
         timers |= dict.fromkeys(_ENDED_BY.get(cause or "", ()), short)
     return timers | {"RETRY_DELAY": 0.05}
@@ -109,6 +113,8 @@ async def _play(
         return _SPARE_OUTPUT_BYTES + 4 * min(sent, MAX_SAID_CHARACTERS)
 
     backend.agent.on_run = follow
+    # Some clients take equal prompts for one conversation, and would mix up two scenarios.
+    prompt = scenario.user.prompt or f"Please help me with task {secrets.token_hex(4)}."
     with tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True) as temporary:
         folder = _prepared(temporary)
         workspace, timers = folder / "workspace", _timers(scenario.outcome, time_limit, short)
@@ -118,7 +124,7 @@ async def _play(
                 folder=folder,
                 cwd=workspace,
                 environment=_environment(scenario, url, folder, timers),
-                prompt=f"{scenario.user.prompt or _PROMPT}\n",
+                prompt=f"{prompt}\n",
                 seconds=time_limit,
                 room=room,
             )
@@ -135,8 +141,12 @@ async def _play(
 async def try_scenario(scenario: Scenario, command: Sequence[str], time_limit: float) -> Result:
     """Judge the command by a scenario that declares its outcome."""
     result = await _play(scenario, command, time_limit, min(_SHORT_SECONDS, time_limit / 10))
+    # On a busy machine, a timer of ours can end a right client's run before its text has come.
     is_timed = scenario.outcome and scenario.outcome.error_code in ("stalled", "ping_timeout")
+    is_slow = result.seconds >= _usual_timer(time_limit)
+    if is_slow and result.verdict in ("false_failure", "wrong_text"):
+        longer = await _play(scenario, command, 4 * time_limit, _usual_timer(time_limit))
+        return longer if longer.verdict == "pass" else result
     if is_timed and result.verdict == "wrong_text":
-        # On a busy machine, the short timer may have run out before the fake sent its text.
         return await _play(scenario, command, time_limit, max(time_limit / 6, 2))
     return result
