@@ -32,6 +32,8 @@ class ModelTurn:
     saved_bytes: int = 0
     # All the text, in stretches that calls and steers divide. Only `conform` has it kept.
     said: dict[int, list[str]] | None = None
+    # The calls that were only shown, as the service ran them itself.
+    shown_calls: int = 0
 
 
 class RunCall:

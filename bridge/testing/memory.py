@@ -165,7 +165,8 @@ def note_text(call: RunCall, text: str) -> None:
     call.turn.output_characters += len(text)
     if call.turn.said is not None and call.turn.output_characters <= MAX_SAID_CHARACTERS:
         stretch = call.inbox.exec_count + len(call.record.builtins) + len(call.record.queries)
-        call.turn.said.setdefault(stretch + len(call.turn.steers), []).append(text)
+        stretch += call.turn.shown_calls + len(call.turn.steers)
+        call.turn.said.setdefault(stretch, []).append(text)
     if (room := _REMEMBERED_CHARACTERS - len(call.turn.unfiled_text)) > 0:
         call.turn.unfiled_text += text[:room]
 

@@ -150,6 +150,7 @@ class Message(ScenarioStep):
         except DecodeError:
             # A recording may hold the very message that broke a run.
             message = AgentServerMessage()
+        call.turn.shown_calls += message.interaction_update.HasField("tool_call_started")
         call.inbox.note_sent(message)
         await call.send_bytes([call.frame(payload)])
         if self.wait:
