@@ -21,7 +21,7 @@ NO_CREDENTIAL = (
     "There is no credential. Run `caret-bridge login`, "
     "or set CURSOR_API_KEY or CURSOR_ACCESS_TOKEN."
 )
-_NO_KEY = (
+NO_KEY = (
     "This needs an API key, which an access token or a browser login cannot replace. "
     "Run `caret-bridge login --api-key`, or set CURSOR_API_KEY."
 )
@@ -97,7 +97,7 @@ class Credentials:
             source = await find_source(self._environ, self.stored, keys_only=True)
             if source and isinstance(source.secret, ApiKey):
                 return source.secret.key
-            failure = Failure(Code.UNAUTHENTICATED, _NO_KEY)
+            failure = Failure(Code.UNAUTHENTICATED, NO_KEY)
         except FailureError as error:
             failure = error.failure
         raise FailureError(evolve(failure, message=on_route(failure.message, self._runtime)))

@@ -46,7 +46,8 @@ async def _log_in(services: Services, emit: Emit) -> Result | End:
     if services.settings.runtime == "sdk":
         raise failed(
             Code.INVALID_REQUEST,
-            "The SDK runtime cannot use a browser login. Run `caret-bridge login --api-key`.",
+            "The SDK runtime cannot use a browser login. "
+            "Run `caret-bridge login --api-key --runtime sdk`.",
         )
     login = await services.credentials.log_in_with_browser(lambda url: emit(LoginUrl(url)))
     return _logged_in(services, emit, Source(STORED, login))

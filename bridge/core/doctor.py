@@ -11,6 +11,7 @@ from bridge.core.bridge import Bridge
 from bridge.core.job import follow
 from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
 from bridge.mcp.config import gather_config
+from bridge.model.advice import on_route
 from bridge.model.content import TextPart
 from bridge.model.failure import Code, FailureError
 from bridge.model.quirks import PROBE_ADVICE
@@ -102,6 +103,10 @@ class Checkup:
             with trio.move_on_after(_CLEANUP_SECONDS, shield=True):
                 await follow(self._bridge.start(ConversationDelete(name)))
 
+    @property
+    def _advice(self) -> str:
+        return on_route(PROBE_ADVICE, self._bridge.services.settings.runtime)
+
     def _failed_turn(self, check: str, seen: Seen) -> Finding:
         assert seen.error
         advice = ""
@@ -113,7 +118,7 @@ class Checkup:
         if seen.error:
             return self._failed_turn("turn", seen)
         if not seen.called:
-            return Finding("turn", "warning", f"The model did not call the tool. {PROBE_ADVICE}")
+            return Finding("turn", "warning", f"The model did not call the tool. {self._advice}")
         if self._code not in seen.text:
             detail = "The model did not repeat the tool's result. Try another --model."
             return Finding("turn", "warning", detail)
@@ -125,7 +130,7 @@ class Checkup:
             return self._failed_turn("follow-up", seen)
         if word not in seen.text.lower():
             return Finding(
-                "follow-up", "warning", f"The model forgot the first turn. {PROBE_ADVICE}"
+                "follow-up", "warning", f"The model forgot the first turn. {self._advice}"
             )
         how = " from a rebuilt history" if "history_rebuilt" in seen.notices else ""
         return Finding("follow-up", "ok", f"The model recalled the first turn{how}.")

@@ -2,9 +2,10 @@
 
 import argparse
 
-from bridge.auth.credentials import NO_CREDENTIAL
+from bridge.auth.credentials import NO_CREDENTIAL, NO_KEY
 from bridge.cli.output import say, tell, tell_trouble
 from bridge.cli.terminal import run_request
+from bridge.model.advice import on_route
 from bridge.model.events import End, Event
 from bridge.model.json_text import encode_json, to_json
 from bridge.model.requests import Account
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             for line in [encode_json(known)] if arguments.json else rows:
                 say(line)
             if result.source is None:
-                tell(NO_CREDENTIAL)
+                tell(on_route(NO_KEY, "sdk") if settings.runtime == "sdk" else NO_CREDENTIAL)
         tell_trouble(event)
 
     return run_request(settings, Account(), show) or int(not result.logged_in)

@@ -12,6 +12,7 @@ from bridge.cli.arguments import UsageError
 from bridge.cli.output import say, tell, tell_trouble
 from bridge.cli.terminal import run_request
 from bridge.core.account import key_login_job
+from bridge.model.advice import on_route
 from bridge.model.events import End, Event, LoginUrl, Status
 from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
@@ -78,10 +79,9 @@ def open_browser(url: str) -> None:
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     if arguments.misplaced or arguments.api_key not in (None, "-"):
-        raise UsageError(
-            "login takes no argument, since other users can see those. "
-            "Run `caret-bridge login --api-key`, and give the key on stdin"
-        )
+        advice = on_route("Run `caret-bridge login --api-key`", settings.runtime)
+        problem = "login takes no argument, since other users can see those"
+        raise UsageError(f"{problem}. {advice}, and give the key on stdin")
 
     file = settings.config or usual_settings_file() or "the settings file"
     tell(_ROUTES.format(runtime=settings.runtime, file=file))

@@ -18,7 +18,7 @@ from bridge.model.settings import Settings
 from bridge.runtimes.sdk import program
 from tests.support.calls import until
 from tests.support.family import living
-from tests.support.host import NOWHERE
+from tests.support.host import COMMAND, NOWHERE, clean_environment
 from tests.support.sdk_rig import KEY, SdkRig
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a shell")
@@ -268,3 +268,12 @@ def test_none_of_the_private_protocol_is_loaded():
         "print([name for name in sys.modules if name.startswith(('bridge.agent', 'bridge.pb'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("words", [["account"], ["login"], ["login", "a-key"]])
+def test_a_command_advises_a_login_on_this_route(tmp_path, words):
+    environment = clean_environment(tmp_path, CURSOR_ACCESS_TOKEN=None)
+    command = [COMMAND, *words, "--runtime", "sdk"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode
+    assert "`caret-bridge login --api-key --runtime sdk`" in done.stderr
