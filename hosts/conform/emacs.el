@@ -5,14 +5,14 @@
 (add-to-list 'load-path (expand-file-name "../emacs" (file-name-directory load-file-name)))
 (require 'caret-bridge)
 
-(defun conform-allows (_question)
+(defun conform-allows (&rest _)
   "Answer as the kit's user, who reads what the chat shows from the last question on."
   (let ((shown (with-current-buffer "*caret*"
                  (save-excursion
                    (goto-char (point-max))
                    (buffer-substring (search-backward "\n? ") (point-max))))))
     (when (string-search "slowly" shown) (sleep-for 2))
-    (not (string-search "forbidden" shown))))
+    (if (string-search "forbidden" shown) "no" "yes")))
 
 (defun conform-answer ()
   "Return the text after the prompt that is not the package's own, and whether it failed."
@@ -29,7 +29,7 @@
 
 ;; Else Emacs compiles a stub for the function that is replaced, and runs at once clash over it.
 (setq comp-enable-subr-trampolines nil native-comp-enable-subr-trampolines nil)
-(defalias 'yes-or-no-p #'conform-allows)
+(defalias 'read-string #'conform-allows)
 (plist-put (plist-get caret-bridge-run-fields :builtin_tools) :plan "ask")
 
 (let ((steer (getenv "CONFORM_STEER"))

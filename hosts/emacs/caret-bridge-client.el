@@ -11,6 +11,7 @@
 ;;; Code:
 
 (require 'json)
+(require 'seq)
 (require 'subr-x)
 
 (defgroup caret-bridge nil
@@ -21,6 +22,9 @@
   "The bridge's program and its arguments."
   :type '(repeat string)
   :risky t)
+
+(defconst caret-bridge-client--beside
+  (expand-file-name "caret-bridge" (file-name-directory (or load-file-name default-directory))))
 
 (defvar caret-bridge-client--process nil)
 (defvar caret-bridge-client--last-id 0)
@@ -121,8 +125,13 @@
 (defun caret-bridge-client--start ()
   "Start the bridge, and return its process."
   (let* ((default-directory (expand-file-name "~/"))
-         (program (or (executable-find (car caret-bridge-command))
-                      (user-error "Cannot run %s.  Install it, or set `caret-bridge-command'"
+         ;; Nothing is looked for in the workspace.
+         (program (or (let ((exec-path (cons caret-bridge-client--beside
+                                             (seq-filter #'file-name-absolute-p
+                                                         (remq nil exec-path)))))
+                        (executable-find (car caret-bridge-command)))
+                      (user-error (concat "Cannot run %s.  Install it with \"pipx install .\" in a "
+                                          "clone of caret-bridge, or set `caret-bridge-command'")
                                   (car caret-bridge-command))))
          (stderr (make-pipe-process :name "caret-bridge-stderr" :noquery t :sentinel #'ignore
                                     :filter #'caret-bridge-client--keep-tail

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"time"
 )
 
@@ -42,11 +43,33 @@ type event struct {
 
 var errExited = errors.New("caret-bridge exited before the run ended")
 
+// find gives the bridge's path: that in CARET_COMMAND, or the one beside this program, or on PATH.
+func find() (string, error) {
+	if given := os.Getenv("CARET_COMMAND"); given != "" {
+		return exec.LookPath(given)
+	}
+	self, _ := os.Executable()
+	beside := filepath.Join(filepath.Dir(self), "caret-bridge")
+	for _, folder := range append([]string{beside}, filepath.SplitList(os.Getenv("PATH"))...) {
+		// A relative folder would be in the workspace. On Windows, LookPath adds .exe.
+		path, err := exec.LookPath(filepath.Join(folder, "caret-bridge"))
+		if err == nil && filepath.IsAbs(folder) {
+			return path, nil
+		}
+	}
+	return "", errors.New("cannot find caret-bridge. " +
+		"Install it with `pipx install .` in a clone of caret-bridge, or set CARET_COMMAND")
+}
+
 // Ask starts a bridge, runs one turn and writes its text to out. It gives nil only if the turn
 // completed. The end of ctx cancels the turn. The bridge has exited by the time it returns.
 func Ask(ctx context.Context, prompt string, tools []Tool, out io.Writer, flags ...string) (err error) {
+	program, err := find()
+	if err != nil {
+		return err
+	}
 	// With --watch-stdin the bridge goes when this process does, even if that is killed.
-	bridge := exec.Command("caret-bridge", append([]string{"--watch-stdin"}, flags...)...)
+	bridge := exec.Command(program, append([]string{"--watch-stdin"}, flags...)...)
 	bridge.Stderr = os.Stderr
 	stdin, err := bridge.StdinPipe()
 	if err != nil {

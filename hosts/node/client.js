@@ -4,12 +4,15 @@
 /** @import * as api from "./index" */
 
 const { spawn } = require("node:child_process");
+const { accessSync, constants, statSync } = require("node:fs");
+const { basename, delimiter, extname, isAbsolute, join } = require("node:path");
 const { createInterface } = require("node:readline");
 
 // Pausing the pipe for one slow reader would stall every other request, so each has a backlog.
 const MAX_UNREAD_BYTES = 256 * 2 ** 20;
 const KILL_AFTER_MS = 5000;
 const DRAIN_MS = 1000;
+const INSTALL = "Install it with `pipx install .` in a clone of caret-bridge, or set `command`.";
 
 class BridgeError extends Error {
   name = "BridgeError";
@@ -24,6 +27,24 @@ class BridgeError extends Error {
     this.retryable = retryable;
     this.end = end;
   }
+}
+
+/**
+ * A relative entry of PATH, and on Windows any plain search, would look in the workspace.
+ * @param {string} name @param {string} path
+ */
+function find(name, path) {
+  if (basename(name) !== name) return name;
+  const file = process.platform === "win32" && !extname(name) ? `${name}.exe` : name;
+  for (const folder of [join(__dirname, "caret-bridge"), ...path.split(delimiter)]) {
+    try {
+      accessSync(join(folder, file), constants.X_OK);
+      if (isAbsolute(folder) && statSync(join(folder, file)).isFile()) return join(folder, file);
+    } catch {
+      // It is not in this folder.
+    }
+  }
+  throw new BridgeError({ code: "bridge_exited", message: `Cannot find ${name}. ${INSTALL}` });
 }
 
 /** @implements {api.Events} */
@@ -68,6 +89,11 @@ class OpenRequest {
     this.#send({ type: "steer", id: this.id, text }, () => this.#undelivered(text));
     this.#steers.push(text);
     return true;
+  }
+
+  /** @param {string} path @param {string} [text] */
+  buffer(path, text) {
+    if (!this.#ended) this.#sendOrCancel({ type: "buffer", id: this.id, path, text });
   }
 
   async *[Symbol.asyncIterator]() {
@@ -150,11 +176,7 @@ class OpenRequest {
     this.#calls.set(call, controller);
     /** @param {api.HostLine} line */
     const reply = (line) => {
-      if (controller.signal.aborted) return;
-      // A refused reply leaves the call open, and the run would wait for it.
-      this.#send(line, (failure) => {
-        if (failure.code !== "not_found") this.#cancel(new BridgeError(failure));
-      });
+      if (!controller.signal.aborted) this.#sendOrCancel(line);
     };
     try {
       reply(await this.#replyTo(event, controller.signal));
@@ -173,10 +195,8 @@ class OpenRequest {
    */
   async #replyTo(event, signal) {
     const { id, call } = event;
-    const { tools, onPermission, onQuestion, onBuiltin } = this.handlers;
-    if (event.type === "permission") {
-      return { type: "answer", id, call, allow: (await onPermission?.(event, signal)) === true };
-    }
+    const { tools, onQuestion, onBuiltin } = this.handlers;
+    if (event.type === "permission") return this.#decide(event, signal);
     if (event.type === "question") {
       const answers = await onQuestion?.(event, signal);
       return { type: "answer", id, call, allow: Boolean(answers), answers };
@@ -188,6 +208,31 @@ class OpenRequest {
       return { type: "tool_result", id, call, content: given.content, path: given.path };
     }
     return { type: "tool_result", id, call, content: given ?? "" };
+  }
+
+  /**
+   * @param {api.PermissionLine} asked
+   * @param {AbortSignal} signal
+   * @returns {Promise<api.HostLine>}
+   */
+  async #decide(asked, signal) {
+    const { id, call } = asked;
+    const { onPermission } = this.handlers;
+    /** @type {api.AnswerLine["remember"]} */
+    let remember;
+    /** @type {api.Permission} */
+    const event = { ...asked, remember: (scope = "conversation") => void (remember = scope) };
+    return { type: "answer", id, call, allow: (await onPermission?.(event, signal)) === true, remember };
+  }
+
+  /**
+   * After a refused reply the run would wait, and after a refused buffer it would read old text.
+   * @param {api.HostLine} line
+   */
+  #sendOrCancel(line) {
+    this.#send(line, (failure) => {
+      if (failure.code !== "not_found") this.#cancel(new BridgeError(failure));
+    });
   }
 
   /** @param {api.HostLine} line @param {(failure: api.Failure) => void} onRefusal */
@@ -211,13 +256,14 @@ class Bridge {
 
   /** @param {api.StartOptions} options @param {() => void} onReady */
   constructor({ command = "caret-bridge", args = [], env }, onReady) {
-    const child = spawn(command, [...args, "--watch-stdin"], { env, windowsHide: true });
+    const program = find(command, env?.PATH ?? env?.Path ?? process.env.PATH ?? "");
+    const child = spawn(program, [...args, "--watch-stdin"], { env, windowsHide: true });
     this.#child = child;
     let stderr = "";
     child.stderr.setEncoding("utf8").on("data", (text) => (stderr = (stderr + text).slice(-2000)));
     // A broken pipe is reported once, by `close`.
     child.stdin.on("error", () => {});
-    child.on("error", (error) => (this.#killedFor ??= `${error.message}. Is it installed?`));
+    child.on("error", (error) => (this.#killedFor ??= `${error.message}. ${INSTALL}`));
     // A process that outlives the bridge could hold its pipes open, and `close` back.
     const closePipes = () => [child.stdout, child.stderr].forEach((pipe) => pipe.destroy());
     child.on("exit", () => setTimeout(() => setImmediate(closePipes), DRAIN_MS).unref());

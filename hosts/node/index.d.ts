@@ -1,6 +1,7 @@
 import type {
   AnswerLine,
   BridgeLine,
+  BufferLine,
   CancelLine,
   Code,
   Content,
@@ -25,7 +26,10 @@ export type * from "./protocol";
 export function start(options?: StartOptions): Promise<Bridge>;
 
 export interface StartOptions {
-  /** The default is `caret-bridge`, on PATH. No shell is used. */
+  /**
+   * A path, or a name to find in the folder `caret-bridge` beside the client, and then on PATH.
+   * The default is `caret-bridge`. No shell is used.
+   */
   command?: string;
   args?: string[];
   env?: Record<string, string | undefined>;
@@ -54,11 +58,13 @@ export interface Bridge {
 export interface Events extends AsyncIterable<Event> {
   /** Adds a user message to the running turn; `steered` tells its fate. False if it has ended. */
   steer(text: string): boolean;
+  /** Sets the unsaved text of a file in the workspace, or without `text` drops it. */
+  buffer(path: string, text?: string): void;
 }
 
 export type Event = Exclude<BridgeLine, ReadyLine | RefusedLine>;
 export type Request = WithoutId<
-  Exclude<HostLine, ToolResultLine | AnswerLine | SteerLine | CancelLine | ShutdownLine>
+  Exclude<HostLine, ToolResultLine | AnswerLine | SteerLine | BufferLine | CancelLine | ShutdownLine>
 >;
 type WithoutId<Line> = Line extends unknown ? Omit<Line, "id"> : never;
 
@@ -79,10 +85,15 @@ export interface FileContent {
   path?: string;
 }
 
+export interface Permission extends PermissionLine {
+  /** Makes the answer that you return hold for all that `covers` names. The default is `conversation`. */
+  remember(scope?: AnswerLine["remember"]): void;
+}
+
 export interface Handlers {
   signal?: AbortSignal;
   /** Only `true` allows. Without this callback, or if it throws, the call is denied. */
-  onPermission?: Callback<PermissionLine, boolean>;
+  onPermission?: Callback<Permission, boolean>;
   /** Gives the chosen option ids by question id, or nothing to decline. */
   onQuestion?: Callback<QuestionLine, AnswerLine["answers"]>;
   /** Runs the calls of those `builtin_tools` that are set to `host`. */

@@ -113,7 +113,7 @@ class Neovim(Editor):
         *("-c", "lua xpcall(dofile, function(e) print(e) os.exit(1) end, '../script.lua')"),
         *("-c", "qall!", "notes.txt"),
     )
-    ALLOW, DENY = "Allow\n", "Deny\n"
+    ALLOW, DENY, ALWAYS = "Allow\n", "Deny\n", "Always\n"
     PRELUDE = f"""
         local function chat()
           return table.concat(vim.fn.getbufline("caret://chat", 1, "$"), "\\n")
@@ -141,6 +141,13 @@ class Neovim(Editor):
         "cancel": 'vim.cmd("CaretCancel")',
         "new": 'vim.cmd("CaretNew")',
         "resume": 'vim.cmd("CaretResume"); await(function() return chat() ~= "" end)',
+        "search": 'vim.cmd("CaretResume " .. {}); await(function() return chat() ~= "" end)',
+        "undo": 'vim.cmd("CaretUndo")',
+        "retry": 'vim.cmd("CaretRetry " .. {})',
+        "rename": 'vim.cmd("CaretRename " .. {})',
+        "check_buffer": """local text = table.concat(vim.fn.getbufline("notes.txt", 1, "$"), "\\n")
+            assert(text .. "\\n" == {}, text .. chat())""",
+        "take_back_typing": 'vim.cmd("edit!")',
         "choose_model": 'vim.cmd("CaretModel"); await(function() return _G.chosen end)',
         "delete_chat": 'vim.cmd("bdelete " .. vim.fn.bufnr("caret://chat"))',
         "set_command": 'require("caret_bridge").setup({{ command = vim.split({}, " ") }})',
@@ -152,7 +159,7 @@ class Neovim(Editor):
 class Emacs(Editor):
     SCRIPT = "script.el"
     COMMAND = ("emacs", "-Q", "--batch", "-L", HOSTS / "emacs", "notes.txt", "-l", "../script.el")
-    ALLOW, DENY = "yes\n", "no\n"
+    ALLOW, DENY, ALWAYS = "yes\n", "no\n", "always\n"
     PRELUDE = f""";; -*- lexical-binding: t; coding: utf-8 -*-
         (require 'caret-bridge)
         (transient-mark-mode)
@@ -166,7 +173,7 @@ class Emacs(Editor):
         "ask_about_line_2": """(goto-char (point-min)) (forward-line) (push-mark nil t t)
             (forward-line) (cl-letf (((symbol-function 'read-string) (lambda (_) {})))
                              (call-interactively #'caret-bridge-ask))""",
-        "type": "(goto-char (point-max)) (insert {})",
+        "type": '(goto-char (point-max)) (insert {} "\\n")',
         "open": "(find-file {})",
         "wait": "(await (not caret-bridge--turn))",
         "wait_for": "(await (string-search {} (chat)))",
@@ -175,6 +182,13 @@ class Emacs(Editor):
         "cancel": "(caret-bridge-cancel)",
         "new": "(caret-bridge-new)",
         "resume": "(call-interactively #'caret-bridge-resume)",
+        "search": "(caret-bridge-search {})",
+        "undo": """(condition-case refusal (caret-bridge-undo)
+                     (user-error (caret-bridge--insert (cadr refusal) 'error)))""",
+        "retry": "(caret-bridge-retry {})",
+        "rename": "(caret-bridge-rename {})",
+        "check_buffer": '(unless (equal (buffer-string) {}) (error "%s" (buffer-string)))',
+        "take_back_typing": "(revert-buffer t t t)",
         "choose_model": "(call-interactively #'caret-bridge-choose-model)",
         "delete_chat": '(kill-buffer "*caret*")',
         "set_command": "(setq caret-bridge-command (split-string {}))",

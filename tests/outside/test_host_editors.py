@@ -43,8 +43,8 @@ def test_a_selection_is_asked_about_and_a_tool_sees_unsaved_text(editor, backend
     fake = backend()
     chat = editor.play(fake, ("type", "not saved"), ("ask_about_line_2", 'Why "é" | %s?'), "wait")
     (run,) = fake.report()["runs"]
-    assert run["prompt"].startswith('Why "é" | %s?\n\nnotes.txt:2-2\n```')
-    assert run["prompt"].endswith("\nsecond é line\n```")
+    assert run["prompt"].startswith('Why "é" | %s?')
+    assert re.search('<file path="notes.txt" start_line="2" end_line="2">\\s*second é', run["prompt"])
     assert run["environment"]["workspace_paths"] == [str(editor.home / "project")]
     assert "third line\nnot saved" in run["tool_results"][0]["text"]
     assert f"* current_buffer\nThe tool answered: {run['tool_results'][0]['text']}\n" in chat
@@ -136,7 +136,8 @@ def test_only_what_the_user_allows_is_written_and_the_buffer_follows(editor, bac
     ]
     actions = *turn("Go"), ("wait_for_buffer", "rewritten")
     chat = editor.play(backend(["handshake", *writes]), *actions, typed=editor.DENY + editor.ALLOW)
-    assert chat.index("unwanted.txt") < chat.index("Denied.") < chat.index("Allowed.")
+    assert "* write unwanted.txt: The user refused this." in chat
+    assert "* write notes.txt: completed" in chat
     assert "+rewritten" in chat
     assert [path.name for path in (editor.home / "project").iterdir()] == ["notes.txt"]
 
@@ -235,7 +236,7 @@ def test_the_emacs_package_installs_and_compiles_without_a_warning(tmp_path):
     )
     # Emacs 30 warns about the -pkg.el that it writes itself.
     assert not re.search(r"(?<!-pkg)\.el:[\d:]+\s*(Warning|Error)", installed.stderr)
-    assert len(list(tmp_path.rglob("*.elc"))) == 2
+    assert len(list(tmp_path.rglob("*.elc"))) == 4
     assert checked.stdout == "t"
 
 

@@ -3,7 +3,7 @@ local api = vim.api
 local M = {}
 
 local NAME = "caret://chat"
-local PROMPT_ROWS = 4
+local PROMPT_ROWS = 7
 local highlights = api.nvim_create_namespace("caret_bridge")
 local buffer
 
@@ -11,12 +11,8 @@ local function exists()
   return buffer and api.nvim_buf_is_loaded(buffer)
 end
 
-function M.is_current()
-  return api.nvim_get_current_buf() == buffer
-end
-
---- Shows the buffer without moving the cursor there. `on_unload` runs if the user deletes it.
-function M.open(on_unload)
+--- Shows the buffer without moving the cursor there. `M.on_unload` runs if the user deletes it.
+function M.open()
   if not exists() then
     if buffer and api.nvim_buf_is_valid(buffer) then
       api.nvim_buf_delete(buffer, { force = true })
@@ -27,7 +23,7 @@ function M.open(on_unload)
     vim.bo[buffer].modifiable = false
     vim.bo[buffer].undolevels = -1
     vim.bo[buffer].filetype = "markdown"
-    api.nvim_create_autocmd("BufUnload", { buffer = buffer, callback = on_unload })
+    api.nvim_create_autocmd("BufUnload", { buffer = buffer, callback = M.on_unload })
   end
   if vim.fn.bufwinid(buffer) == -1 then
     local previous = api.nvim_get_current_win()
@@ -71,6 +67,7 @@ function M.append(text)
 end
 
 --- Adds lines of the plugin's own, which the highlight group sets apart from the model's.
+--- Gives the number of the first.
 function M.note(text, group)
   if not exists() then
     return
@@ -84,18 +81,25 @@ function M.note(text, group)
   local width = #api.nvim_buf_get_lines(buffer, last, last + 1, true)[1]
   local mark = { end_row = last, end_col = width, hl_group = group or "Comment" }
   api.nvim_buf_set_extmark(buffer, highlights, first, 0, mark)
+  return first + 1
 end
 
---- Scrolls to the end, and keeps it clear of the rows that a prompt covers.
-function M.reveal_end()
-  api.nvim_win_call(vim.fn.bufwinid(buffer), function()
+function M.fail(failure)
+  local words = ("Failed (%s): %s"):format(failure.code, failure.message)
+  M.note(words, "ErrorMsg")
+  vim.notify(words, vim.log.levels.WARN)
+end
+
+--- Scrolls to the end, clear of the rows that a prompt covers. Gives whether line `first` still shows.
+function M.reveal_end(first)
+  return api.nvim_win_call(vim.fn.bufwinid(buffer), function()
     vim.cmd("normal! G")
     local covered = vim.fn.winline() + PROMPT_ROWS - vim.fn.winheight(0)
     if covered > 0 then
       vim.cmd("normal! " .. covered .. "\5") -- CTRL-E
     end
+    return vim.fn.line("w0") <= first
   end)
-  vim.cmd("redraw")
 end
 
 return M

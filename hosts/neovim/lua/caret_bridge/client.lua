@@ -1,5 +1,9 @@
 -- The bridge's process and its lines. It starts at the first request, and again after a crash.
-local M = {}
+local M = { command = { "caret-bridge" } }
+
+local PLUGIN = vim.fn.fnamemodify(debug.getinfo(1).source:sub(2), ":p:h:h:h")
+local MISSING = "Cannot run %s. Install it with `pipx install .` in a clone of caret-bridge, "
+  .. "or give its path as `command`."
 
 local job
 local handlers = {}
@@ -45,11 +49,31 @@ local function receive(line)
   end
 end
 
+-- A relative entry of PATH, and on Windows any plain search, would look in the workspace.
+local function find(name)
+  if name:find("[/\\]") then
+    return name
+  end
+  local is_windows = vim.fn.has("win32") == 1
+  local file = is_windows and not name:find("%.") and name .. ".exe" or name
+  local folders = vim.split(vim.env.PATH or "", is_windows and ";" or ":", { plain = true })
+  for _, folder in ipairs({ PLUGIN .. "/caret-bridge", unpack(folders) }) do
+    local is_absolute = folder:find(is_windows and "^%a?[:\\][/\\]" or "^/")
+    if is_absolute and vim.fn.executable(folder .. "/" .. file) == 1 then
+      return folder .. "/" .. file
+    end
+  end
+end
+
 local function start(command)
+  local program = find(command[1])
+  if not program then
+    return nil
+  end
   local pieces, stderr = {}, ""
   sent = { count = 0 }
   -- With --watch-stdin the bridge goes when Neovim does, even if that is killed.
-  local arguments = vim.list_extend(vim.deepcopy(command), { "--watch-stdin" })
+  local arguments = vim.list_extend({ program, unpack(command, 2) }, { "--watch-stdin" })
   local ran, channel = pcall(vim.fn.jobstart, arguments, {
     -- The first item continues the previous chunk's last; each further item starts a line.
     on_stdout = function(_, items)
@@ -91,13 +115,13 @@ function M.send(line)
 end
 
 --- Opens a request and gives its id. `on_event` gets each event, and exactly one `end`.
-function M.request(command, line, on_event)
+function M.request(line, on_event)
   last_id = last_id + 1
   local id = tostring(last_id)
   handlers[id] = on_event
-  job = job or start(command)
+  job = job or start(M.command)
   if not job then
-    local message = ("Cannot run %s. Install it, or give its path as `command`."):format(command[1])
+    local message = MISSING:format(M.command[1])
     vim.schedule(function()
       fail(id, { code = "bridge_exited", message = message })
     end)

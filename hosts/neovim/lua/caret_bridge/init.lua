@@ -1,301 +1,214 @@
--- One conversation at a time, in a side window.
+-- The commands. One conversation at a time, in a side window.
+local buffers = require("caret_bridge.buffers")
 local chat = require("caret_bridge.chat")
 local client = require("caret_bridge.client")
+local turn = require("caret_bridge.turn")
 
-local api = vim.api
-local M = {}
+local M = { cancel = turn.cancel, is_running = turn.is_running }
+chat.on_unload = turn.cancel
 
-local config = {
-  command = { "caret-bridge" },
-  -- Any fields of a `run` request.
-  run = { builtin_tools = { read = "allow", write = "ask", shell = "ask", fetch = "ask" } },
+-- Any fields of a `run` request.
+local run = {
+  builtin_tools = { read = "allow", write = "ask", shell = "ask", fetch = "ask" },
+  track_changes = vim.fn.executable("git") == 1,
 }
-
-local BUFFER_TOOL = {
-  name = "current_buffer",
-  description = "The text of the buffer that the user is asking from, with unsaved changes",
-}
-
-local DIFF = { ["+"] = "DiffAdd", ["-"] = "DiffDelete" }
 
 local conversation
 local source -- The buffer that the user last asked from.
-local turn -- While one runs: its id, its last thinking, the permissions and steers that wait.
+local turns = {} -- By number: each stored turn's `workspace`, and its `changes` if they are known.
+local last -- What a retry needs: the last `prompt`, and the `turn` that it would replace.
 
 function M.setup(options)
-  config = vim.tbl_deep_extend("force", config, options or {})
-  config.command = options and options.command or config.command
+  run = vim.tbl_deep_extend("force", run, options and options.run or {})
+  client.command = options and options.command or client.command
 end
 
--- The well-formed sequences of UTF-8, beyond ASCII.
-local CHARACTERS = {
-  "^[\194-\223][\128-\191]",
-  "^\224[\160-\191][\128-\191]",
-  "^[\225-\236\238\239][\128-\191][\128-\191]",
-  "^\237[\128-\159][\128-\191]",
-  "^\240[\144-\191][\128-\191][\128-\191]",
-  "^[\241-\243][\128-\191][\128-\191][\128-\191]",
-  "^\244[\128-\143][\128-\191][\128-\191]",
-}
-
--- The bridge refuses bytes that are not UTF-8, so they go as Neovim shows them: <e9>.
-local function as_utf8(text)
-  return (text:gsub("[\128-\255][\128-\191]*", function(bytes)
-    local character
-    for _, pattern in ipairs(CHARACTERS) do
-      character = character or bytes:match(pattern)
-    end
-    character = character or ""
-    return character .. bytes:sub(#character + 1):gsub(".", function(byte)
-      return ("<%02x>"):format(byte:byte())
-    end)
-  end))
+local function place_of(part)
+  return part.path .. (part.start_line and (":%d-%d"):format(part.start_line, part.end_line or part.start_line) or "")
 end
 
-local function quote(buffer, first, last)
-  local name = vim.fn.fnamemodify(api.nvim_buf_get_name(buffer), ":.")
-  local lines = api.nvim_buf_get_lines(buffer, first - 1, last, false)
-  local text, fence = table.concat(lines, "\n"), "```"
-  while text:find(fence, 1, true) do
-    fence = fence .. "`"
-  end
-  local place = ("%s:%d-%d"):format(name == "" and "[No Name]" or name, first, first + #lines - 1)
-  return as_utf8(table.concat({ place, fence .. vim.bo[buffer].filetype, text, fence }, "\n"))
+local function words_of(content)
+  return type(content) ~= "table" and (content or "") or table.concat(vim.tbl_map(function(part)
+    return part.type == "file" and "@" .. place_of(part) or part.text or "[" .. part.type .. "]"
+  end, content), "\n")
 end
 
-local function describe(failure)
-  return ("Failed (%s): %s"):format(failure.code, failure.message)
-end
-
-local function show_prompt(text)
-  chat.note("## You", "Title")
-  chat.append(text .. "\n\n")
+local function show_prompt(content, is_retry)
+  chat.note(is_retry and "## You, in place of the last turn" or "## You", "Title")
+  chat.append(words_of(content) .. "\n\n")
   chat.note("## Cursor", "Title")
 end
 
--- Several permissions may be open at once, but a picker shows one.
-local function confirm_next(asking)
-  local event = asking.permissions[1]
-  if asking ~= turn or asking.confirming or not event then
-    return
-  end
-  if api.nvim_get_mode().mode:find("^[iRct]") or vim.fn.getcmdwintype() ~= "" then
-    -- Keys that are meant for a buffer or a command must not allow anything.
-    return vim.defer_fn(function()
-      confirm_next(asking)
-    end, 200)
-  end
-  asking.confirming = true
-  chat.open(M.cancel)
-  chat.note("? " .. event.title, "Question")
-  for _, line in ipairs(vim.split(event.detail, "\n", { plain = true, trimempty = true })) do
-    chat.note(line, event.kind == "write" and DIFF[line:sub(1, 1)] or "Normal")
-  end
-  chat.reveal_end()
-  vim.ui.select({ "Deny", "Allow" }, { prompt = vim.fn.strtrans(event.title) }, function(choice)
-    asking.confirming = false
-    if asking == turn and asking.permissions[1] == event then
-      table.remove(asking.permissions, 1)
-      chat.note(choice == "Allow" and "Allowed." or "Denied.")
-      client.send({ type = "answer", id = event.id, call = event.call, allow = choice == "Allow" })
+local function start(prompt, replaced)
+  conversation = conversation or ("nvim-%s-%d"):format(os.date("%Y%m%d-%H%M%S"), vim.fn.rand())
+  chat.open()
+  show_prompt(prompt, replaced)
+  local own = { type = "run", prompt = prompt, after_turn = replaced and replaced - 1 }
+  local line = vim.tbl_extend("keep", own, run, { conversation = conversation, workspace = vim.fn.getcwd() })
+  turn.start(line, source, function(event)
+    last = { prompt = prompt, turn = event.turn or replaced }
+    if event.turn then
+      turns[event.turn] = { workspace = line.workspace, changes = event.changes, is_tracked = line.track_changes }
     end
-    confirm_next(asking)
   end)
 end
 
-local on = {}
-
-function on.text(event)
-  chat.append(event.text)
-end
-
-function on.thinking(event)
-  table.insert(turn.thoughts, event.text)
-end
-
-function on.notice(event)
-  chat.note(event.message)
-  if event.code == "answer_in_thinking" then
-    chat.append(table.concat(turn.thoughts))
+local function input(given, prompt, on_text)
+  if vim.trim(given or "") ~= "" then
+    return on_text(given)
   end
-end
-
-function on.steered(event)
-  for index, text in ipairs(turn.steers) do
-    if text == event.text then
-      table.remove(turn.steers, index)
-      break
-    end
-  end
-  chat.note(("Your message was %s: %s"):format(event.outcome, event.text))
-end
-
-function on.tool_call(event)
-  turn.thoughts = {}
-  local found = event.name == BUFFER_TOOL.name and source and api.nvim_buf_is_loaded(source)
-  local name = found and api.nvim_buf_get_name(source) or ""
-  chat.note("* " .. event.name)
-  client.send({
-    type = "tool_result",
-    id = event.id,
-    call = event.call,
-    content = found and quote(source, 1, -1) or "The editor has no such tool or buffer.",
-    is_error = not found,
-    -- With it, the bridge refuses a file that is private, and asks about a secret one.
-    path = name ~= "" and as_utf8(name) or nil,
-  })
-end
-
-function on.permission(event)
-  table.insert(turn.permissions, event)
-  confirm_next(turn)
-end
-
-function on.question(event)
-  local reason = "Ask in your answer instead."
-  client.send({ type = "answer", id = event.id, call = event.call, allow = false, reason = reason })
-end
-
-function on.call_cancelled(event)
-  turn.permissions = vim.tbl_filter(function(permission)
-    return permission.call ~= event.call
-  end, turn.permissions)
-end
-
-function on.activity(event)
-  if event.status == "started" then
-    turn.thoughts = {}
-  end
-  if event.status == "completed" or event.status == "failed" then
-    local path = event.path and " " .. vim.fn.fnamemodify(event.path, ":.") or ""
-    local outcome = event.status == "failed" and event.text or event.status
-    chat.note(("* %s%s: %s"):format(event.name, path, outcome))
-    vim.cmd("silent! checktime")
-  end
-end
-
-on["end"] = function(event)
-  -- A steer that reaches the bridge after the end gets no `steered`.
-  while turn.steers[1] do
-    on.steered({ text = turn.steers[1], outcome = "undelivered" })
-  end
-  turn = nil
-  if event.error then
-    chat.note(describe(event.error), "ErrorMsg")
-    vim.notify(describe(event.error), vim.log.levels.WARN)
-  elseif event.status ~= "completed" then
-    chat.note("Cancelled.", "WarningMsg")
-  elseif event.saved == false then
-    chat.note("This turn could not be saved.", "WarningMsg")
-  end
-  chat.note("")
-  api.nvim_exec_autocmds("User", { pattern = "CaretEnd", modeline = false })
-end
-
---- Asks about `range`, a first and a last line, if given. During a turn it steers that turn.
-function M.ask(prompt, range)
-  local buffer = api.nvim_get_current_buf()
-  source = chat.is_current() and source or buffer
-  local selection = range and "\n\n" .. quote(buffer, range[1], range[2]) or ""
-  local function send(text)
-    if vim.trim(text or "") == "" then
-      return
-    end
-    chat.open(M.cancel)
-    if turn then
-      table.insert(turn.steers, text .. selection)
-      return client.send({ type = "steer", id = turn.id, text = text .. selection })
-    end
-    conversation = conversation or ("nvim-%s-%d"):format(os.date("%Y%m%d-%H%M%S"), vim.fn.rand())
-    show_prompt(text .. selection)
-    local line = vim.tbl_extend("keep", { type = "run", prompt = text .. selection }, config.run, {
-      conversation = conversation,
-      workspace = vim.fn.getcwd(),
-      tools = { BUFFER_TOOL },
-    })
-    local this = { permissions = {}, steers = {}, thoughts = {} }
-    this.id = client.request(config.command, line, function(event)
-      if turn == this and on[event.type] then
-        on[event.type](event)
-      end
-    end)
-    turn = this -- Only now, since options that are not JSON make the request raise.
-  end
-  if (prompt or "") == "" then
-    vim.ui.input({ prompt = "Ask: " }, send)
-  else
-    send(prompt)
-  end
-end
-
-function M.cancel()
-  if turn then
-    client.send({ type = "cancel", id = turn.id })
-  end
-end
-
---- For a status line.
-function M.is_running()
-  return turn ~= nil
-end
-
-function M.new()
-  M.cancel()
-  turn, conversation = nil, nil
-  chat.clear()
-end
-
-local function fetch(line, on_result)
-  client.request(config.command, line, function(event)
-    if event.error then
-      vim.notify(describe(event.error), vim.log.levels.WARN)
-    elseif event.result then
-      on_result(event.result)
-    end
+  vim.ui.input({ prompt = prompt }, function(text)
+    return vim.trim(text or "") ~= "" and on_text(text)
   end)
 end
 
 local function choose(prompt, items, format_item, on_choice)
   if #items == 0 then
-    return vim.notify("There is nothing to choose from yet.")
+    return vim.notify(prompt .. ": none was found.")
   end
   vim.ui.select(items, { prompt = prompt, format_item = format_item }, function(item)
     return item and on_choice(item)
   end)
 end
 
-local function text_of(content)
-  if type(content) ~= "table" then
-    return content or ""
-  end
-  return table.concat(vim.tbl_map(function(part)
-    return part.text or "[image]"
-  end, content))
+local function fetch(line, on_result)
+  client.request(line, function(event)
+    if event.type == "notice" then
+      chat.note(event.message)
+    elseif event.error then
+      chat.fail(event.error)
+    elseif event.result then
+      on_result(event.result)
+    end
+  end)
 end
 
-local function replay(name, messages)
-  M.new()
-  conversation = name
-  chat.open(M.cancel)
-  for index, message in ipairs(messages) do
-    if message.role == "user" then
-      chat.append(index > 1 and "\n" or "")
-      show_prompt(text_of(message.content))
-    elseif message.role == "assistant" then
-      chat.append(text_of(message.content) .. "\n")
+local function is_ready()
+  if turn.is_running() or not last then
+    vim.notify(turn.is_running() and "A turn is running." or "There is no turn yet.")
+    return false
+  end
+  chat.open()
+  return true
+end
+
+--- Asks about `range`, a first and a last line, if given. During a turn it steers that turn.
+function M.ask(prompt, range)
+  local buffer = vim.api.nvim_get_current_buf()
+  source = vim.startswith(vim.api.nvim_buf_get_name(buffer), "caret://") and source or buffer
+  local selection = range and buffers.part(buffer, range[1], range[2])
+  input(prompt, "Ask: ", function(text)
+    local content = { { type = "text", text = text }, selection }
+    if not turn.is_running() then
+      return start(content)
+    end
+    chat.open()
+    turn.steer(words_of(content), source)
+  end)
+end
+
+local function can_undo(number)
+  local stored = turns[number]
+  return stored and stored.is_tracked and not (stored.changes and #stored.changes == 0)
+end
+
+local function undo(number, force, on_done)
+  local stored = turns[number]
+  for _, change in ipairs(not force and stored.changes or {}) do
+    local buffer = buffers.of(stored.workspace .. "/" .. change.path)
+    if buffer and vim.bo[buffer].modified then
+      local words = "%s has unsaved changes, so nothing was undone. :CaretUndo! leaves its buffer as it is."
+      return chat.fail({ code = "conflict", message = words:format(change.path) })
     end
   end
-  chat.note("")
+  fetch({ type = "undo", conversation = conversation, turn = number, force = force }, function(result)
+    stored.changes = {}
+    chat.note(("Undid turn %d: %s\n"):format(number, result.restored[1] and table.concat(result.restored, ", ") or "no change"))
+    for _, path in ipairs(result.restored) do
+      turn.follow(stored.workspace .. "/" .. path)
+    end
+    return on_done and on_done()
+  end)
 end
 
-function M.resume()
-  fetch({ type = "conversation_list" }, function(list)
+--- Puts back the files of the latest turn whose changes are still there.
+function M.undo(_, force)
+  if is_ready() then
+    for number = table.maxn(turns), 1, -1 do
+      if can_undo(number) then
+        return undo(number, force or nil)
+      end
+    end
+    vim.notify(run.track_changes and "There is nothing to undo." or "Undo needs git, and `track_changes`.")
+  end
+end
+
+--- Asks again in place of the last turn, about the same selection, and with other words if given.
+function M.retry(words)
+  if not is_ready() then
+    return
+  end
+  local retried, prompt = last, last.prompt
+  if vim.trim(words or "") ~= "" then
+    prompt = vim.tbl_filter(function(part)
+      return part.type ~= "text"
+    end, type(prompt) == "table" and prompt or {})
+    table.insert(prompt, 1, { type = "text", text = words })
+  end
+  local function again()
+    return last == retried and is_ready() and start(prompt, retried.turn)
+  end
+  if not can_undo(retried.turn) then
+    return again()
+  end
+  -- A turn that has been replaced cannot be undone.
+  choose("The last turn's changes to files", { "Undo them first", "Keep them" }, tostring, function(choice)
+    if choice == "Keep them" then
+      again()
+    elseif last == retried then
+      undo(retried.turn, nil, again)
+    end
+  end)
+end
+
+function M.new()
+  turn.abandon()
+  conversation, last, turns = nil, nil, {}
+  chat.clear()
+end
+
+local function replay(stored)
+  M.new()
+  conversation = stored.conversation
+  chat.open()
+  for _, message in ipairs(stored.messages) do
+    if message.role == "user" then
+      show_prompt(message.content)
+    elseif message.role == "assistant" and message.content then
+      chat.append(words_of(message.content) .. "\n\n")
+    end
+  end
+  for _, each in ipairs(stored.turns) do
+    turns[each.turn] = { workspace = stored.workspace or vim.fn.getcwd(), is_tracked = run.track_changes }
+    last = { prompt = (stored.messages[each.first_message + 1] or {}).content, turn = each.turn }
+  end
+end
+
+--- Offers the stored conversations, or those that hold `words`.
+function M.resume(words)
+  fetch({ type = "conversation_list", query = vim.trim(words or "") ~= "" and words or nil }, function(list)
     choose("Conversation", list.conversations, function(item)
       return item.title or item.conversation
     end, function(item)
-      fetch({ type = "conversation_get", conversation = item.conversation }, function(stored)
-        replay(item.conversation, stored.messages)
-      end)
+      fetch({ type = "conversation_get", conversation = item.conversation }, replay)
+    end)
+  end)
+end
+
+function M.rename(title)
+  return is_ready() and input(title, "Title: ", function(text)
+    fetch({ type = "conversation_rename", conversation = conversation, title = text }, function(summary)
+      chat.note("Renamed: " .. summary.title .. "\n")
     end)
   end)
 end
@@ -305,7 +218,7 @@ function M.model()
     choose("Model", list.models, function(model)
       return model.id
     end, function(model)
-      config.run.model = model.id
+      run.model = model.id
     end)
   end)
 end
