@@ -115,6 +115,18 @@ test("only true allows", async () => {
   assert.equal(readFileSync("new.txt", "utf8"), "written");
 });
 
+test("an answer is remembered, and a buffer stands for its file", async () => {
+  const options = { workspace, builtin_tools: { write: "ask" }, conversation: "remembering" };
+  const onPermission = (permission) => (permission.remember(), true);
+  await textOf(play("write", { ...options, onPermission }));
+  const run = play("write", options);
+  run.buffer("new.txt", "typed");
+  const events = [];
+  for await (const event of run) events.push(event);
+  assert.ok(!events.some(({ type }) => type === "permission"));
+  assert.equal(events.find(({ diff }) => diff).old_text, "typed");
+});
+
 test("built-in calls and questions reach their callbacks", async () => {
   const seen = [];
   const options = {

@@ -37,6 +37,13 @@ def path_of_dying_bridge(home):
     return os.pathsep.join([str(folder), os.environ["PATH"]])
 
 
+def plant_bridge(folder, place):
+    """A `caret-bridge` in this folder, which says where it is and fails."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "caret-bridge").write_text(f"#!/bin/sh\necho I am {place} >&2; exit 1")
+    (folder / "caret-bridge").chmod(0o755)
+
+
 @contextmanager
 def running(command, fake, home, **variables):
     """The host's process, in a workspace that holds notes.txt. Stderr is part of its stdout."""

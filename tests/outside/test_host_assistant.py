@@ -1,10 +1,11 @@
 """The editors as assistants: unsaved buffers, reviews, undo, retry and search."""
 
 import re
+import shutil
 
 import pytest
 
-from tests.outside.reference_hosts import SOURCE, Emacs, Neovim
+from tests.outside.reference_hosts import HOSTS, SOURCE, Emacs, Neovim, plant_bridge
 from tests.support.namespace import loopback_only
 
 pytestmark = pytest.mark.outside
@@ -77,3 +78,69 @@ def test_typing_during_a_turn_reaches_the_edit(editor, backend):
     typing = ("wait_for", "\nwaiting\n"), ("type", "typed"), "go"
     edited = "check_buffer", SOURCE + "edited\n"
     editor.play(fake, ("ask", "Go"), *typing, "wait", edited, typed=editor.ALLOW * 2)
+
+
+@loopback_only
+def test_a_retry_offers_to_undo_first(editor, backend):
+    fake = backend(["handshake", edit("second", "2nd")])
+    yes = {Neovim: "Undo them first\n", Emacs: "yes\n"}[type(editor)]
+    actions = ("ask", "Go"), "wait", ("retry", ""), ("wait_for", "in place of the last"), "wait"
+    chat = editor.play(fake, *actions, typed=editor.ALWAYS + yes)
+    assert chat.count("* edit notes.txt: completed") == 2
+    assert [run["prompt"][-2:] for run in fake.report()["runs"]] == ["Go", "Go"]
+
+
+@loopback_only
+def test_a_forced_undo_keeps_later_typing(editor, backend):
+    force = {Neovim: 'vim.cmd("CaretUndo!")', Emacs: "(caret-bridge-undo t)"}[type(editor)]
+    editor.ACTIONS = editor.ACTIONS | {"force": force}
+    editor.play(
+        backend(["handshake", edit("second", "2nd")]),
+        *[("ask", "Go"), "wait", ("type", "later"), "force", ("wait_for", "keeps your typing")],
+        ("check_buffer", SOURCE.replace("second", "2nd") + "later\n"),
+        typed=editor.ALLOW,
+    )
+    assert (editor.home / "project" / "notes.txt").read_text(encoding="utf-8") == SOURCE
+
+
+@loopback_only
+def test_neovim_waits_while_a_long_diff_is_read_and_closes_one_that_is_withdrawn(tmp_path, backend):
+    long = "".join(f"line {number}\n" for number in range(80))
+    asks = [builtin("write", path=name, content=long) for name in ("notes.txt", "quit.txt")]
+    late = builtin("write", wait=False, path="late.txt", content=long)
+    editor = Neovim(tmp_path)
+    editor.ACTIONS = editor.ACTIONS | {
+        "read": """await(function() return _G.chosen end); _G.chosen = nil
+            assert(vim.wo.diff and vim.fn.line("$") == 80 and vim.fn.winnr("$") == 2)""",
+        "press": "vim.cmd({})",
+        "closed": 'assert(vim.fn.tabpagenr("$") == 1 and vim.fn.bufname() == "notes.txt")',
+    }
+    steps = ["handshake", *asks, late, {"do": "steers", "within": 60}, "abort"]
+    chat = editor.play(
+        backend(steps),
+        *[("ask", "Go"), "read", ("press", "normal G\r"), ("wait_for", "? Write quit.txt")],
+        *["read", ("press", "quit"), ("wait_for", "? Write late.txt")],
+        *["read", ("ask", "Stop"), "wait", "closed"],
+        typed="Read\nAllow\nRead\nRead\n",
+    )
+    assert "* write quit.txt: The user refused" in chat
+    assert "* write late.txt: withdrawn" in chat
+    assert [path.read_text() for path in (tmp_path / "project").iterdir()] == [long]
+
+
+@loopback_only
+def test_the_bridge_is_found_beside_the_plugin_and_never_in_the_workspace(editor, backend):
+    copy = shutil.copytree(HOSTS, editor.home / "hosts")
+    editor.COMMAND = [str(word).replace(str(HOSTS), str(copy)) for word in editor.COMMAND]
+    editor.COMMAND[0] = shutil.which(editor.COMMAND[0])
+    if isinstance(editor, Emacs):
+        tries = (
+            "(condition-case e (caret-bridge-ask {}) (user-error (caret-bridge--insert (cadr e))))"
+        )
+        editor.ACTIONS = editor.ACTIONS | {"ask": tries}
+    plant_bridge(editor.home / "project", "workspace")
+    fake, actions = backend(), (("ask", "Go"), "wait")
+    assert "pipx install" in editor.play(fake, *actions, PATH=".::../project")
+    plant_bridge(editor.home / "bin", "PATH")
+    plant_bridge(copy / type(editor).__name__.lower() / "caret-bridge", "beside")
+    assert "I am beside" in editor.play(fake, *actions, PATH=str(editor.home / "bin"))

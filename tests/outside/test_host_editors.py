@@ -44,7 +44,9 @@ def test_a_selection_is_asked_about_and_a_tool_sees_unsaved_text(editor, backend
     chat = editor.play(fake, ("type", "not saved"), ("ask_about_line_2", 'Why "é" | %s?'), "wait")
     (run,) = fake.report()["runs"]
     assert run["prompt"].startswith('Why "é" | %s?')
-    assert re.search('<file path="notes.txt" start_line="2" end_line="2">\\s*second é', run["prompt"])
+    assert re.search(
+        '<file path="notes.txt" start_line="2" end_line="2">\\s*second é', run["prompt"]
+    )
     assert run["environment"]["workspace_paths"] == [str(editor.home / "project")]
     assert "third line\nnot saved" in run["tool_results"][0]["text"]
     assert f"* current_buffer\nThe tool answered: {run['tool_results'][0]['text']}\n" in chat

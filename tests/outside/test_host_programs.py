@@ -15,6 +15,7 @@ from tests.outside.reference_hosts import (
     ENDLESS,
     HOSTS,
     path_of_dying_bridge,
+    plant_bridge,
     running,
     survivors,
 )
@@ -111,6 +112,19 @@ def test_an_unknown_event_is_ignored_and_a_death_in_mid_line_is_named(program, b
     output, status = ask(program, backend(), tmp_path, "Go", PATH=path_of_dying_bridge(tmp_path))
     assert ("So far" in output, status) == (True, 1)
     assert re.search("caret-bridge exited.*(SIGKILL|killed)", output)
+
+
+@loopback_only
+def test_the_bridge_is_found_beside_the_host_and_never_in_the_workspace(program, backend, tmp_path):
+    copy = shutil.copytree(program[-1].parent, tmp_path / "copy", ignore=lambda *_: [".cache"])
+    command = [*map(shutil.which, program[:-1]), copy / program[-1].name]
+    home = next(copy.glob("node_modules/caret-bridge-client"), copy)
+    plant_bridge(tmp_path / "project", "workspace")
+    fake = backend()
+    assert "pipx install" in ask(command, fake, tmp_path, "Go", PATH=".::../project")[0]
+    plant_bridge(tmp_path / "bin", "PATH")
+    plant_bridge(home / "caret-bridge", "beside")
+    assert "I am beside" in ask(command, fake, tmp_path, "Go", PATH=str(tmp_path / "bin"))[0]
 
 
 @loopback_only

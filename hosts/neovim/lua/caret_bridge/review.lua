@@ -21,6 +21,9 @@ local function close(asked)
   asked.view = nil
   if view then
     local is_current = api.nvim_get_current_tabpage() == view.tab
+    pcall(function()
+      vim.cmd("tabclose " .. api.nvim_tabpage_get_number(view.tab))
+    end)
     for _, buffer in ipairs(view) do
       pcall(api.nvim_buf_delete, buffer, { force = true })
     end
@@ -45,13 +48,15 @@ local function open(asked)
   local sides = is_diff and { { "before", asked.old_text }, { "after", asked.new_text } }
   local view = { origin = api.nvim_get_current_win(), diffopt = vim.o.diffopt }
   local file = is_diff and asked.path and buffers.of(asked.path)
+  -- A last line feed is shown, as an empty line, only if the other side lacks it.
+  local has_ends = (asked.old_text or "\n"):sub(-1) == "\n" and (asked.new_text or "\n"):sub(-1) == "\n"
   asked.view = view
   vim.opt.diffopt:remove(HIDING)
   for index, side in ipairs(sides or { { "request", asked.detail } }) do
     local buffer = api.nvim_create_buf(false, true)
     view[index] = buffer
     api.nvim_buf_set_name(buffer, "caret://" .. side[1])
-    api.nvim_buf_set_lines(buffer, 0, -1, true, lines_of(side[2]))
+    api.nvim_buf_set_lines(buffer, 0, -1, true, lines_of(has_ends and (side[2] or ""):gsub("\n$", "") or side[2]))
     vim.bo[buffer].modeline = false -- The text is a model's.
     vim.cmd((index == 1 and "tab" or "rightbelow vertical") .. " sbuffer " .. buffer)
     vim.bo[buffer].syntax = file and vim.bo[file].syntax or ""
@@ -117,6 +122,7 @@ end
 
 --- Drops the permission of this call, or all.
 function M.drop(call)
+  is_prompting = is_prompting and call ~= nil -- Some pickers never call back.
   for index = #waiting, 1, -1 do
     if not call or waiting[index].call == call then
       close(table.remove(waiting, index))
