@@ -144,3 +144,17 @@ def test_the_bridge_is_found_beside_the_plugin_and_never_in_the_workspace(editor
     plant_bridge(editor.home / "bin", "PATH")
     plant_bridge(copy / type(editor).__name__.lower() / "caret-bridge", "beside")
     assert "I am beside" in editor.play(fake, *actions, PATH=str(editor.home / "bin"))
+
+
+@loopback_only
+def test_an_unsaved_buffer_keeps_its_files_mark_and_line_ends(editor, backend):
+    (file := editor.home / "project" / "dos.txt").parent.mkdir()
+    file.write_bytes(b"\xef\xbb\xbfone\r\n")
+    change = builtin("edit", path="dos.txt", edits=[{"old_text": "one", "new_text": "1"}])
+    editor.play(
+        backend(["handshake", change]),
+        *[("open", "dos.txt"), ("type", "two"), ("ask", "Go"), "wait", ("wait_for_buffer", "1")],
+        *["undo", ("wait_for_buffer", "one")],
+        typed=editor.ALLOW,
+    )
+    assert file.read_bytes() == b"\xef\xbb\xbfone\r\ntwo\r\n"
