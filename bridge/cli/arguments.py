@@ -16,7 +16,10 @@ Flags = dict[str, list[str | None]]
 
 _FLAG = re.compile(r"(--?[A-Za-z][^\s=]*)(=.*)?", re.DOTALL)
 # The flags of `ask` itself that take no value.
-_ASK_SWITCHES = ("--cloud", "--pr", "--help", "-h")
+_ASK_SWITCHES = ("--cloud", "--pr", "--json", "--continue", "--help", "-h")
+# Each counts only as a whole word. argparse would read -static as -s tatic.
+SHORT_FLAGS = {"-m": "--model", "-s": "--system", "-c": "--continue"}
+HELP_FLAGS = ("-h", "--help", "--help-all")
 
 
 class UsageError(Exception):
@@ -37,12 +40,7 @@ def shown_default(setting: Declaration) -> str:
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Declaration]) -> None:
-    add = parser.add_argument_group(
-        "settings",
-        "Each has a variable and a key in the settings file too: --log-level is "
-        "CARET_BRIDGE_LOG_LEVEL and log-level. --no-log-level overrides both, and so for each "
-        "setting that is off by default.",
-    ).add_argument
+    add = parser.add_argument_group("settings").add_argument
     for setting in settings:
         default = shown_default(setting)
         text = f"{setting.help} (default: {default})" if default else setting.help
@@ -54,8 +52,20 @@ def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Declaration]) 
             add(setting.off_flag, action="append_const", dest=setting.name, help=argparse.SUPPRESS)
 
 
+def before_dashes(argv: Sequence[str]) -> Sequence[str]:
+    """Return the arguments that may be flags."""
+    return argv[: argv.index("--")] if "--" in argv else argv
+
+
+def spelled_out(argv: Sequence[str], *shorts: str) -> list[str]:
+    """Return the arguments with the long form of these short flags."""
+    head = [SHORT_FLAGS[word] if word in shorts else word for word in before_dashes(argv)]
+    return [*head, *argv[len(head) :]]
+
+
 def split_flags(argv: Sequence[str]) -> tuple[Flags, list[str]]:
     """Return the settings' flags, and the arguments that are left for the command."""
+    argv = spelled_out(argv, "-m", "-s")
     parser = Parser(add_help=False, exit_on_error=False)
     named = {word.partition("=")[0] for word in argv}
     add_flags(parser, (one for one in declarations() if named & {one.flag, one.off_flag}))
@@ -84,7 +94,7 @@ def check_word_order(argv: Sequence[str]) -> None:
             words += len(list(rest))
         elif not flag:
             words += 1
-        elif flag[1] not in switches and not flag[2]:
+        elif SHORT_FLAGS.get(flag[1], flag[1]) not in switches and not flag[2]:
             next(rest, None)
     if late and words > 1:
         raise UsageError(

@@ -2,104 +2,78 @@
 
 import argparse
 import gc
-import importlib
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, cast
 
 from bridge import __version__
-from bridge.cli.arguments import Parser, UsageError, add_flags, check_word_order, split_flags
+from bridge.cli import commands
+from bridge.cli.arguments import (
+    HELP_FLAGS,
+    Parser,
+    UsageError,
+    before_dashes,
+    check_word_order,
+    spelled_out,
+    split_flags,
+)
+from bridge.cli.commands import COMMANDS, Command
 from bridge.cli.settings import load_settings
-from bridge.model.settings import CLOUD_ASK, WITH_LOCAL_RUNS, Settings, declarations
+from bridge.model.settings import CLOUD_ASK, WITH_LOCAL_RUNS, Settings
 from bridge.model.text import NotTextError
 
-# Each is the module of the same name in `commands`.
-COMMANDS = {
-    "stdio": "Serve a host in JSON lines on stdin and stdout (the default)",
-    "ask": "Run one turn, and stream the answer to the terminal",
-    "serve": "Serve the OpenAI and Anthropic APIs on loopback",
-    "launch": "Run Claude Code, Codex or opencode on the account's models",
-    "acp": "Be an Agent Client Protocol agent on stdin and stdout",
-    "login": "Log in with a browser, or store an API key",
-    "logout": "Forget the stored login",
-    "account": "Show which credential is in use",
-    "models": "List the account's models",
-    "quota": "Show how much of the plan's allowance is used",
-    "conversations": "List, show, delete, export and import stored conversations",
-    "cloud": "Manage cloud agents and their artifacts",
-    "doctor": "Check the credential and the network, and say what to try",
-    "schema": "Print the JSON Schema of every line",
-    "fake-backend": "Serve the fake backend on loopback, for testing hosts and other clients",
-    "conform": "Run a host through the fault scenarios, and judge it",
-}
-# What follows `--` is for the program that these run, word for word.
-_RUN_A_PROGRAM = ("launch", "conform")
-
-_DESCRIPTION = """\
-Use the models of your own Cursor account from any program.
-
-Unofficial: not affiliated with Cursor, and untested against it. The default route is its private
-endpoint, which can cost you the account. `--runtime sdk` uses Cursor's published SDK Bridge."""
+# What follows `--` is passed to these word for word.
+_TAKE_WORDS = ("launch", "conform", "completion")
 
 
-class Command(Protocol):
-    """A module in `commands`. `arguments.flagged` has what the flags of settings gave."""
-
-    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
-    def run(self, arguments: argparse.Namespace, settings: Settings) -> int: ...
-
-
-def _overview() -> argparse.ArgumentParser:
-    listing = "\n".join(f"  {name:<15}{summary}" for name, summary in COMMANDS.items())
-    parser = Parser(
-        prog="caret-bridge",
-        usage="%(prog)s [COMMAND] [OPTIONS]",
-        description=f"{_DESCRIPTION}\n\ncommands:\n{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    add_flags(parser, declarations())
-    return parser
-
-
-def _load(name: str) -> Command:
+def _load(name: str) -> tuple[Command, argparse.ArgumentParser]:
     # What an import builds lives for good. Collecting among it slows the start and the exit.
     gc.disable()
     try:
-        return cast(
-            Command, importlib.import_module(f"bridge.cli.commands.{name.replace('-', '_')}")
-        )
+        return commands.load(name)
     finally:
         gc.freeze()
         gc.enable()
 
 
+def _help(name: str | None, words: Sequence[str]) -> int:
+    from bridge.cli.help import help_text
+    from bridge.cli.output import print_result
+
+    return print_result(help_text(name, words))
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     flags, rest = split_flags(argv)
     passed_on: Sequence[str] = ()
-    if rest and rest[0] in _RUN_A_PROGRAM and "--" in argv:
+    if rest and rest[0] in _TAKE_WORDS and "--" in argv:
         cut = argv.index("--")
         (flags, rest), passed_on = split_flags(argv[:cut]), argv[cut + 1 :]
+    wants_help = any(word in HELP_FLAGS for word in before_dashes(rest))
     if rest and rest[0].startswith("-"):
-        _overview().parse_args(rest)
+        if wants_help:
+            return _help(None, rest)
+        parser: argparse.ArgumentParser = Parser(
+            prog="caret-bridge", usage="%(prog)s [COMMAND] [OPTIONS]"
+        )
+        parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+        parser.parse_args(rest)
+    is_bare = not rest
     name, *rest = rest or ["stdio"]
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name[:40]!r}. The commands: {', '.join(COMMANDS)}")
     if name == "ask":
         check_word_order(argv)
-    command = _load(name)
-    parser = Parser(
-        prog=f"caret-bridge {name}",
-        description=COMMANDS[name],
-        epilog="The other settings of `caret-bridge --help` work here too, where they apply.",
-    )
-    command.add_arguments(parser)
-    if {"-h", "--help"} & set(rest):
-        add_flags(parser, (setting for setting in declarations() if name in setting.only_for))
+        rest = spelled_out(rest, "-c")
+    if wants_help:
+        return _help(name, rest)
+    command, parser = _load(name)
     arguments = parser.parse_args(rest)
-    arguments.passed_on = passed_on
+    arguments.passed_on, arguments.is_bare = passed_on, is_bare
+    if name == "completion":
+        # A fault in the settings file must not break the start of every shell.
+        return command.run(arguments, Settings())
     use = CLOUD_ASK if getattr(arguments, "cloud", False) else name
     loaded = load_settings(use, flags, os.environ)
     settings, arguments.flagged = loaded.settings, loaded.flagged

@@ -53,6 +53,16 @@ def give_up_stdout(error: OSError) -> None:
         tell(f"cannot write to stdout: {error.strerror}")
 
 
+def print_result(text: str) -> int:
+    """Write a command's whole output, and return its exit status."""
+    try:
+        say(text.rstrip())
+    except OSError as error:
+        give_up_stdout(error)
+        return 1
+    return 0
+
+
 def tell_trouble(event: Event) -> None:
     if isinstance(event, Notice):
         tell(event.message)

@@ -6,7 +6,7 @@ the service withdraws its call, or the run ends.
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,16 +14,21 @@ from typing import BinaryIO
 
 import trio
 
-from bridge.cli.output import BOLD, DIM, RED, show
+from bridge.cli.output import BOLD, DIM, RED, show, tell
 from bridge.core.job import Job
 from bridge.core.run_job import RunJob
-from bridge.model.events import Activity, Event, Notice, Permission, Question, Started
+from bridge.model.events import Activity, Event, Notice, Permission, Question, Started, Todos
 from bridge.model.failure import FailureError
 from bridge.model.requests import Answer
+from bridge.model.setting_values import TOOL_GROUPS
 from bridge.model.text import decode_text
+from bridge.model.workspace import Access
 
 _DIFF_COLOURS = {"+": "32", "-": RED, "@": "36"}
+_TODO_MARKS = {"pending": " ", "in_progress": ">", "completed": "x", "cancelled": "-"}
 _MAX_SUBJECT = 100
+# How much of a failed command's output is shown.
+_TAIL_LINES, _TAIL_CHARACTERS = 10, 2000
 _NOBODY = "Nobody can be asked, since there is no terminal."
 # So that a yes which was meant for a withdrawn prompt does not answer the next one.
 _AFTER_WITHDRAWAL_SECONDS = 1
@@ -104,11 +109,18 @@ def _way_to_allow(asked: Permission) -> str:
     return f"To allow it unasked, pass --allow {asked.kind} in place of --ask {asked.kind}."
 
 
-async def _permit(asked: Permission, is_open: Callable[[], bool]) -> Answer:
+async def _permit(asked: Permission, is_open: Callable[[], bool], *, is_stored: bool) -> Answer:
     if os.isatty(2):
         show(asked.title, BOLD)
         (_show_diff if asked.kind == "write" else show)(asked.detail)
-    typed = await _typed_line("Allow? [y, N, or a reason to refuse]", is_open)
+        if asked.covers:
+            span = "conversation" if is_stored else "run"
+            show(f"a allows {asked.covers} for the rest of this {span}.", DIM)
+    prompt = f"Allow? [y, {'a for always, ' if asked.covers else ''}N, or a reason to refuse]"
+    while (typed := await _typed_line(prompt, is_open)) and typed.lower() in ("a", "always"):
+        if asked.covers:
+            return Answer(asked.call, True, remember="conversation" if is_stored else "run")
+        show("This is asked about each time.")
     if typed is None:
         title, advice = asked.title.rstrip("."), _way_to_allow(asked)
         show(f"caret-bridge: refused, with no terminal to ask on: {title}. {advice}")
@@ -143,10 +155,15 @@ class ToolConsole:
     It calls `make_room` before it writes anything to the terminal.
     """
 
-    def __init__(self, make_room: Callable[[], None]) -> None:
+    def __init__(self, make_room: Callable[[], None], grants: Mapping[str, Access]) -> None:
         self._make_room = make_room
         self.job: Job | None = None
         self._asked: set[str] = set()
+        # The groups that no flag names, until the user has been told that one was wanted.
+        self._ungranted = set(TOOL_GROUPS) - {"mcp", *grants}
+        # By open call: its first line, and the end of its output so far.
+        self._headings: dict[str, str] = {}
+        self._tails: dict[str, str] = {}
         # A command did not run for want of a sandbox, and no person chose that. `ask` then fails.
         self.lacked_sandbox = False
 
@@ -160,9 +177,13 @@ class ToolConsole:
             await self._answer(job, event)
         elif isinstance(event, Notice) and event.code == "no_sandbox":
             self.lacked_sandbox = True
-        elif isinstance(event, Activity) and event.status != "output" and os.isatty(2):
+        elif isinstance(event, Activity) and event.kind != "todos":
+            self._follow(event)
+        elif isinstance(event, Todos) and os.isatty(2):
             self._make_room()
-            self._show_activity(event)
+            for todo in event.items:
+                mark = _TODO_MARKS[todo.status]
+                show(f"[{mark}] {' '.join(todo.text.split())}", BOLD if mark == ">" else DIM)
 
     async def _answer(self, job: RunJob, asked: Permission | Question) -> None:
         """Ask, and send the answer. Later events wait, so that none is written over the prompt."""
@@ -173,7 +194,7 @@ class ToolConsole:
         self._asked.add(asked.call)
         try:
             if isinstance(asked, Permission):
-                answer = await _permit(asked, is_open)
+                answer = await _permit(asked, is_open, is_stored=bool(job.request.conversation))
                 self.lacked_sandbox |= bool(asked.unconfined) and answer.reason == _NOBODY
             else:
                 answer = await _choose(asked, is_open)
@@ -185,16 +206,41 @@ class ToolConsole:
         with suppress(FailureError):
             job.follow_up(answer)
 
-    def _show_activity(self, event: Activity) -> None:
+    def _follow(self, event: Activity) -> None:
+        """Show a call. With no terminal, show only a failed command, and a flag that is missing."""
+        if event.status == "output":
+            output = self._tails.get(event.call, "") + (event.text or "")
+            self._tails[event.call] = output[-_TAIL_CHARACTERS:]
+            return
         if event.status == "started":
             subject = str(next(iter((event.arguments or {}).values()), "")).partition("\n")[0]
-            show(f"> {event.name} {subject[:_MAX_SUBJECT]}", DIM)
+            self._headings[event.call] = heading = f"> {event.name} {subject[:_MAX_SUBJECT]}"
+            tail = ""
+        else:
+            heading, tail = self._headings.pop(event.call, ""), self._tails.pop(event.call, "")
+        has_failed = event.status == "failed" and event.reason != "cancelled"
+        is_failed_command = has_failed and event.kind == "shell" and bool(heading)
+        if os.isatty(2) or is_failed_command:
+            self._make_room()
+            if heading and (event.status == "started" or not os.isatty(2)):
+                show(heading, DIM)
+            for line in tail.rstrip().splitlines()[-_TAIL_LINES:] if has_failed else ():
+                show(f"  {line}", DIM)
+            self._show_details(event)
+        is_for_lack_of_flag = event.reason == "refused" and event.call not in self._asked
+        if is_for_lack_of_flag and event.kind in self._ungranted:
+            self._ungranted.remove(event.kind)
+            self._make_room()
+            tell(f"{event.name} was refused. It needs --allow {event.kind}, or --ask {event.kind}.")
+        if event.status != "started":
+            self._asked.discard(event.call)
+
+    def _show_details(self, event: Activity) -> None:
+        if event.status == "started":
             if event.name == "plan" and event.arguments and event.call not in self._asked:
                 show(event.arguments["plan"])
-            return
-        if event.status == "failed":
-            reason = (event.text or "").partition("\n")[0]
+        elif event.status == "failed":
+            reason = (event.text or event.reason or "").partition("\n")[0]
             show(f"! {event.name}: {reason}", RED)
         elif event.diff and event.call not in self._asked:
             _show_diff(event.diff)
-        self._asked.discard(event.call)

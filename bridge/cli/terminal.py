@@ -19,17 +19,21 @@ from bridge.model.settings import Settings
 R = TypeVar("R", bound=Result)
 Show = Callable[[Event], Awaitable[None]]
 
+_LAST_EVENTS_SECONDS = 1
+
 
 def run_job(
     settings: Settings,
     start: Callable[[Bridge, trio.Nursery], Awaitable[Job]],
     show: Show,
     *companions: Callable[[], Awaitable[None]],
+    shows_the_end: bool = False,
 ) -> int:
     """Start a job, show its events, and return the exit status.
 
     The command stops at a signal, when stdout fails, or when a companion task returns. If `start`
-    raises FailureError, that is shown as the job's End.
+    raises FailureError, that is shown as the job's End. With `shows_the_end`, a job that was stopped
+    has its last events shown too.
     """
     scope, unshown = trio.CancelScope(), deque[Event]()
     job: Job | None = None
@@ -50,6 +54,7 @@ def run_job(
                 await show(unshown.popleft())
         except OSError as error:
             give_up_stdout(error)
+            unshown.clear()
             stop()
             await trio.lowlevel.checkpoint()
 
@@ -68,6 +73,9 @@ def run_job(
                     end = await follow(job, unshown.extend, catch_up)
                 await catch_up()
                 status = int(end.status is not Status.COMPLETED)
+            if shows_the_end:
+                with trio.move_on_after(_LAST_EVENTS_SECONDS):
+                    await catch_up()
             tasks.cancel_scope.cancel()
         return status
 

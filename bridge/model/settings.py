@@ -242,7 +242,12 @@ class Settings:
         "Keep a copy of each conversation here, for other machines",
         (*_WITH_TOOLS, CLOUD_ASK, "cloud", "conversations"),
     )
-    blob_memory: int = _setting(64 * MIB, values.count, "BYTES", "For all the blobs in memory")
+    blob_memory: int = _setting(
+        64 * MIB,
+        values.count,
+        "BYTES",
+        "For the blobs in memory. serve's checkpoints may take four times as much again",
+    )
     blob_entries: int = _setting(4096, values.count, "COUNT", "The most blobs in memory")
     blob_size: int = _setting(16 * MIB, values.count, "BYTES", "The largest blob")
     blob_idle: float = _seconds(900, "How long an unused blob stays in memory")

@@ -4,35 +4,39 @@ import argparse
 import os
 import stat
 import sys
-from collections.abc import Awaitable, Callable, Set
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-import trio
 from attrs import evolve
 
 from bridge.cli.arguments import UsageError
-from bridge.cli.cloud_flags import add_cloud_arguments, check_cloud_flags, tell_of_agent, with_cloud
-from bridge.cli.output import printable, tell, tell_trouble
-from bridge.cli.prompts import ToolConsole
-from bridge.cli.terminal import run_job
+from bridge.cli.cloud_flags import add_cloud_arguments, check_cloud_flags, with_cloud
+from bridge.cli.output import tell, tell_trouble
+from bridge.cli.screen import stream
 from bridge.core.bridge import Bridge
-from bridge.core.documents import attached_file
-from bridge.core.job import Job
-from bridge.model.content import ImageFile, JsonSchema, Part, TextPart
-from bridge.model.events import End, Event, Notice, Started, Text, Thinking
+from bridge.core.documents import is_meant_as_pdf
+from bridge.core.job import follow
+from bridge.model.content import (
+    PDF,
+    DocumentPart,
+    FileContext,
+    ImageFile,
+    JsonSchema,
+    Part,
+    TextPart,
+)
+from bridge.model.events import Event
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.json_text import decode_json, whole_unicode
 from bridge.model.limits import MAX_LINE_BYTES, MIB
-from bridge.model.requests import Choices, Request, Run
+from bridge.model.requests import Choices, ConversationList, PlacedRun, Run
+from bridge.model.results import ConversationListResult
 from bridge.model.settings import Settings
 from bridge.model.text import NotTextError, argument_text, decode_text
 from bridge.system.files import cause
-from bridge.system.stdio import Output
 
-_SPINNER = "|/-\\"
-_STATUS_SECONDS = 0.1
-_CLEAR_LINE = "\r\x1b[K"
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # After this long, a person is told why nothing happens.
 _STDIN_HINT_SECONDS = 3
 # A program that spawns us often leaves stdin open and silent, as a socket. That is no shell's pipe,
@@ -43,21 +47,29 @@ _NO_INPUT = "If nothing is piped in, close stdin or add </dev/null"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", nargs="*", metavar="PROMPT", help="Piped stdin is added to it")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--conversation", metavar="NAME", help="Store the turn under this name, and go on")
+    which(
+        "--continue",
+        dest="continues",
+        action="store_true",
+        help="Go on with this folder's latest stored conversation",
+    )
     parser.add_argument(
-        "--conversation",
-        metavar="NAME",
-        help="Go on with this conversation, and its model, mode and system prompt, or start it",
+        "--file",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="Attach a text file, a PDF or a picture. Repeatable",
     )
     parser.add_argument(
         "--image", action="append", default=[], metavar="FILE", help="PNG, JPEG, GIF or WebP"
     )
-    parser.add_argument(
-        "--document", action="append", default=[], metavar="FILE", help="A PDF or a text file"
-    )
+    parser.add_argument("--json", action="store_true", help="Print the protocol's event lines")
     parser.add_argument(
         "--output-schema",
         metavar="FILE",
-        help="A JSON Schema. The answer is JSON that is valid against it, or the command fails",
+        help="Answer in JSON that fits this JSON Schema, or fail",
     )
     parser.add_argument(
         "--workspace", metavar="DIR", help="Where the agent's tools work (default: this folder)"
@@ -96,7 +108,7 @@ def _piped_text() -> str:
     data = _read_stdin()
     if len(data) > MAX_LINE_BYTES:
         raise UsageError(f"stdin holds more than {MAX_LINE_BYTES // MIB} MiB")
-    advice = "Pipe in UTF-8 text, or give a picture with --image, or a PDF with --document"
+    advice = "Pipe in UTF-8 text, or give a picture with --image, or a PDF with --file"
     try:
         text = decode_text(data, "stdin")
     except NotTextError as error:
@@ -118,11 +130,22 @@ def _file_bytes(flag: str, name: str) -> bytes:
     return data
 
 
-def _document(name: str) -> Part:
+def _attached(name: str, workspace: str | None) -> Part:
+    """Read a --file here, since it may be a pipe, or lie outside the workspace."""
+    data = _file_bytes("--file", name)
+    path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100 - a link keeps its name
+    if path.suffix.lower() in _PICTURES:
+        return ImageFile(str(path))
     try:
-        return attached_file(whole_unicode(Path(name).name), _file_bytes("--document", name))
+        if is_meant_as_pdf(name, data):
+            return DocumentPart(PDF, data, whole_unicode(path.name))
+        if "\0" in (text := decode_text(data, "It is no PDF, and it")):
+            raise failed(Code.INVALID_REQUEST, "It is neither a PDF nor text.")
+        if workspace and path.is_relative_to(workspace):
+            path = path.relative_to(workspace)
+        return FileContext(whole_unicode(str(path)), text)
     except FailureError as error:
-        raise UsageError(f"--document: {name!r}: {error}") from None
+        raise UsageError(f"--file: {name!r}: {error}") from None
 
 
 def _schema(name: str) -> JsonSchema:
@@ -156,8 +179,8 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
     typed = argument_text(" ".join(arguments.prompt), "The prompt")
     flagged, conversation = arguments.flagged, arguments.conversation
     schema_file = arguments.output_schema
-    if "mirror" in flagged and conversation is None:
-        raise UsageError("--mirror needs --conversation, since nothing else is stored")
+    if "mirror" in flagged and conversation is None and not arguments.continues:
+        raise UsageError("--mirror needs --conversation or -c, since nothing else is stored")
     # The flags are checked before the wait for stdin, so the prompt is filled in last.
     run = Run(
         prompt=(TextPart("."),),
@@ -168,24 +191,52 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
         conversation=conversation and argument_text(conversation, "--conversation"),
         output_schema=None if schema_file is None else _schema(schema_file),
     )
-    attached = (*map(ImageFile, arguments.image), *map(_document, arguments.document))
     check_cloud_flags(arguments)
     if arguments.cloud:
         run = with_cloud(run, arguments)
     else:
         run = _with_tools(run, arguments.workspace, settings)
+    files = (_attached(name, run.workspace) for name in arguments.file)
+    attached = (*map(ImageFile, arguments.image), *files)
     text = "\n\n".join(filter(None, [typed, _piped_text()]))
     if not text.strip() and not attached:
         raise UsageError("ask needs a prompt, as an argument or on stdin")
     return evolve(run, prompt=(TextPart(text), *attached))
 
 
-async def _completed(run: Run, flagged: Set[str], settings: Settings, bridge: Bridge) -> Run:
+def _folder(run: Run) -> str:
+    """Return the folder that the run's conversation is listed under."""
+    return run.workspace or whole_unicode(os.path.realpath("."))
+
+
+async def _latest(folder: str, bridge: Bridge) -> str:
+    """Return the folder's latest conversation, and say which it is. Raises FailureError."""
+    events: list[Event] = []
+    end = await follow(bridge.start(ConversationList(workspace=folder, limit=1)), events.extend)
+    found = end.result_as(ConversationListResult).conversations
+    for event in events:
+        tell_trouble(event)
+    if not found:
+        problem = "This folder has no conversation to continue, so nothing was sent."
+        advice = "A plain `ask` stores nothing: start one with `ask --conversation NAME`."
+        raise failed(Code.NOT_FOUND, f"{problem} {advice}")
+    # A plain `ask` since then was not stored, so this may not be the one that the user means.
+    latest = found[0]
+    when = datetime.fromisoformat(latest.updated).astimezone()
+    tell(f"continuing {latest.conversation!r}, of {when:%Y-%m-%d %H:%M}: {latest.title}")
+    return latest.conversation
+
+
+async def _completed(
+    run: Run, arguments: argparse.Namespace, settings: Settings, bridge: Bridge
+) -> Run:
     """Fill in what no flag gave: from the conversation, or for a new one from the settings.
 
     The runtime fills in a conversation's model.
     """
-    kept = Choices()
+    kept, flagged = Choices(), set(arguments.flagged)
+    if arguments.continues:
+        run = evolve(run, conversation=await _latest(_folder(run), bridge))
     if run.conversation is not None and not flagged >= {"model", "mode", "system"}:
         kept = await bridge.services.conversations.choices(run.conversation)
     is_new = kept.model is None and not (run.cloud and run.cloud.agent)
@@ -203,98 +254,9 @@ async def _completed(run: Run, flagged: Set[str], settings: Settings, bridge: Br
         if kept.mode != "agent":
             said = f"the conversation is in {kept.mode} mode, which is read-only"
             tell(f"{said}. --mode agent ends that.")
-    return run
-
-
-class _Screen:
-    """Shows one run's answer and status line. `stream` owns it, for that run.
-
-    The answer goes to stdout. The status line goes to stderr, and never shares a row with it.
-    """
-
-    def __init__(self) -> None:
-        self.stdout = Output(1)
-        self._to_terminal = os.isatty(1)
-        self._has_status = os.isatty(2) and os.environ.get("TERM") != "dumb"
-        self._status: str | None = "waiting for the model"
-        self._status_is_drawn = False
-        self._in_mid_line = False
-        self.is_unsaved = False
-
-    async def show(self, event: Event) -> None:
-        if isinstance(event, Thinking):
-            self._status = "thinking"
-        elif isinstance(event, Text):
-            self._status = None
-            await self._write(printable(event.text) if self._to_terminal else event.text)
-        elif isinstance(event, Notice) and event.code == "waiting":
-            self._status = "still waiting for the model"
-        elif isinstance(event, Notice | Started | End):
-            if isinstance(event, Notice) and event.answer:
-                await self.show(Text(event.answer))
-            self.is_unsaved = isinstance(event, End) and event.saved is False
-            if self._in_mid_line and (self._to_terminal or isinstance(event, End)):
-                await self._write("\n")
-            self.clear_status()
-            tell_of_agent(event)
-            tell_trouble(event)
-
-    async def animate(self) -> None:
-        began, frame = trio.current_time(), 0
-        while self._has_status:
-            await trio.sleep(_STATUS_SECONDS)
-            frame += 1
-            if self._status and not self._in_mid_line:
-                line = f"{_SPINNER[frame % 4]} {self._status} ({trio.current_time() - began:.0f} s)"
-                print(_CLEAR_LINE + line, end="", file=sys.stderr, flush=True)
-                self._status_is_drawn = True
-        await trio.sleep_forever()
-
-    def clear_status(self) -> None:
-        if self._status_is_drawn:
-            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
-            self._status_is_drawn = False
-
-    def make_room(self) -> None:
-        """Clear the status and end the line, so that something else can be written."""
-        self.clear_status()
-        self._status = None
-        if self._in_mid_line and self._to_terminal:
-            self._in_mid_line = False
-            print(file=sys.stderr, flush=True)
-
-    async def _write(self, text: str) -> None:
-        if text:
-            self.clear_status()
-            self._in_mid_line = not text.endswith("\n")
-            await self.stdout.write(text.encode())
-
-
-def stream(
-    settings: Settings,
-    request: Request,
-    complete: Callable[[Bridge], Awaitable[Run]] | None = None,
-) -> int:
-    """Show a run's answer as it comes, and return the exit status.
-
-    `complete` returns the request with what only the store can add to it.
-    """
-    screen = _Screen()
-    tools = ToolConsole(screen.make_room)
-
-    async def start(bridge: Bridge, _: trio.Nursery) -> Job:
-        tools.job = bridge.start(await complete(bridge) if complete else request)
-        return tools.job
-
-    async def show(event: Event) -> None:
-        await screen.show(event)
-        await tools.show(event)
-
-    try:
-        status = run_job(settings, start, show, screen.animate, screen.stdout.wait_until_gone)
-        return status or int(screen.is_unsaved or tools.lacked_sandbox)
-    finally:
-        screen.clear_status()
+    if run.conversation is None:
+        return run
+    return PlacedRun.of(run, compacts=run.runtime != "cloud", folder=_folder(run))
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -302,4 +264,6 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         request = _request(arguments, settings)
     except FailureError as error:
         raise UsageError(str(error)) from None
-    return stream(settings, request, partial(_completed, request, set(arguments.flagged), settings))
+    return stream(
+        settings, request, partial(_completed, request, arguments, settings), as_json=arguments.json
+    )

@@ -8,8 +8,8 @@ import attrs
 
 from bridge.cli.arguments import UsageError
 from bridge.cli.cloud_flags import agent_id, branch_lines
-from bridge.cli.commands.ask import stream
 from bridge.cli.output import say, tell
+from bridge.cli.screen import stream
 from bridge.cli.terminal import run_query
 from bridge.model import results
 from bridge.model.cloud import CLOUD_REQUESTS, Attach, CloudRequest

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from bridge.cli.output import give_up_stdout, say
+from bridge.cli.output import print_result
 from bridge.fronts.stdio.schema import protocol_schema
 from bridge.fronts.stdio.typescript import typescript
 from bridge.model.settings import Settings
@@ -15,9 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     text = typescript() if arguments.typescript else json.dumps(protocol_schema(), indent=2)
-    try:
-        say(text.rstrip())
-    except OSError as error:
-        give_up_stdout(error)
-        return 1
-    return 0
+    return print_result(text)

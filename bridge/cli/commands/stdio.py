@@ -1,6 +1,8 @@
 """`caret-bridge stdio`: serve a host in JSON lines."""
 
 import argparse
+import os
+import sys
 
 from bridge.cli.wiring import Opening, run_command
 from bridge.fronts.shared.piped import PipedFront
@@ -21,6 +23,22 @@ def run_front(settings: Settings, front: PipedFront) -> int:
     return run_command(settings, serve, front.stop)
 
 
+def _is_typed_at() -> bool:
+    """Whether a person is at stdin. Emacs gives a process a terminal too, but with echo off."""
+    if not (os.isatty(0) and os.isatty(2)):
+        return False
+    if sys.platform == "win32":
+        return True
+    import termios
+
+    return bool(termios.tcgetattr(0)[3] & termios.ECHO)
+
+
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    if arguments.is_bare and _is_typed_at():
+        from bridge.cli.output import tell
+
+        tell("waiting for a program's JSON lines on stdin. Ctrl-C quits.")
+        tell('to ask something, run `caret-bridge ask "..."`. `caret-bridge --help` has the rest.')
     with claim_stdio() as (stdin, stdout):
         return run_front(settings, StdioFront(stdin.read, stdout, watch_stdin=settings.watch_stdin))
