@@ -22,7 +22,7 @@ _SOURCES = (
 )
 # By command, what follows `caret-bridge`. None stands for the overview.
 EXAMPLES: dict[str | None, tuple[str, ...]] = {
-    None: ("login", 'ask "Why is the sky blue?"', 'ask --fake "Try it with no account"', "launch codex"),
+    None: ("login", 'ask "Why is the sky blue?"', 'ask --fake "No account needed"', "launch codex"),
     "stdio": ("stdio --watch-stdin", "stdio --fake --scenario echo"),
     "ask": (
         'ask -m ID --file main.py "Explain this"',
@@ -39,6 +39,7 @@ EXAMPLES: dict[str | None, tuple[str, ...]] = {
     "quota": ("quota", "quota --json"),
     "conversations": (
         "conversations list",
+        "conversations search parser bug",
         "conversations show NAME",
         "conversations export NAME backup.json",
     ),
@@ -48,7 +49,7 @@ EXAMPLES: dict[str | None, tuple[str, ...]] = {
     "fake-backend": ("fake-backend --list", "fake-backend --port 9000 --scenario echo"),
     "conform": ("conform -- node driver.mjs", "conform --only reset,echo -- ./my-host"),
     "completion": ("completion bash", "completion zsh", "completion fish"),
-}  # fmt: skip
+}
 # The settings that a short help shows.
 _USUAL = {
     None: "model runtime fake config",

@@ -32,8 +32,8 @@ def run_job(
     """Start a job, show its events, and return the exit status.
 
     The command stops at a signal, when stdout fails, or when a companion task returns. If `start`
-    raises FailureError, that is shown as the job's End. With `shows_the_end`, a job that was stopped
-    has its last events shown too.
+    raises FailureError, that is shown as the job's End. With `shows_the_end`, a job that was
+    stopped has its last events shown too.
     """
     scope, unshown = trio.CancelScope(), deque[Event]()
     job: Job | None = None

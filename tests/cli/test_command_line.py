@@ -15,7 +15,7 @@ ECHO = [{"do": "thinking", "text": "hmm"}, {"do": "text", "text": "{{prompt}}"}]
 def test_help_says_that_the_endpoint_is_unofficial(command):
     done = command(None, "--help")
     assert (done.returncode, b"Unofficial" in done.stdout) == (0, True)
-    assert b"--image" in command(None, "--fake", "ask", "--help").stdout
+    assert b"--file" in command(None, "--fake", "ask", "--help").stdout
 
 
 def test_a_flag_beats_our_variable_which_beats_cursors(backend, command):
@@ -76,16 +76,17 @@ def test_ask_keeps_the_partial_answer_and_fails_on_stderr(backend, command):
     assert done.stderr.startswith(b"caret-bridge: connection_lost: ")
 
 
-def test_ask_on_a_terminal_shows_a_status_and_then_only_the_answer(backend, tmp_path):
+def test_ask_on_a_terminal_shows_a_status_and_then_the_answer_and_its_cost(backend, tmp_path):
     fake = backend([{"do": "delay", "seconds": 1.5}, {"do": "text", "text": "safe\x1b[2J"}])
     ours, theirs = pty.openpty()
     environment = clean_environment(tmp_path, CARET_BRIDGE_ENDPOINT=fake.url)
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     subprocess.run([COMMAND, "ask", "hi"], env=environment, timeout=PATIENCE, check=True, **streams)
     shown = b""
-    while not shown.endswith(b"\n"):
+    while b"tokens" not in shown or not shown.endswith(b"\n"):
         shown += os.read(ours, 65536)
     assert b"waiting for the model" in shown
-    assert shown.rpartition(b"\r\x1b[K")[2] == b"safe[2J\r\n"
+    answer, summary = shown.rpartition(b"\r\x1b[K")[2].splitlines()
+    assert (answer, b"auto | tokens: " in summary) == (b"safe[2J", True)
     os.close(ours)
     os.close(theirs)

@@ -37,7 +37,7 @@ def test_every_flag_of_ask_is_known_to_the_checks():
     flags = {flag: action for action in parser._actions for flag in action.option_strings}
     assert {flag for flag in flags if flags[flag].nargs == 0} == set(_ASK_SWITCHES)
     for_both, local = ["-h", "--help", "--cloud", "--conversation", "--image"], ["--workspace"]
-    for_both += ["--document", "--output-schema"]
+    for_both += ["--file", "--output-schema", "--continue", "--json"]
     assert sorted(flags) == sorted([*for_both, *local, *(f"--{name}" for name in _NEED_CLOUD)])
 
 
@@ -56,6 +56,13 @@ def test_every_flag_of_ask_is_known_to_the_checks():
         (["ask", "what", "does", "git", "clone", "--mirror", "do"], "--mirror stands among"),
         (["ask", "explain", "kubectl", "--record", "notes"], "--record stands among"),
         (["ask", "explain", "--model", "x", "to", "me"], "--model stands among"),
+        (["ask", "explain", "python", "-m", "venv"], "-m stands among"),
+        (["ask", "is", "-s", "silent", "here"], "-s stands among"),
+        (["ask", "what", "-c", "does"], "-c stands among"),
+        (["ask", "-c", "what", "is", "--json"], "--json stands among"),
+        (["ask", "explain", "-static"], "unrecognized arguments: -static"),
+        (["ask", "-c", "--conversation", "a", "hi"], "not allowed with"),
+        (["ask", "--file", "missing", "hi"], "--file: 'missing' cannot be read"),
         (["ask", "explain", "--record", "notes"], "not a recording"),
         (["ask", "--record", "run.json", "hi"], "run.2.json exists"),
         (["models", "--record", "other.json"], "--record: `models`"),

@@ -118,10 +118,10 @@ def test_ask_attaches_a_pdf_and_a_text_file(backend, command, tmp_path):
     fake = backend(MEMORY)
     (report := tmp_path / "report.pdf").write_bytes(REPORT)
     (notes := tmp_path / "notes.txt").write_text("Café", encoding="utf-16")
-    assert command(fake, "ask", "--document", report, "--document", notes).returncode == 0
+    assert command(fake, "ask", "--file", report, "--file", notes).returncode == 0
     [run] = fake.report()["runs"]
     assert run["documents"] == [WHOLE]
-    assert '<document name="notes.txt">\nCafé\n</document>' in run["prompt"]
+    assert f'<file path="{notes}">\nCafé\n</file>' in run["prompt"]
     notes.write_bytes(b"PK\3\4\0")
-    refused = command(fake, "ask", "--document", notes)
+    refused = command(fake, "ask", "--file", notes)
     assert (refused.returncode, b"neither a PDF nor text" in refused.stderr) == (2, True)
