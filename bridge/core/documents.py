@@ -1,30 +1,20 @@
-"""Attached files, and the text of a PDF for a route that has no field for a document."""
+"""The text of a PDF for a route that has no field for a document."""
 
 from collections.abc import Callable
 from functools import partial
 
 from attrs import evolve
 
-from bridge.model.content import PDF, Content, DocumentPart, Part, TextPart
+from bridge.model.content import Content, DocumentPart, Part, TextPart
 from bridge.model.events import Notice
-from bridge.model.failure import Code, FailureError, failed
+from bridge.model.failure import FailureError
 from bridge.model.requests import ToolResult
 from bridge.model.retelling import text_file
-from bridge.model.text import decode_text
 from bridge.system.threads import aside
 
 
 def is_meant_as_pdf(name: str, data: bytes) -> bool:
     return name.lower().endswith(".pdf") or data.startswith(b"%PDF-")
-
-
-def attached_file(name: str, data: bytes) -> Part:
-    """Return a PDF or a text file as a part. Raises FailureError for anything else."""
-    if is_meant_as_pdf(name, data):
-        return DocumentPart(PDF, data, name)
-    if "\0" in (text := decode_text(data, "It is no PDF, and it")):
-        raise failed(Code.INVALID_REQUEST, "It is neither a PDF nor text.")
-    return text_file(name, text)
 
 
 def _extract(document: DocumentPart) -> tuple[str, str]:

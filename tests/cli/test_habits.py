@@ -20,6 +20,12 @@ ECHO = [do("text", text="{{prompt}}")]
 RECALL = [do("text", text="[{{history}}]")]
 
 
+@pytest.fixture
+def workspace(tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    return folder
+
+
 def plain_terminal(fake, home, *arguments, **options):
     environment = clean_environment(home, CARET_BRIDGE_ENDPOINT=fake.url, TERM="dumb")
     return at_a_terminal(COMMAND, *arguments, env=environment, **options)
@@ -48,12 +54,13 @@ def test_the_bare_command_says_what_it_waits_for(backend, tmp_path):
 
 
 def test_short_flags_count_only_as_whole_words(backend, command):
-    fake = backend(ECHO)
+    fake = backend(["handshake", do("text", text="{{rules}} {{prompt}}")])
     done = command(fake, "ask", "-m", "gpt-5", "-s", "Be brief.", "--json", "-static or -c?")
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert (lines[0]["type"], lines[-1]["status"]) == ("started", "completed")
-    assert "".join(line.get("text", "") for line in lines).endswith("-static or -c?")
-    assert (lines[-1]["model"], "Be brief." in str(fake.report())) == ("gpt-5", True)
+    text = "".join(line.get("text", "") for line in lines)
+    assert (lines[-1]["model"], "Be brief." in text) == ("gpt-5", True)
+    assert text.endswith("-static or -c?")
 
 
 def test_json_lines_have_their_end_after_a_signal(backend, tmp_path):

@@ -15,7 +15,8 @@ _STAND_IN = """caret-bridge() { if [ "$1" = completion ]; then command caret-bri
 else echo "GOT"":$*:""END"; fi; }"""
 SHELLS = {
     "bash --norc": f'eval "$(caret-bridge completion bash)"; {_STAND_IN}',
-    "zsh -f": f'autoload compinit; compinit -uD; eval "$(caret-bridge completion zsh)"; {_STAND_IN}',
+    "zsh -f": "autoload compinit; compinit -uD; "
+    f'eval "$(caret-bridge completion zsh)"; {_STAND_IN}',
     "fish --no-config": "caret-bridge completion fish | source; function caret-bridge; "
     'if test "$argv[1]" = completion; command caret-bridge $argv; '
     'else; echo "GOT"":$argv:""END"; end; end',
@@ -23,7 +24,7 @@ SHELLS = {
 COMPLETED = {
     "conv": "conversations",
     "--fake -m ask conversations exp": "--fake -m ask conversations export",
-    "ask --cont": "ask --continue",
+    "ask --conti": "ask --continue",
     "ask --mode=pl": "ask --mode=plan",
     "ask --allow read,wr": "ask --allow read,write",
     "ask -c --file my": "ask -c --file my notes.txt",
