@@ -117,7 +117,7 @@ def test_a_file_may_be_anywhere_but_a_secret_is_asked_about(backend, command, wo
 def test_always_lasts_for_the_conversation_and_is_offered_only_where_it_can(
     backend, command, workspace, tmp_path
 ):
-    writes = [call("write", path=path, file_text="new") for path in ("a", "b", ".env")]
+    writes = [call("write", path=path, file_text="new") for path in ("a", "b", ".envrc")]
     flags = ["ask", "--conversation", "c", "--ask", "write", "Go."]
     with plain_terminal(backend(["handshake", *writes]), tmp_path, *flags, cwd=workspace) as screen:
         assert "for the rest of this conversation" in screen.until("refuse]")
