@@ -16,7 +16,7 @@ Flags = dict[str, list[str | None]]
 
 _FLAG = re.compile(r"(--?[A-Za-z][^\s=]*)(=.*)?", re.DOTALL)
 # The flags of `ask` itself that take no value.
-_ASK_SWITCHES = ("--cloud", "--pr", "--json", "--continue", "--help", "-h")
+_ASK_SWITCHES = ("--cloud", "--pr", "--json", "--continue", "--track-changes", "--help", "-h")
 # Each counts only as a whole word. argparse would read -static as -s tatic.
 SHORT_FLAGS = {"-m": "--model", "-s": "--system", "-c": "--continue"}
 HELP_FLAGS = ("-h", "--help", "--help-all")

@@ -21,7 +21,7 @@ ONLY_AS_ARGUMENTS = frozenset(
     config record prompt conversation image workspace cloud repo agent pr env json refresh login
     api-key no-browser turn probe save typescript list show schema seed scenarios report tls cert
     key alpn no-http2 limit no-archived pr-url to overwrite help version continue file output-schema
-    print only timeout junit sdk-launcher sdk-report force
+    print only timeout junit sdk-launcher sdk-report force track-changes
     """.split()  # noqa: SIM905 - as a list it would take 38 lines
 )
 _KEY_AT_START = re.compile(r"""[ \t\[]*["']?([\w-]+)["']?[ \t]*[=.\]]""")

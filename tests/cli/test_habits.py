@@ -117,7 +117,7 @@ def test_a_file_may_be_anywhere_but_a_secret_is_asked_about(backend, command, wo
 def test_always_lasts_for_the_conversation_and_is_offered_only_where_it_can(
     backend, command, workspace, tmp_path
 ):
-    writes = [call("write", path=path, file_text="new") for path in ("a", "b", ".envrc")]
+    writes = [call("write", path=path, file_text="new") for path in ("a", "b", ".cursorignore")]
     flags = ["ask", "--conversation", "c", "--ask", "write", "Go."]
     with plain_terminal(backend(["handshake", *writes]), tmp_path, *flags, cwd=workspace) as screen:
         assert "for the rest of this conversation" in screen.until("refuse]")
@@ -138,6 +138,16 @@ def test_a_refusal_and_a_failure_are_explained_and_texts_kept_apart(backend, com
     assert (done.stdout, done.stderr.count(b"--allow read")) == (b"A\n\nB\n", 1)
     tail = [line.strip() for line in done.stderr.splitlines() if line.startswith(b"  ")]
     assert tail == [b"%d" % number for number in range(121, 131)]
+
+
+@pytest.mark.outside
+def test_a_tracked_turn_can_be_undone(backend, command, workspace):
+    fake = backend(["handshake", call("write", path="a", file_text="new")])
+    flags = ["--conversation", "c", "--track-changes", "--allow", "write"]
+    assert command(fake, "ask", *flags, "Go.", cwd=workspace).returncode == 0
+    assert (workspace / "a").exists()
+    assert command(fake, "conversations", "undo", "c").returncode == 0
+    assert list(workspace.iterdir()) == []
 
 
 def test_a_terminal_shows_the_to_do_list(backend, tmp_path):

@@ -37,6 +37,7 @@ def test_every_flag_of_ask_is_known_to_the_checks():
     flags = {flag: action for action in parser._actions for flag in action.option_strings}
     assert {flag for flag in flags if flags[flag].nargs == 0} == set(_ASK_SWITCHES)
     for_both, local = ["-h", "--help", "--cloud", "--conversation", "--image"], ["--workspace"]
+    local += ["--track-changes"]
     for_both += ["--file", "--output-schema", "--continue", "--json"]
     assert sorted(flags) == sorted([*for_both, *local, *(f"--{name}" for name in _NEED_CLOUD)])
 
@@ -50,6 +51,7 @@ def test_every_flag_of_ask_is_known_to_the_checks():
         ([*CLOUD, "--sandbox", "off", "hi"], "--sandbox"),
         ([*CLOUD, "--record", "run.json", "hi"], "--record"),
         ([*CLOUD, "--mcp-config", "notes", "hi"], "--mcp-config"),
+        (["ask", "--track-changes", "hi"], "--track-changes needs"),
         (["ask", "--pr", "hi"], "--pr needs --cloud"),
         (["ask", "--mirror", ".", "hi"], "--mirror needs --conversation"),
         (["ask", "--allow", "computer", "hi"], "--computer-command"),

@@ -74,6 +74,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workspace", metavar="DIR", help="Where the agent's tools work (default: this folder)"
     )
+    parser.add_argument(
+        "--track-changes", action="store_true", help="Let `conversations undo` take the turn back"
+    )
     add_cloud_arguments(parser)
 
 
@@ -179,7 +182,8 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
     typed = argument_text(" ".join(arguments.prompt), "The prompt")
     flagged, conversation = arguments.flagged, arguments.conversation
     schema_file = arguments.output_schema
-    if "mirror" in flagged and conversation is None and not arguments.continues:
+    is_stored = conversation is not None or arguments.continues
+    if "mirror" in flagged and not is_stored:
         raise UsageError("--mirror needs --conversation or -c, since nothing else is stored")
     # The flags are checked before the wait for stdin, so the prompt is filled in last.
     run = Run(
@@ -196,6 +200,8 @@ def _request(arguments: argparse.Namespace, settings: Settings) -> Run:
         run = with_cloud(run, arguments)
     else:
         run = _with_tools(run, arguments.workspace, settings)
+    if arguments.track_changes and not (is_stored and run.workspace):
+        raise UsageError("--track-changes needs --conversation or -c, and tools on this machine")
     files = (_attached(name, run.workspace) for name in arguments.file)
     attached = (*map(ImageFile, arguments.image), *files)
     text = "\n\n".join(filter(None, [typed, _piped_text()]))
@@ -256,6 +262,7 @@ async def _completed(
             tell(f"{said}. --mode agent ends that.")
     if run.conversation is None:
         return run
+    run = evolve(run, track_changes=arguments.track_changes)
     return PlacedRun.of(run, compacts=run.runtime != "cloud", folder=_folder(run))
 
 
