@@ -79,7 +79,8 @@ class _Formatter(argparse.HelpFormatter):
 
 def actions_of(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
     """Return the parsers of a command's actions, such as `list`."""
-    return next((one.choices for one in parser._actions if isinstance(one.choices, dict)), {})
+    found = (one for one in parser._actions if isinstance(one, argparse._SubParsersAction))
+    return next((one.choices for one in found), {})
 
 
 def _arguments(parser: argparse.ArgumentParser, hidden: Sequence[str] = ()) -> str:

@@ -36,6 +36,7 @@ def test_help_fits_a_screen_and_begins_with_examples_that_parse(name):
     text = help_text(name, ["--help"])
     heading, *examples = text.split("\n\n")[1].splitlines()
     assert (heading, len(text.splitlines()) <= 50, bool(examples)) == ("examples:", True, True)
+    assert "--config" in help_text(name, ["--help-all"])
     for example in examples:
         command, *rest = split_flags(shlex.split(example.partition(" -- ")[0])[1:])[1]
         load(command)[1].parse_args(spelled_out(rest, "-c"))
@@ -74,7 +75,7 @@ def test_json_lines_have_their_end_after_a_signal(backend, tmp_path):
 
 
 def test_continue_takes_only_this_folders_stored_conversation(backend, command, tmp_path):
-    fake = backend(RECALL)
+    fake = backend(["handshake", *RECALL])
     (here := tmp_path / "here").mkdir()
     (there := tmp_path / "there").mkdir()
     command(fake, "ask", "--conversation", "ours", "apple", cwd=here)

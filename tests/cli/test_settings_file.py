@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bridge.cli.arguments import split_flags
+from bridge.cli.help import actions_of
 from bridge.cli.main import COMMANDS
 from bridge.cli.settings import load_settings
 from bridge.cli.settings_file import ONLY_AS_ARGUMENTS
@@ -180,8 +181,8 @@ def test_a_named_file_must_exist_and_help_needs_no_good_file(config, command):
 def _flags_of(parser):
     for action in parser._actions:
         yield from (flag[2:] for flag in action.option_strings if flag.startswith("--"))
-        for inner in action.choices.values() if isinstance(action.choices, dict) else ():
-            yield from _flags_of(inner)
+    for inner in actions_of(parser).values():
+        yield from _flags_of(inner)
 
 
 def test_every_flag_is_a_key_or_is_refused_by_name():
