@@ -33,6 +33,12 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
 
+def actions_of(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    """Return the parsers of a command's actions, such as `list`."""
+    found = (one for one in parser._actions if isinstance(one, argparse._SubParsersAction))
+    return next((one.choices for one in found), {})
+
+
 def shown_default(setting: Declaration) -> str:
     if setting.default is None or setting.repeatable or setting.metavar is None:
         return ""

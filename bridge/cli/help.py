@@ -4,7 +4,7 @@ import argparse
 import textwrap
 from collections.abc import Sequence
 
-from bridge.cli.arguments import SHORT_FLAGS, Parser, add_flags
+from bridge.cli.arguments import SHORT_FLAGS, Parser, actions_of, add_flags
 from bridge.cli.commands import COMMANDS, load
 from bridge.model.settings import declarations
 
@@ -75,12 +75,6 @@ class _Formatter(argparse.HelpFormatter):
     def _format_action_invocation(self, action: argparse.Action) -> str:
         shorts = (short for short, long in SHORT_FLAGS.items() if long in action.option_strings)
         return ", ".join([*shorts, super()._format_action_invocation(action)])
-
-
-def actions_of(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
-    """Return the parsers of a command's actions, such as `list`."""
-    found = (one for one in parser._actions if isinstance(one, argparse._SubParsersAction))
-    return next((one.choices for one in found), {})
 
 
 def _arguments(parser: argparse.ArgumentParser, hidden: Sequence[str] = ()) -> str:

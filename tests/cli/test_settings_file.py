@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from bridge.cli.arguments import split_flags
-from bridge.cli.help import actions_of
-from bridge.cli.main import COMMANDS
+from bridge.cli.arguments import actions_of, split_flags
+from bridge.cli.commands import COMMANDS
 from bridge.cli.settings import load_settings
 from bridge.cli.settings_file import ONLY_AS_ARGUMENTS
 from bridge.model.settings import declarations

@@ -7,9 +7,8 @@ word is the one under the cursor. The answer is `:files`, `:folders`, or a candi
 import argparse
 from collections.abc import Sequence
 
-from bridge.cli.arguments import SHORT_FLAGS, Parser, add_flags
+from bridge.cli.arguments import SHORT_FLAGS, Parser, actions_of, add_flags
 from bridge.cli.commands import COMMANDS, load
-from bridge.cli.help import actions_of
 from bridge.cli.output import print_result
 from bridge.model.setting_values import TOOL_GROUPS
 from bridge.model.settings import CLOUD_ASK, Settings, declarations
