@@ -167,8 +167,8 @@ class RunJob(Job):
             if self._answer:
                 await self._answer.vet()
             if isinstance(given := self.request, Run):
-                run = await self.tools.prepare(given, self.conversation)
-                self.request = await load_run_files(run) if names_files(run) else run
+                ready = await self.tools.prepare(given, self.conversation)
+                self.request = await load_run_files(ready) if names_files(ready) else ready
                 if self.request is not given:
                     self._runtime.check(self.request)
             await self.conversation.take(self.request)

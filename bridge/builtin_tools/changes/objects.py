@@ -26,8 +26,8 @@ def object_id(data: bytes) -> str:
 
 
 def _start(git: str, arguments: str, folder: Path, **more: str) -> subprocess.Popen[bytes]:
-    inherited = child_environment()
-    variables = {name: inherited[name] for name in ("PATH", "SYSTEMROOT") if name in inherited}
+    inherited = child_environment().items()
+    variables = {name: value for name, value in inherited if name in {"PATH", "SYSTEMROOT"}}
     variables |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C", **more}
     return subprocess.Popen(
         [git, "-c", "core.fsmonitor=", "-c", "core.compression=1", *arguments.split()],
@@ -61,7 +61,7 @@ def committed_folders(git: str, checkout: Path) -> set[str]:
         names = os.fsdecode(_finish(_start(git, "ls-files -z", checkout))).split("\0")
     except OSError:
         return set()
-    folders = set()
+    folders: set[str] = set()
     for folder in {name.rpartition("/")[0] for name in names}:
         parts = folder.split("/")
         folders.update("/".join(parts[: count + 1]) for count in range(len(parts)))
