@@ -23,6 +23,7 @@ from bridge.model.limits import KIB
 from bridge.model.outcomes import ToolError
 from bridge.model.requests import Finding
 from bridge.model.settings import Settings
+from bridge.programs import own_program
 from bridge.system.awake import move_on_after_awake
 from bridge.system.process import captured, programs_named
 
@@ -33,7 +34,7 @@ SYSTEM = ("--dev", "/dev", "--proc", "/proc")
 # bubblewrap takes 9,000 arguments.
 _MAX_PLACES = 2500
 _MAX_DESCRIPTORS = 256
-LANDLOCK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock.py")))
+LANDLOCK = tuple(own_program("landlock"))
 _PROBE_SECONDS = 30
 # The kernel's settings that keep bubblewrap from starting: the name, the value, and what to do.
 _SWITCHES = (

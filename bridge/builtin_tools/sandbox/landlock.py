@@ -1,6 +1,6 @@
 """Confines itself with Landlock and seccomp, and then becomes the command.
 
-It is run as a script, `landlock.py PLAN COMMAND...`, and imports nothing of the bridge.
+It is a program of its own, which takes `PLAN COMMAND...` and imports only the standard library.
 The numbers are those of linux/landlock.h, linux/seccomp.h and linux/filter.h.
 """
 

@@ -1,7 +1,6 @@
 """Proposes and runs ls, grep and glob. A search runs ripgrep, or else `plain_search`."""
 
 import os
-import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -30,6 +29,7 @@ from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
 from bridge.model.operations import Acting, Glob, Grep, Ls, Proposal, Search
 from bridge.model.outcomes import Found, Hit, Listing, ToolError, ToolOutcome
+from bridge.programs import own_program
 from bridge.system.process import captured, child_environment
 
 _SEARCH_SECONDS = 60
@@ -127,8 +127,7 @@ def _command(sieve: Sieve, git: GitSettings, copies: Path | None = None) -> list
         if not start.is_dir() and not start.is_file():
             raise ToolError("That is neither a file nor a folder.")
     if (ripgrep := sieve.workspace.program("rg")) is None:
-        # Isolated, so that no module of the workspace's is imported.
-        program = [sys.executable, "-I", "-m", "bridge.builtin_tools.search.plain_search"]
+        program = own_program("search")
     else:
         # Outside a repository, ripgrep does not look above the folder that it searches.
         has_above = not ignored.is_in_repository and start != root

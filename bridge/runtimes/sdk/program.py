@@ -4,7 +4,6 @@ import os
 import shutil
 import site
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -17,6 +16,7 @@ from bridge.model.endpoint import is_loopback
 from bridge.model.failure import Code, failed
 from bridge.model.settings import Settings
 from bridge.net.proxy import ProxyError, proxy_for
+from bridge.programs import IS_BUILT, command_folder
 from bridge.system.files import state_folder
 from bridge.system.process import child_environment, programs_named
 
@@ -29,7 +29,10 @@ _PASSED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "NoDefaultCurrentDirec
 
 
 def install_command() -> str:
-    """Return the command that puts the program beside this Python, however that was installed."""
+    """Return the command that puts the program where we look, however we were installed."""
+    if IS_BUILT:
+        # There may be no Python here. uv brings its own, and puts the program on PATH.
+        return f'uv tool install --upgrade "{_REQUIREMENT}"'
     if Path(sys.prefix, "pipx_metadata.json").exists():
         return f'pipx inject caret-bridge "{_REQUIREMENT}"'
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
@@ -51,7 +54,7 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
             f"Correct it, or unset it and run: {install_command()}",
         )
     # pipx and uv do not put the commands of a dependency on PATH.
-    folders = [sysconfig.get_path("scripts"), environ.get("PATH", "")]
+    folders = [command_folder(), environ.get("PATH", "")]
     for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
         # Whoever points at a fake on loopback does not mean to reach Cursor, and to be billed.
         _refuse(_redirected(settings), " To stay on this machine, use --fake or --sdk-bridge.")

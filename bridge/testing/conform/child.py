@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 import trio
 
+from bridge.programs import own_program
 from bridge.testing.conform import keeper
 
 # How long the command's children may take to follow it. A bridge takes 1 s at most.
@@ -102,8 +103,7 @@ async def _started(
                 command = [shutil.which(command[0]) or command[0], *command[1:]]
             else:
                 line = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
-                python = [sys.executable, "-I", "-S", keeper.__file__]
-                command = [*python, str(theirs.fileno()), str(folder), *command]
+                command = [*own_program("keeper"), str(theirs.fileno()), str(folder), *command]
                 options |= {"pass_fds": [theirs.fileno()], "start_new_session": True}
             family = _Family(await trio.lowlevel.open_process(command, **options), line)
         try:

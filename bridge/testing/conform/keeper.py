@@ -1,6 +1,6 @@
 """A small program that runs one command, and outlives every process which that command starts.
 
-    python keeper.py DESCRIPTOR FOLDER COMMAND...
+    keeper DESCRIPTOR FOLDER COMMAND...
 
 The descriptor is a socket to `conform`. The keeper writes one line there: the command's exit
 status, or why it could not start. It exits when no descendant is left. A byte from `conform` makes

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from bridge.programs import command_folder
 from bridge.testing.backend import FakeBackend
 from bridge.testing.call import RunCall
 from bridge.testing.conform.child import run_child
@@ -68,7 +68,7 @@ def _environment(
     }
     # The command runs in another folder, and a host must find `caret-bridge`.
     path = [str(Path(each).absolute()) for each in os.get_exec_path()]
-    path.append(sysconfig.get_path("scripts"))
+    path.append(command_folder())
     settings = {name: f"{seconds:g}" for name, seconds in timers.items()} | {
         "ENDPOINT": url,
         "CLOUD_ENDPOINT": url,

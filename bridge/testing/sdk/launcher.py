@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from bridge.programs import own_program
 from bridge.testing.scenario import parse_scenario, scenario_json
 from bridge.testing.sdk import chaos
 from bridge.testing.sdk.journal import JOURNAL
 from bridge.testing.sdk.script import script_of
 
 SETUP = "setup.json"
-# The program is given few variables, so the way to this package cannot be one of them.
-_START = "import sys,runpy;sys.path.append(sys.argv.pop(1));runpy.run_module('bridge.testing.sdk',run_name='__main__')"  # noqa: E501 - one argument
 
 
 def write_launcher(
@@ -44,7 +43,7 @@ def write_launcher(
     (folder / SETUP).write_text(json.dumps(setup), encoding="utf-8")
     if report:
         (folder / JOURNAL).touch()
-    words = [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[3]), str(folder)]
+    words = [*own_program("fake-sdk"), str(folder)]
     if sys.platform == "win32":
         path = folder / "cursor-sdk-bridge.cmd"
         quoted = " ".join('"' + word.replace("%", "%%") + '"' for word in words)

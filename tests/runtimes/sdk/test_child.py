@@ -54,7 +54,7 @@ def script(path, text=""):
 
 def test_the_program_is_the_named_one_then_our_pythons_then_paths(tmp_path, monkeypatch):
     named, ours, on_path, here = (script(tmp_path / name / program.NAME) for name in "abcd")
-    monkeypatch.setattr(program.sysconfig, "get_path", lambda _: str(ours.parent))
+    monkeypatch.setattr(program, "command_folder", lambda: str(ours.parent))
     monkeypatch.chdir(here.parent)
     environ = {"PATH": f".::../d:{on_path.parent}"}
     assert program.find_program(Settings(sdk_bridge=named), environ) == str(named)
@@ -242,7 +242,7 @@ def test_an_endpoint_on_loopback_does_not_let_the_installed_program_reach_cursor
     tmp_path, monkeypatch
 ):
     (installed := tmp_path / program.NAME).touch(0o700)
-    monkeypatch.setattr(program.sysconfig, "get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr(program, "command_folder", lambda: str(tmp_path))
     local = Endpoint.parse(NOWHERE)
     with pytest.raises(FailureError, match=r"cannot use --endpoint.*--fake"):
         program.find_program(Settings(endpoint=local), {})
