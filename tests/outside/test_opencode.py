@@ -157,6 +157,10 @@ def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
         call("write", path="a.txt", file_text=" same\nsame\nother\nnew\nend\n"),
         call("read", path="a.txt"),
         edit("a.txt", ("ne", "NE")),
+        call("read", path="win/[id].txt"),
+        call("write", path="win/[id].txt", file_text="a(\nB\n\nb2\nc\n"),
+        call("read", path="open.txt"),
+        edit("open.txt", ("a", "A")),
         call("write", path="sub dir/a: b.txt", file_text=fresh),
         call("write", path="empty.txt", file_text=""),
         call("delete", path="gone.txt"),
@@ -168,10 +172,15 @@ def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
         opencode = Opencode.on(rig.server, tmp_path, model="gpt-5.2")
         project = opencode.project
         lay_out(project, {"a.txt": "\ufeff same\nsame\nother\nsame\nend\n", "gone.txt": "x"})
+        (project / "win").mkdir()
+        (project / "win" / "[id].txt").write_bytes(b"\xef\xbb\xbfa(\r\nb\r\nc\r\n")
+        (project / "open.txt").write_bytes(b"a\r\nb\r\nc")
         assert opencode.run("--title", "t", "Work").status == 0
         results = builtin_results(*turns(rig.fake))
-    assert ["success" in result for result in results] == [True] * 7 + [False] * 3
-    assert {path.name: path.read_text() for path in project.rglob("*.txt")} == {
+    assert ["success" in result for result in results] == [True] * 11 + [False] * 3, results
+    assert {path.name: path.read_bytes().decode() for path in project.rglob("*.txt")} == {
+        "[id].txt": "\ufeffa(\r\nB\r\n\r\nb2\r\nc\r\n",
+        "open.txt": "A\r\nb\r\nc\r\n",
         "a.txt": "\ufeff same\nsame\nother\nNEw\nend\n",
         "a: b.txt": fresh,
         "empty.txt": "",

@@ -44,6 +44,8 @@ _MUST_CALL = "Begin your reply by calling one of these tools, and do not answer 
 _MAX_KNOWN_ANSWER = 4 * MIB
 # A request with more new messages than this is cheaper to rebuild than to take in.
 _MAX_NEWS = 2048
+# Ends the id of the second call, for a built-in that takes two of the client's.
+_SECOND_CALL = "_2"
 # The clients whose real output we know. For any other, every built-in stays denied.
 _TRANSLATORS: dict[Client, Callable[[Mapping[str, ClientTool]], Translator]] = {
     Client.OPENCODE: Opencode,
@@ -201,15 +203,18 @@ class ToolLoop:
         if tool and (problem := await _problem(tool, made.arguments)):
             self.misfits[made.call] = made, problem
             return
-        relay = self._relays.relay(made, self.request.tools)
-        if isinstance(relay, Relay):
-            shown = ClientCall(made.call, relay.tool, relay.arguments)
-            self.waiting[made.call] = _OpenCall(made, shown, relay)
+        self._pass_on(made, made.call, self._relays.relay(made, self.request.tools))
+
+    def _pass_on(self, made: ToolCall, name: str, step: Relay | ToolResult) -> None:
+        """Queue a call for the client under the id `name`, or give the model its result."""
+        if isinstance(step, Relay):
+            self.waiting[name] = _OpenCall(made, ClientCall(name, step.tool, step.arguments), step)
         else:
-            self._answer(relay)
+            self._answer(step)
 
     def withdraw(self, withdrawn: CallCancelled) -> None:
         self.waiting.pop(withdrawn.call, None)
+        self.waiting.pop(withdrawn.call + _SECOND_CALL, None)
         self.misfits.pop(withdrawn.call, None)
 
     def send_back_misfits(self) -> None:
@@ -264,7 +269,8 @@ class ToolLoop:
         self.request, self.unconfirmed_steers = request, len(remarks)
         for result in results:
             call = self.shown.pop(result.call)
-            self._answer(self._relays.result(call.made, call.relay, result))
+            step = self._relays.result(call.made, call.relay, result, request.tools)
+            self._pass_on(call.made, call.made.call + _SECOND_CALL, step)
         return True
 
     def _follows(self, request: CompletionRequest, start: int) -> bool:

@@ -204,3 +204,21 @@ def test_the_edit_that_stands_for_a_write_has_one_place_and_the_same_effect(old,
 def test_a_write_is_refused_after_a_read_that_may_not_be_the_file(rig, steps, replies):
     made, results, _ = play(rig, [*steps, WRITE], replies)
     assert (len(made), "error" in results[-1]) == (len(steps), True)
+
+
+@pytest.mark.parametrize(
+    ("matches", "hunk"),
+    [
+        ("/a:\n  Line 1: one\r\n", "-one\r\n+two\r\n"),
+        ("/a:\n  Line 1: one\n", "-one\n+two\n"),
+        ("No files found", None),
+    ],
+)
+def test_a_patch_has_the_line_endings_that_grep_shows_or_is_refused(rig, api, matches, hunk):
+    tools = {"read": TOOLS["read"], "grep": takes("pattern", "path", "include")}
+    tools["apply_patch"] = takes("patchText")
+    replies = [shown("1: one"), matches, "Success. Updated the following files:"]
+    made, results, _ = play(rig, [READ, WRITE], replies, api=api, tools=tools)
+    patch = f"*** Begin Patch\n*** Update File: a\n@@\n{hunk}*** End Patch"
+    assert made[2:] == ([("apply_patch", {"patchText": patch})] if hunk else [])
+    assert ("success" if hunk else "line endings are not known") in str(results[1])

@@ -6,6 +6,7 @@ grep searches the parent of a file or of a missing folder, and a page looks like
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from bridge.fronts.http.builtins.relays import (
@@ -30,6 +31,7 @@ _PARAMETERS = {
     "bash": ("command", "workdir", "timeout"),
     # GPT models get this in place of write and edit.
     "apply_patch": ("patchText",),
+    "grep": ("pattern", "path", "include"),
 }
 # For each built-in, the tools that it needs.
 _JOBS = {
@@ -60,6 +62,7 @@ _POSIX_SHELL = re.compile(r"Shell: (ba|z|da|k)?sh\b")
 # Its bash tool never shows an exit code, so the command prints its own.
 _WITH_EXIT_CODE = '(\n{}\n) 2>&1; echo "[exit code $?]"'
 _EXIT_CODE = re.compile(r"(\d{1,3})\]\s*")
+_NO_ENDINGS = "The file's line endings are not known, and a patch might change them."
 _NOT_WHOLE = "The user's read tool did not give that text whole and unchanged."
 
 
@@ -99,8 +102,19 @@ def _output(text: str) -> str:
     return command_output(output, int(code[1]))
 
 
-def _marked(mark: str, text: str) -> list[str]:
-    return [mark + line for line in text.split("\n")]
+def _marked(mark: str, text: str, end: str = "") -> list[str]:
+    return [mark + line + end for line in text.split("\n")]
+
+
+def _literal(text: str) -> str:
+    """Escape a text for ripgrep, as a pattern or a glob."""
+    return re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", text)
+
+
+def _ending(matches: str, number: int, line: str) -> str | None:
+    """Return what grep shows between a line's text and its LF, or None if it lacks the line."""
+    shown = re.search(rf"(?m)^  Line {number}: {re.escape(line)}(\r?)$", matches)
+    return shown[1] if shown else None
 
 
 class Opencode:
@@ -171,8 +185,33 @@ class Opencode:
             raise UnmappableError("The user's tool can only write a text that ends in one newline.")
         if old is None:
             return self._patch("Add", path, _marked("+", new) if new else [])
-        found, put = as_edit(old.removesuffix("\n"), new.removesuffix("\n"))
-        return self._patch("Update", path, ["@@", *_marked("-", found), *_marked("+", put)])
+        return self._update(path, old.removesuffix("\n"), new.removesuffix("\n"))
+
+    def _update(self, path: str, old: str, new: str) -> Relay:
+        """A patch must spell out each CR, which a read hides. So grep is asked for a line first."""
+        if "grep" not in self._tools:
+            raise UnmappableError(_NO_ENDINGS)
+        lines, (found, put) = old.split("\n"), as_edit(old, new)
+        first, counts = old.count("\n", 0, old.find(found)), Counter(lines)
+        # The last line may have no ending, and grep stops at 100 matches.
+        near = range(len(lines) - 1)[max(first - 1, 0) : first + found.count("\n") + 1]
+        sample = min(near, key=lambda n: (counts[lines[n]], n < first), default=0)
+
+        def patch(matches: str) -> Relay:
+            if (end := _ending(matches, sample + 1, lines[sample])) is None:
+                raise UnmappableError(_NO_ENDINGS)
+            # A last line without an ending would get a bare LF.
+            is_open = end and _ending(matches, len(lines), lines[-1]) == ""
+            before, after = (old, new) if is_open else (found, put)
+            hunk = ["@@", *_marked("-", before, end), *_marked("+", after, end)]
+            return self._patch("Update", path, hunk)
+
+        search = {
+            "pattern": f"^({_literal(lines[sample])}|{_literal(lines[-1])})\\r?$",
+            "path": path,
+            "include": "/" + _literal(re.split(r"[/\\]", path)[-1]),
+        }
+        return Relay(self._tools["grep"], search, then=patch)
 
     def _patch(self, action: str, path: str, lines: list[str]) -> Relay:
         if path != path.strip() or "\n" in path:

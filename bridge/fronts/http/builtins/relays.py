@@ -49,6 +49,8 @@ class Relay:
     image_caption: str | None = None
     # Takes the place of `read_back` for a result that is flagged as an error. It must raise.
     read_error: Callable[[str], object] | None = None
+    # For a call that only finds something out: makes the next call from its text, or raises.
+    then: "Callable[[str], Relay] | None" = None
 
 
 class Translator(Protocol):
@@ -119,6 +121,12 @@ def _read_back(relay: Relay, given: ToolMessage) -> Content:
     return content
 
 
+def _if_offered(relay: Relay, offered: Collection[str]) -> Relay:
+    if relay.tool.tool.name not in offered:
+        raise UnmappableError("That tool is no longer offered.")
+    return relay
+
+
 class Relays:
     """Turns a run's calls into the client's, and its results back. A ToolLoop owns it."""
 
@@ -146,22 +154,24 @@ class Relays:
         """
         self._loops.check(call.name, call.arguments)
         try:
-            relay = self._relay(call)
-            if relay.tool.tool.name not in offered:
-                raise UnmappableError("That tool is no longer offered.")
+            return _if_offered(self._relay(call), offered)
         except UnmappableError as error:
             return self._refusal(call, error, offered)
-        return relay
 
-    def result(self, call: ToolCall, relay: Relay, given: ToolMessage) -> ToolResult:
+    def result(
+        self, call: ToolCall, relay: Relay, given: ToolMessage, offered: Collection[str]
+    ) -> Relay | ToolResult:
+        """Return the call's result, or the client's next call if the job takes one more."""
         content, is_error = given.content, given.is_error
         try:
+            if relay.then:
+                return _if_offered(relay.then(text_of(content)), offered)
             if call.builtin:
                 content = _read_back(relay, given)
         except ToolFailedError as error:
             content, is_error = (TextPart(str(error)),), True
         except UnmappableError as error:
-            return self._refusal(call, error, self.tools)
+            return self._refusal(call, error, offered)
         self._loops.got_somewhere()
         return ToolResult(call.call, content, is_error)
 
