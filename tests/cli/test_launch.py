@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -108,6 +109,20 @@ def test_claude_codes_ids_run_the_accounts_models_and_the_users_aliases_win(laun
     assert variables["NO_PROXY"] == "a.test,127.0.0.1"
 
 
+def test_the_users_settings_are_joined_to_ours_and_cannot_divert_the_token(launch, tmp_path):
+    own = {"env": {"A": "1", "ANTHROPIC_BASE_URL": "other"}, "permissions": {"deny": ["Bash"]}}
+    (tmp_path / "own.json").write_text(json.dumps(own), encoding="utf-8-sig")
+    with launch("claude", "--", "--settings", tmp_path / "own.json", "-p") as process:
+        given = started(process)
+        _, path, *others = given["words"]
+        joined = json.loads(Path(path).read_text())
+    assert (others, joined["env"]["A"]) == (["-p"], "1")
+    assert (
+        joined["env"]["ANTHROPIC_BASE_URL"] == given["variables"]["ANTHROPIC_BASE_URL"] != "other"
+    )
+    assert joined["permissions"] == {"deny": ["Bash"], "disableAutoMode": "disable"}
+
+
 def test_ctrl_c_is_the_clients_and_the_server_goes_on(launch):
     with launch("claude", "--fake") as process:
         started(process)
@@ -132,6 +147,10 @@ def test_the_client_ends_when_we_are_ended(launch, name, status):
         (["codex"], {"PATH": "/absent"}, 127, "npm install -g @openai/codex"),
         (["claude"], {"CURSOR_ACCESS_TOKEN": None}, 1, "caret-bridge login"),
         (["opencode"], {"OPENCODE_CONFIG_CONTENT": "[]"}, 2, "OPENCODE_CONFIG_CONTENT"),
+        (["codex", "--model", "gtp-5.5"], {}, 2, "nearest known one is 'gpt-5.5'"),
+        (["claude", "--", "--settings", "absent.json"], {}, 2, "cannot read"),
+        (["claude", "--", '--settings={"env": 1}'], {}, 2, "form of Claude Code's"),
+        (["claude", "--", '--settings={"permissions":{"deny":["Read(/a)"]}}'], {}, 2, "absolute"),
         (["codex", "--port", "8000"], {}, 2, "--port is for --print"),
         (["codex", "--print", "--", "exec"], {}, 2, "--print starts nothing"),
     ],
@@ -142,6 +161,12 @@ def test_what_keeps_a_client_from_starting_is_said_in_a_line(
     with launch(*words, **variables) as process:
         stdout, stderr, code = ended(process)
     assert (stdout, code, said in stderr, stderr.count("\n")) == ("", status, True, 1), stderr
+
+
+@pytest.mark.parametrize("flags", [["gpt-5.5-high"], ["new", "--model-alias", "new=new"]])
+def test_an_unlisted_id_starts_if_it_adds_an_effort_or_the_user_insists(launch, flags):
+    with launch("codex", "--model", *flags) as process:
+        assert f'model="{flags[0]}"' in started(process)["words"]
 
 
 def test_a_client_that_cannot_be_run_is_named(launch, tmp_path):

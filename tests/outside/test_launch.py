@@ -163,3 +163,17 @@ def test_opencode_edits_a_file_on_the_sdk_runtime(tmp_path):
     assert (done.status, "alpha" in answer, "beta" in answer) == (0, True, True), done.said
     assert (opencode.project / "a.txt").read_text() == "omega\n"
     assert (opencode.refusals, processes_of(opencode)) == ([], [])
+
+
+@loopback_only
+def test_claude_code_has_both_our_settings_and_the_users_flag(tmp_path, backend):
+    fake = backend(
+        ACCOUNT | {"steps": with_tools(batch(SHELLS["claude"]("touch $MINE")), say("OK"))}
+    )
+    claude = launched("claude", tmp_path, fake, "--model", "claude-opus-4-7")
+    lay_out(claude.home, {".claude/settings.json": '{"env": {"ANTHROPIC_MODEL": "auto"}}'})
+    claude.run("Hello", "--settings", '{"env": {"MINE": "mine"}}')
+    assert (turns(fake)[0]["model"], (claude.project / "mine").exists()) == (
+        "claude-opus-4-7",
+        True,
+    )

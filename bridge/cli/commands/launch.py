@@ -22,9 +22,11 @@ from bridge.cli.wiring import Opening, run_command
 from bridge.fronts.http.front import HttpFront
 from bridge.fronts.http.guard import Guard
 from bridge.model.advice import on_route
+from bridge.model.choosing import Spelling
 from bridge.model.requests import AUTO_MODEL, ListModels
 from bridge.model.results import ModelsResult
 from bridge.model.settings import Settings
+from bridge.model.structuring import nearest
 from bridge.net import server
 from bridge.system.process import programs_named, user_environment
 
@@ -130,6 +132,17 @@ def _launch(
         return _serve_while(settings, session.token, listener, running)
 
 
+def _require_known(model: str, listed: ModelsResult, settings: Settings) -> None:
+    """Refuse an id that is no alias, nor a listed model with another effort or tier."""
+    names = [name for row in listed.models for name in (row.id, *(row.aliases or ()))]
+    bases = {Spelling.of(name).base for name in names if name}
+    if listed.stale or settings.real_model(model) != model or Spelling.of(model).base in bases:
+        return
+    problem = f"--model: the account lists no such model. {nearest(model, names)}"
+    advice = "See `caret-bridge models`, or insist with --model-alias ID=ID"
+    raise UsageError(on_route(f"{problem} {advice}", settings.runtime))
+
+
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     client, model = CLIENTS[arguments.client], settings.model or AUTO_MODEL
     if arguments.print and arguments.passed_on:
@@ -141,14 +154,17 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         tell(f"{client.title} is not on PATH. Install it with: npm install -g {client.package}")
         return _NOT_FOUND
     listed: list[ModelsResult] = []
-    # An alias is always listed, so the model has a row even if the account does not show it.
-    asking = evolve(settings, model_alias=(*settings.model_alias, (model, model)))
-    if status := run_query(asking, ListModels(), ModelsResult, listed.append):
+    if status := run_query(settings, ListModels(), ModelsResult, listed.append):
         return status
-    models = listed[0].models
+    if all(row.id != model for row in listed[0].models):
+        _require_known(model, listed[0], settings)
+        # An alias is always listed, so this gives the model a row.
+        asking = evolve(settings, model_alias=(*settings.model_alias, (model, model)))
+        if status := run_query(asking, ListModels(), ModelsResult, listed.append):
+            return status
+    models = listed[-1].models
     if not (chosen := next((row for row in models if row.id == model), None)):
-        problem = "--model: the account has no such model. See `caret-bridge models`"
-        raise UsageError(on_route(problem, settings.runtime))
+        raise UsageError("--model takes one id, and no pattern")
     account = Account(models, chosen)
     settings = _with_stand_ins(settings, client, account)
     if not arguments.print:

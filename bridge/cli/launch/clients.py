@@ -11,6 +11,7 @@ from pathlib import Path
 from attrs import field, frozen
 
 from bridge.cli.arguments import UsageError
+from bridge.cli.launch.claude_settings import take_settings
 from bridge.model.content import JsonObject
 from bridge.model.results import ModelRow
 
@@ -112,11 +113,16 @@ def _claude_config(account: Account, url: str) -> JsonObject:
 
 def _start_claude(config: JsonObject, session: Session) -> Start:
     """The user's settings files beat the environment, so a file of ours has the variables too."""
-    variables = config["env"] | dict.fromkeys(_CLAUDE_CLEARED, "")
-    variables[_CLAUDE_TOKEN_VARIABLE] = session.token
+    own, words = take_settings(session.words)
+    route = dict.fromkeys(_CLAUDE_CLEARED, "") | {_CLAUDE_TOKEN_VARIABLE: session.token}
+    route["ANTHROPIC_BASE_URL"] = config["env"]["ANTHROPIC_BASE_URL"]
+    joined = {
+        "env": config["env"] | own.get("env", {}) | route,
+        "permissions": own.get("permissions", {}) | config["permissions"],
+    }
     path = session.folder / "settings.json"
-    path.write_text(_as_json(config | {"env": variables}), encoding="utf-8")
-    return ["--settings", str(path), *session.words], variables
+    path.write_text(_as_json(own | joined), encoding="utf-8")
+    return ["--settings", str(path), *words], config["env"] | route
 
 
 def _codex_config(account: Account, url: str) -> JsonObject:
