@@ -78,6 +78,19 @@ def test_a_malformed_file_is_named_or_later_leaves_a_note(rig, api, data, mime_t
     assert why in json.dumps(later.json)
 
 
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_damaged_pdf_that_a_tool_has_read_does_not_end_the_session(rig, api, is_inside):
+    talk = api(rig.server, rig.script(calls("a"), say("{{results}} {{steers}}")))
+    made, damaged = talk.send().calls[0], [attached(api, REPORT[:-40])]
+    if is_inside:
+        talk.result(made, damaged)
+    else:
+        talk.result(made, "PDF read successfully").user(damaged)
+    reply = talk.raw()
+    assert reply.headers["x-caret-bridge-notices"].startswith("attachment_left_out")
+    assert "end is missing" in json.dumps(reply.json)
+
+
 def test_a_file_by_its_url_or_id_is_refused(rig):
     for source in ({"file_url": "https://example.invalid/a.pdf"}, {"file_id": "file-1"}):
         error = Responses(rig.server, [{"type": "input_file", **source}]).raw().json["error"]

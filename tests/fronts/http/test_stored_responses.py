@@ -184,6 +184,12 @@ def test_a_summary_that_fails_is_an_error_and_not_a_shorter_history(rig):
     assert rig.server.ask("/v1/responses/compact", talk.body()).status == 403
 
 
+@pytest.mark.parametrize("steps", [[say(" \n")], ["handshake"]])
+def test_a_blank_summary_is_an_error_and_not_an_empty_history(rig, steps):
+    talk = Responses(rig.server, rig.script(*steps))
+    assert rig.server.ask("/v1/responses/compact", talk.body()).status == 502
+
+
 def test_compaction_in_mid_loop_frees_the_paused_run(rig):
     talk = Responses(rig.server, rig.script(calls("a"), say("Never")))
     talk.result(talk.send().calls[0], "A")

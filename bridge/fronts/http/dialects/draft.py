@@ -292,7 +292,9 @@ class Draft:
             raise self._source.error("missing, or it holds nothing to answer.")
         if self.compaction and self.compaction.threshold is None:
             return tuple(messages)
-        if isinstance(messages[-1], UserMessage):
+        # Clients put the files that a tool has read in a user message after its result.
+        follows_a_tool = len(messages) > 1 and isinstance(messages[-2], ToolMessage)
+        if isinstance(messages[-1], UserMessage) and not follows_a_tool:
             _refuse_losses(messages[-1].content)
         elif isinstance(messages[-1], AssistantMessage):
             messages.append(_CONTINUE)
