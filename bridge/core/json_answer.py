@@ -94,7 +94,7 @@ class _Rejected:
 
 def _judge(schema: JsonObject, text: str | None) -> _Accepted | _Rejected | None:
     """Judge a final text, or with None only the schema. Raises FailureError for a bad schema."""
-    from bridge.core import schemas
+    from bridge.model import schemas
 
     try:
         if text is None:

@@ -1,11 +1,15 @@
 """Which texts are one JSON value, and which values fit a schema."""
 
 import json
+import itertools
+import re
+from typing import Annotated
 
+import pydantic
 import pytest
 
-from bridge.core import schemas
 from bridge.core.json_reading import UnreadableError, read_answer
+from bridge.model import schemas
 
 A = '{"a":1}'
 ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9-]+\.)+[A-Za-z]{2,}$"
@@ -73,8 +77,14 @@ def test_anything_else_is_refused_with_its_reason(text, why):
         ({"pattern": r"^\d[\w-.]\\d$"}, "3-\\d", "\u0663-\\d"),
         ({"maximum": 2**53}, 2**53, 2**53 + 1),
         ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(20_000))], [[1], [1.0]]),
+        ({"pattern": r"^{[^[\]]{1,2}\p{L}}[^]$"}, "{aé}\n", "{[é}\n"),
+        (
+            {"additionalProperties": False, "patternProperties": {"^(a+)+$": {}}},
+            {"aa": 1},
+            {"a" * 10_000 + "!": 1},
+        ),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_check_is_exact_and_linear(schema, good, bad):
     schemas.vet(schema)
@@ -86,3 +96,21 @@ def test_a_check_is_exact_and_linear(schema, good, bad):
 def test_any_other_lookaround_is_refused(pattern):
     with pytest.raises(schemas.UncheckableError, match="lookaround"):
         schemas.vet({"pattern": pattern})
+
+
+def test_pydantics_dict_with_a_pattern_for_its_keys_is_checked():
+    key = Annotated[str, pydantic.StringConstraints(pattern="^x-")]
+    schema = pydantic.TypeAdapter(dict[key, int]).json_schema()
+    schemas.vet(schema)
+    found = schemas.misfits(schema, {"x-a": 1, "x-b": "two"}, 5)
+    assert [one.rule for one in found] == ["#/patternProperties/^x-/type"]
+
+
+def test_zods_duration_matches_what_a_backtracking_engine_does():
+    pattern = (
+        r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?"
+        r"(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$"
+    )
+    for pieces in itertools.product(["", "T", "1W", "2M", "3.5S"], repeat=3):
+        text = "P" + "".join(pieces)
+        assert bool(schemas.misfits({"pattern": pattern}, text, 1)) != bool(re.match(pattern, text))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from bridge.core import schemas
 from bridge.fronts.http.completion_request import Strict
 from bridge.fronts.shared.fields import FieldError
+from bridge.model import schemas
 from bridge.model.content import JsonObject
 
 

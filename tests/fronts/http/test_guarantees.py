@@ -120,7 +120,7 @@ def test_a_schema_that_cannot_be_checked_is_refused_and_no_ref_is_fetched(rig):
             ({"properties": {"a": {"$ref": remote}}}, "none is ever fetched"),
             ({"$schema": remote, "type": "objekt"}, "not a valid JSON Schema at $.type"),
             ({"properties": {"a": {"pattern": "(?!a)"}}}, "lookaround"),
-            ({"patternProperties": {"a": {}}}, "patternProperties"),
+            ({"patternProperties": {"a": {}}, "unevaluatedProperties": False}, "patternProperties"),
             ({"description": "x" * 300_000}, "256 KiB"),
         ]:
             error = strict_talk(Chat, rig.server, "hi", schema).raw().json["error"]

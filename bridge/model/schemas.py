@@ -1,4 +1,4 @@
-"""Checks JSON against a host's JSON Schema. Import and call it in a thread.
+"""Checks JSON against a JSON Schema. Import and call it in a thread.
 
 No `$ref` is fetched. Patterns run on Rust's engine, in linear time: Python's can backtrack for
 hours, and holds every other thread up while it does.
@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache, partial
 from itertools import islice
@@ -38,6 +39,13 @@ _SHOWN_CHARACTERS = 400
 # An escape or a class in a pattern, in which a bracket or a bar has no special meaning.
 _ATOM = r"\\.|\[(?:\\.|[^\]\\])*+\]?"
 _LEADING_LOOKAHEAD = re.compile(rf"\^\(\?([=!])((?:{_ATOM}|[^()])*+)\)(?![*+?{{])")
+_JAVASCRIPT_PIECE = rf"\\[pPu]\{{[\w=]*+\}}|{_ATOM}|\{{\d++(?:,\d*+)?\}}|[{{}}]"
+# Zod's pattern for a duration, and one that matches the same with its lookaheads at the start.
+_REWRITTEN = {
+    r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?"
+    r"(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$": r"^(?!P$|.*T$)"
+    r"P(\d+W|(\d+Y)?(\d+M)?(\d+D)?(T(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$"
+}
 # JSON Schema takes these from JavaScript, where they are ASCII. In Rust they are not.
 _ASCII_CLASSES = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
 _NOTHING_REMOTE: referencing.Registry[Any] = referencing.Registry()
@@ -117,25 +125,52 @@ def _has_branches(pattern: str) -> bool:
     return False
 
 
+def _as_javascript_reads(piece: re.Match[str]) -> str:
+    """Escape a brace that is no repeat, and a bracket within a class."""
+    if piece[0] in ("[^]", "{", "}"):
+        return r"[\s\S]" if piece[0] == "[^]" else f"\\{piece[0]}"
+    if not piece[0].startswith("["):
+        return piece[0]
+    return "[" + re.sub(r"(\\.)|[\[&~]", lambda one: one[1] or f"\\{one[0]}", piece[0][1:])
+
+
 @lru_cache(_REMEMBERED_PATTERNS)
 def _matcher(pattern: str) -> Callable[[str], bool]:
+    pattern = _REWRITTEN.get(pattern, pattern)
     # A lookahead at the start, as in Zod's pattern for an email, is a second match of its own.
     if (ahead := _LEADING_LOOKAHEAD.match(pattern)) and not _has_branches(pattern):
         first, rest = _matcher(f"^(?:{ahead[2]})"), _matcher(f"^{pattern[ahead.end() :]}")
         return lambda text: first(text) == (ahead[1] == "=") and rest(text)
-    in_ascii = re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), pattern)
-    try:
-        schema = pydantic_core.core_schema.str_schema(pattern=in_ascii)
-        return pydantic_core.SchemaValidator(schema).isinstance_python
-    except pydantic_core.SchemaError:
-        raise UncheckableError(
-            "a pattern is invalid, or has a lookaround or a backreference"
-        ) from None
+    # pydantic writes Rust's syntax. Zod writes JavaScript's, which needs fewer escapes.
+    escaped = re.sub(_JAVASCRIPT_PIECE, _as_javascript_reads, pattern)
+    for spelling in (pattern, escaped):
+        in_ascii = re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), spelling)
+        with suppress(pydantic_core.SchemaError):
+            schema = pydantic_core.core_schema.str_schema(pattern=in_ascii)
+            return pydantic_core.SchemaValidator(schema).isinstance_python
+    raise UncheckableError("a pattern is invalid, or has a lookaround or a backreference")
 
 
 def _pattern(_: Any, pattern: str, value: object, __: Any) -> Iterator[jsonschema.ValidationError]:
     if isinstance(value, str) and not _matcher(pattern)(value):
         yield jsonschema.ValidationError(f"it does not match {pattern!r}")
+
+
+def _pattern_properties(
+    validator: Any, rules: JsonObject, value: Any, _: Any
+) -> Iterator[jsonschema.ValidationError]:
+    for pattern, rule in rules.items() if isinstance(value, dict) else ():
+        for name in filter(_matcher(pattern), value):
+            yield from validator.descend(value[name], rule, path=name, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
+    """Keep `patternProperties` from jsonschema, which would match them with Python's engine."""
+    for pattern in schema.get("patternProperties", ()) if isinstance(value, dict) else ():
+        matches = _matcher(pattern)
+        value = {name: item for name, item in value.items() if not matches(name)}
+    check = jsonschema.Draft202012Validator.VALIDATORS["additionalProperties"]
+    return check(validator, rule, value, {"properties": schema.get("properties", {})})
 
 
 def _plain(value: Any) -> Any:
@@ -156,14 +191,10 @@ def _draft(schema: JsonObject) -> Any:
     return validators.validator_for(named, default=jsonschema.Draft202012Validator)
 
 
-def _require_checkable(schema: Any) -> None:
-    if "patternProperties" in schema:
-        raise UncheckableError("it has patternProperties")
-
-
 def _vet_parts(resource: Any, resolver: Any) -> None:
     if isinstance(schema := resource.contents, dict):
-        _require_checkable(schema)
+        for pattern in schema.get("patternProperties", ()):
+            _matcher(pattern)
         if "pattern" in schema:
             _matcher(schema["pattern"])
         if "$ref" in schema:
@@ -205,6 +236,9 @@ def vet(schema: JsonObject, room: int = MAX_SCHEMA_BYTES) -> int:
     text = encode_json(schema)
     if len(text) > room:
         raise UncheckableError(f"the schemas are over {MAX_SCHEMA_BYTES // KIB} KiB in all")
+    # For the second, jsonschema matches the first with Python's engine, wherever a $ref leads.
+    if '"patternProperties":' in text and '"unevaluatedProperties":' in text:
+        raise UncheckableError("it has both patternProperties and unevaluatedProperties")
     _blaming_schema(partial(_vet, hashlib.sha256(text.encode()).digest(), schema))
     return len(text)
 
@@ -217,7 +251,9 @@ def _misfit(error: jsonschema.ValidationError) -> Misfit:
     return Misfit(detail, rule[:_SHOWN_CHARACTERS])
 
 
-def misfits(schema: JsonObject, instance: object, limit: int) -> list[Misfit]:
+def misfits(
+    schema: JsonObject, instance: object, limit: int, *, formats: bool = True
+) -> list[Misfit]:
     """Return the first ways in which a value breaks a vetted schema. Raises UncheckableError."""
     deadline = time.thread_time() + _CHECK_SECONDS
 
@@ -225,17 +261,22 @@ def misfits(schema: JsonObject, instance: object, limit: int) -> list[Misfit]:
         def check(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
             if time.thread_time() > deadline:
                 raise UncheckableError(f"one check takes more than {_CHECK_SECONDS} s")
-            _require_checkable(schema)
             return keyword(validator, rule, value, schema)
 
         return check
 
     draft = _draft(schema)
     ours = {"pattern": _pattern, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
-    keywords = draft.VALIDATORS | ours
+    by_name = {
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+    }
+    keywords = draft.VALIDATORS | ours | by_name
     keywords = {name: bounded(keyword) for name, keyword in keywords.items()}
     checker = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]  # in its stubs
-    validator = checker(_plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS)
+    validator = checker(
+        _plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS if formats else None
+    )
     return _blaming_schema(
         lambda: [_misfit(error) for error in islice(validator.iter_errors(instance), limit)]
     )
