@@ -1,7 +1,7 @@
 """Which texts are one JSON value, and which values fit a schema."""
 
-import json
 import itertools
+import json
 import re
 from typing import Annotated
 
