@@ -38,15 +38,16 @@ def state_diagram() -> str:
     return "\n".join([*lines, "```"])
 
 
-def settings_table() -> str:
+def settings_table(*, of_times: bool) -> str:
     lines = ["| Flag | Default | Meaning |", "|---|---|---|"]
     for setting in declarations():
+        if (setting.metavar == "SECONDS") != of_times:
+            continue
         notes = [setting.help]
-        if setting.repeatable:
-            notes.append("Repeatable")
         if setting.fallback_variable:
             notes.append(f"Also `{setting.fallback_variable}`")
-        flag = f"{setting.flag} {setting.metavar or ''}".strip().replace("|", "\\|")
+        value = "" if of_times else (setting.metavar or "").removesuffix(",...")
+        flag = f"{setting.flag} {value}{'…' * setting.repeatable}".strip().replace("|", "\\|")
         default = shown_default(setting)
         lines.append(f"| `{flag}` | {default and f'`{default}`'} | {'. '.join(notes)} |")
     return "\n".join(lines)
@@ -54,15 +55,6 @@ def settings_table() -> str:
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
-
-
-def scope_table() -> str:
-    rows: dict[tuple[str, ...], list[str]] = {}
-    for setting in declarations():
-        if setting.only_for:
-            rows.setdefault(setting.only_for, []).append(setting.flag)
-    lines = [f"| {quoted(flags)} | {quoted(commands)} |" for commands, flags in rows.items()]
-    return "\n".join(["| Flags | Only for |", "|---|---|", *lines])
 
 
 def cloud_fields_table() -> str:
@@ -156,7 +148,7 @@ def generated_files() -> dict[str, str]:
     parts = {
         "bridge/protocol.md": [cloud_fields_table(), state_diagram()],
         "docs/acp.md": [acp_table()],
-        "docs/settings.md": [settings_table(), scope_table()],
+        "docs/settings.md": [settings_table(of_times=False), settings_table(of_times=True)],
         "docs/scenarios.md": scenario_tables(),
         "docs/serve-fields.md": [field_tables()],
     }

@@ -5,19 +5,26 @@ from enum import StrEnum
 
 
 class Quirk(StrEnum):
+    # The first host that the service names, its second, or the endpoint itself.
     HOST_FROM_CONFIG = "host-from-config"
     HOST_ALTERNATE = "host-alternate"
     HOST_FIXED = "host-fixed"
+    # Which form goes first: a name with parameters, or the listed id. The default takes the name
+    # if the catalogue has the model.
     MODEL_BY_CATALOGUE = "model-by-catalogue"
     MODEL_BY_NAME = "model-by-name"
     MODEL_BY_ID = "model-by-id"
+    # Whether a header hides the built-ins that the run denies. Their calls are refused either way.
     TOOL_FILTER = "tool-filter"
     NO_TOOL_FILTER = "no-tool-filter"
     NO_KV_METADATA = "no-kv-metadata"
     ECHO_KV_METADATA = "echo-kv-metadata"
+    # One message of text over an empty state, structured messages in the state, or text in the
+    # prompt. The second is reported to cost the service's own prompt, and so subagents.
     HISTORY_PREPENDED = "history-prepended"
     HISTORY_AS_ROOTS = "history-as-roots"
     FLAT_HISTORY = "flat-history"
+    # A rule in the request context, or text ahead of the user's.
     SYSTEM_AS_RULE = "system-as-rule"
     SYSTEM_AS_PREFIX = "system-as-prefix"
     REUSE_CHECKPOINTS = "reuse-checkpoints"
