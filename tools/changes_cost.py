@@ -30,14 +30,14 @@ def _lay_out(root):
     git(root, "init", "-q")
 
 
-def _turn(host, root, is_tracked, prompt="command"):
+def _turn(host, root, is_tracked, prompt="command", name=""):
     """Return the seconds that a turn took, and those of CPU in the bridge and its children."""
     (root / "a.txt").write_text("old\n")
     process = psutil.Process(host.process.pid)
     began, used = time.perf_counter(), sum(process.cpu_times()[:4])
     run = host.run(
         prompt,
-        conversation=str(is_tracked),
+        conversation=name or str(is_tracked),
         workspace=str(root),
         track_changes=is_tracked,
         builtin_tools={"read": "allow", "write": "allow", "shell": "allow"},
@@ -57,6 +57,8 @@ def main():
         host = Host([], clean_environment(home, CARET_BRIDGE_ENDPOINT=fake.url))
         _turn(host, root, False)
         print("first turn: {:.2f} s, {:.2f} s of CPU".format(*_turn(host, root, True)))
+        taken = _turn(host, root, True, name="another")
+        print("another conversation's first turn: {:.2f} s, {:.2f} s of CPU".format(*taken))
         for prompt, what in (("write", "a write"), ("command", "a write and a command")):
             # In alternation, so that a change in the machine's load falls on both.
             pairs = [[_turn(host, root, it, prompt) for it in (True, False)] for _ in range(TURNS)]
@@ -64,6 +66,7 @@ def main():
             print(f"added to a warm turn with {what}: {wall:.2f} s, {cpu:.2f} s of CPU")
             slowest = max(slowest, wall)
         host.close()
+    print(f"load average: {psutil.getloadavg()[0]:.1f}")
     return int(slowest >= MOST_SECONDS)
 
 

@@ -4,13 +4,13 @@ Every run of a stored conversation comes here, so this module loads nothing that
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypedDict
 
 from attrs import evolve
 
-from bridge.core.services import Services
+from bridge.core.conversations.registry import Conversations
 from bridge.model.content import TextPart, is_empty
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import Run
@@ -62,28 +62,47 @@ def remember_undo(folder: Path, began: str, paths: Iterable[str]) -> None:
     _save(folder, [*_reminders(folder), _Reminder(undone=began, paths=named(paths), told_in="")])
 
 
-async def with_reminders(services: Services, run: Run, began: str) -> Run:
-    """Return the run, with a word in its prompt on each undo that its model has not heard of."""
-    assert run.conversation
-    folder = folder_of(services.settings, run.conversation)
-    reminders = await use_storage(_WHAT, lambda: _reminders(folder))
-    if not reminders or is_empty(run.prompt):
-        return run
-    store = await services.conversations.store()
-    stored = await store.newest(run.conversation, lambda _: None)
-    kept = stored.turns[: run.after_turn] if stored else ()
-    numbers = {turn.created: turn.turn for turn in kept}
-    heard = {turn.created for turn in kept if turn.status == "completed"}
-    news = [it for it in reminders if it["undone"] in numbers and it["told_in"] not in heard]
-    if not news:
-        return run
-    said = ""
-    for reminder in news:
-        reminder["told_in"] = began
-        said += (
-            f"The user undid the file changes of turn {numbers[reminder['undone']]}. These files "
-            f"were put back as they were before that turn: {reminder['paths']}.\n"
-        )
-    await use_storage(_WHAT, lambda: _save(folder, reminders))
-    note = f"<system_reminder>\n{said}Read them again before you rely on them.\n</system_reminder>"
-    return evolve(run, prompt=(*run.prompt, TextPart(f"\n\n{note}")))
+def _note(reminders: Iterable[_Reminder], numbers: Mapping[str, int]) -> TextPart:
+    said = "".join(
+        f"The user undid the file changes of turn {numbers[it['undone']]}. These files were put "
+        f"back as they were before that turn: {it['paths']}.\n"
+        for it in reminders
+    )
+    advice = "Read them again before you rely on them."
+    return TextPart(f"\n\n<system_reminder>\n{said}{advice}\n</system_reminder>")
+
+
+class Reminders:
+    """The undone turns of a conversation that the caller holds. Its methods raise FailureError."""
+
+    def __init__(self, conversations: Conversations, settings: Settings, name: str) -> None:
+        self._conversations = conversations
+        self._name = name
+        self._folder = folder_of(settings, name)
+        self._all: list[_Reminder] = []
+        self._news: list[_Reminder] = []
+        self._numbers: dict[str, int] = {}
+
+    async def load(self, after_turn: int | None = None) -> dict[int, TextPart]:
+        """Return what stored prompts were sent with, by their indexes among the messages."""
+        self._all = await use_storage(_WHAT, lambda: _reminders(self._folder))
+        if not self._all:
+            return {}
+        stored = await (await self._conversations.store()).newest(self._name, lambda _: None)
+        kept = stored.turns[:after_turn] if stored else ()
+        self._numbers = {turn.created: turn.turn for turn in kept}
+        prompts = {turn.created: turn.first_message for turn in kept if turn.status == "completed"}
+        told: dict[int, list[_Reminder]] = {}
+        for each in (it for it in self._all if it["undone"] in self._numbers):
+            at = prompts.get(each["told_in"])
+            (self._news if at is None else told.setdefault(at, [])).append(each)
+        return {at: _note(reminders, self._numbers) for at, reminders in told.items()}
+
+    async def told_in(self, run: Run, began: str) -> Run:
+        """Return the run, with a word in its prompt on each undo that is news to its model."""
+        if not self._news or is_empty(run.prompt):
+            return run
+        for reminder in self._news:
+            reminder["told_in"] = began
+        await use_storage(_WHAT, lambda: _save(self._folder, self._all))
+        return evolve(run, prompt=(*run.prompt, _note(self._news, self._numbers)))

@@ -12,6 +12,7 @@ from itertools import groupby
 import trio
 from attrs import evolve
 
+from bridge.core.changes import Reminders
 from bridge.core.conversations.choices import with_kept_model
 from bridge.core.conversations.registry import Conversations
 from bridge.core.conversations.view import ConversationView
@@ -169,7 +170,9 @@ class CompactJob(Job):
             return COMPLETED
         was_on_sdk = record.upstream and record.upstream.account == SDK_ACCOUNT
         run = Run(prompt=(_TASK,), runtime="sdk" if was_on_sdk else None)
-        history = await ConversationView(self._lease, self._settings, self.backlog.put).history()
+        view = ConversationView(self._lease, self._settings, self.backlog.put)
+        view.notes = await Reminders(self._conversations, self._settings, self._name).load()
+        history = await view.history()
         text = await summarised(history, with_kept_model(run, record, self._settings), self._helper)
         self._change = Change(
             compaction=Compaction(text, record.message_count),

@@ -179,14 +179,16 @@ class RunJob(Job):
         run = self.request
         if self._transient or not (isinstance(run, Run) and run.conversation):
             return await self._execution.run(self)
-        from bridge.core.changes import with_reminders
+        from bridge.core.changes import Reminders
 
-        began = self.conversation.began
+        began, services = self.conversation.began, self._services
+        reminders = Reminders(services.conversations, services.settings, run.conversation)
         with trio.move_on_at(self.deadline) as preparing:
-            self.request = await with_reminders(self._services, run, began)
+            self.conversation.notes = await reminders.load(run.after_turn)
+            self.request = await reminders.told_in(run, began)
             if run.track_changes:
                 module = await import_in_thread("bridge.core.tracking")
-                self._tracker = module.Tracker(self._services.settings, run, began)
+                self._tracker = module.Tracker(services.settings, run, began)
                 await self._track(self._tracker)
         if preparing.cancelled_caught:
             return self.timed_out

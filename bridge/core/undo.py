@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bridge.builtin_tools.changes.journal import recover
 from bridge.builtin_tools.changes.records import Record, Shelf
-from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
+from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError, changed_unseen
 from bridge.core.changes import folder_of, named, remember_undo
 from bridge.core.job import Job
 from bridge.core.services import Services
@@ -92,6 +92,7 @@ class UndoJob(Job):
         try:
             recover(shelf, workspace)
             plan = self._plan(shelf.find(self._began) or record)
+            plan.left.update(changed_unseen(plan.record))
             _restore(shelf, plan)
             said = [f"What its commands changed is not known: {plan.record.gap}."]
             said = said if plan.record.gap else []
@@ -110,6 +111,9 @@ class UndoJob(Job):
         plan, problems = Plan(record), []
         if plan.conflicts:
             problems.append(f"Changed since the turn changed them: {named(plan.conflicts)}.")
+        if plan.only_copies:
+            names = named(plan.only_copies)
+            problems.append(f"A command may have moved these here, so keep a copy: {names}.")
         if missing := shortfall(record):
             problems.append(f"The turn cannot be undone whole. {missing}")
         if problems and not self._request.force:

@@ -7,6 +7,8 @@ begins, and says that it is under way, so a later process can complete it.
 import os
 import subprocess
 import sys
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -15,13 +17,22 @@ from pathlib import Path
 from attrs import evolve
 
 from bridge.builtin_tools.changes.records import Entry, Record, Shelf
-from bridge.builtin_tools.changes.states import State, changed_at, is_file, is_folder, state_at
+from bridge.builtin_tools.changes.states import (
+    State,
+    changed_at,
+    is_before,
+    is_file,
+    is_folder,
+    is_uncopied,
+    state_at,
+)
 from bridge.builtin_tools.changes.survey import Difference, Survey
 from bridge.builtin_tools.paths import Workspace
 from bridge.system.files import cause
 
 _NEW_FILE_MODE = 0o100600
 _WITNESS_SECONDS = 5
+_NO_END = 2**63
 
 
 class Journal:
@@ -33,7 +44,9 @@ class Journal:
         self._root = workspace.root
         self.record = record
         # The paths that tools have written, as last seen. The survey may skip their folders.
-        self._written: dict[str, State | None] = {}
+        # Nor does it see the mode of the workspace itself.
+        self._written: dict[str, State | None] = {".": None}
+        self._stored: set[State | None] = set()
         self._inodes: dict[str, int] = {}
         self._witness: subprocess.Popen[bytes] | None = None
         self._death = shelf.folder / "stopped"
@@ -46,10 +59,19 @@ class Journal:
 
     def _copied(self, paths: list[str]) -> dict[str, State | None]:
         self._has_copied = True
+        objects = self._shelf.objects
+
+        def copy(path: str) -> State | None:
+            state = state_at(self._root / path)
+            # To start Git costs more than to read a file twice.
+            return state if state in self._stored else state_at(self._root / path, objects.add)
+
         try:
-            return {path: state_at(self._root / path, self._shelf.objects.add) for path in paths}
+            states = {path: copy(path) for path in paths}
         finally:
-            self._shelf.objects.flush()
+            objects.flush()
+        self._stored.update(states.values())
+        return states
 
     def _start_witness(self) -> None:
         """Have a file made at the moment at which this process dies, and its commands with it."""
@@ -78,14 +100,21 @@ class Journal:
                 self._survey.refresh()
                 self._survey.save()
                 self._start_witness()
+                unentered = self._survey.unentered()
                 record.is_running = True
+                record.skipped = sorted({*record.skipped, *filter(self._may_enter, unentered)})
+                record.spans.append([time.time_ns(), _NO_END])
             except OSError as error:
                 record.gap = cause(error)
         self._shelf.save(record)
 
+    def _may_enter(self, path: str) -> bool:
+        return path.rpartition("/")[2] != ".git" and not self._workspace.hides(self._root / path)
+
     def after_commands(self) -> None:
         self.after_write()
         if self.record.is_running:
+            self.record.spans[-1][1] = time.time_ns()
             self._note_commands()
             self.record.is_running = False
             self._shelf.save(self.record)
@@ -101,9 +130,29 @@ class Journal:
             self.record.gap = cause(error)
             return
         differences += [(it, before[it], self._written[it]) for it in before.keys() - seen]
+        self._note_arrivals(differences)
         for path, old, new in differences:
             if path not in known:
                 self.record.note(path, old, new)
+
+    def _note_arrivals(self, differences: list[Difference]) -> None:
+        """Note what `mv` may have brought in, since an undo would delete its only copy.
+
+        Its time tells, but `tar` and `cp -p` keep times too.
+        """
+        record, older = self.record, {}
+        for path, old, new in differences:
+            if new and is_file(new) and (new.size or is_uncopied(new)):
+                with suppress(OSError):
+                    written = (self._root / path).lstat().st_mtime_ns
+                    if is_before(written, record.spans[0][0]) and not (old and old.oid == new.oid):
+                        older[path] = new.oid
+        if older:
+            # The bytes that the workspace held before, and that an undo therefore keeps.
+            held = Counter(self._survey.copies())
+            held.subtract(new.oid for _, _, new in differences if new)
+            held.update(old.oid for it, old, _ in differences if old and it not in record.brought)
+            record.brought += [path for path, oid in older.items() if held[oid] <= 0]
 
     def before_write(self, given: str, *, follow: bool) -> None:
         """Copy a file that a tool is about to change, and note the folders that it may make."""
@@ -161,9 +210,9 @@ class Journal:
         if self._has_copied:
             self._shelf.tidy(self._surveyed())
 
-    def _surveyed(self) -> Iterator[State]:
+    def _surveyed(self) -> Iterator[str]:
         self._survey.save()
-        yield from self._survey.states()
+        yield from self._survey.copies()
 
     def close(self) -> None:
         if self._witness:
@@ -183,8 +232,11 @@ class Journal:
             else:
                 record.gap = "the list of the workspace's files is missing"
         found = [each for each in found if each[0] not in record.writing]
+        self._note_arrivals(found)
         found += [(path, old, state_at(self._root / path)) for path, old in record.writing.items()]
         died = self._death.stat().st_mtime_ns if record.is_running and self._death.exists() else 0
+        if died:
+            record.spans[-1][1] = died
         for path, old, new in found:
             is_late = self._last_change(path) > died
             if is_late and new and path not in record.entries and path not in record.writing:

@@ -77,16 +77,30 @@ class Objects:
         self._writer: subprocess.Popen[bytes] | None = None
         self._reader: subprocess.Popen[bytes] | None = None
 
-    def _start(self, arguments: str) -> subprocess.Popen[bytes]:
-        ours = {"GIT_DIR": self._folder.name, "GIT_DEFAULT_HASH": "sha1"}
+    def _start(self, arguments: str, **more: str) -> subprocess.Popen[bytes]:
+        ours = {"GIT_DIR": self._folder.name, "GIT_DEFAULT_HASH": "sha1", **more}
         return _start(self.git, arguments, self._folder.parent, **ours)
+
+    def _create(self) -> None:
+        if not (self._folder / "objects" / "pack").exists():
+            shutil.rmtree(self._folder, ignore_errors=True)
+            _finish(self._start("init --quiet --bare --template="))
+
+    def _pack(self, oids: Collection[str], **more: str) -> str:
+        """Write these objects as one pack, and return its id."""
+        name = f"{self._folder.name}/objects/pack/pack"
+        packer = self._start(f"pack-objects -q --window=0 {name}", **more)
+        return _finish(packer, "".join(f"{oid}\n" for oid in oids).encode()).decode().strip()
+
+    def take(self, shelf: str, oids: Collection[str]) -> None:
+        """Copy objects from the shelf of this name. The two stores share nothing afterwards."""
+        self._create()
+        self._pack(oids, GIT_ALTERNATE_OBJECT_DIRECTORIES=f"../{shelf}/{self._folder.name}/objects")
 
     def add(self, data: bytes) -> None:
         """Store a copy. It is on disk only once `flush` has returned."""
         if self._writer is None:
-            if not (self._folder / "objects" / "pack").exists():
-                shutil.rmtree(self._folder, ignore_errors=True)
-                _finish(self._start("init --quiet --bare --template="))
+            self._create()
             self._writer = self._start("fast-import --quiet --depth=0")
         assert self._writer.stdin
         # If Git has failed, `flush` gives its reason.
@@ -116,8 +130,7 @@ class Objects:
     def keep_only(self, oids: Collection[str]) -> None:
         """Pack these objects, and delete all others."""
         top = self._folder / "objects"
-        packer = self._start(f"pack-objects -q --window=0 {self._folder.name}/objects/pack/pack")
-        kept = _finish(packer, "".join(f"{oid}\n" for oid in oids).encode()).decode().strip()
+        kept = self._pack(oids)
         for path in top.glob("*/*"):
             if path.stem != f"pack-{kept}":
                 # Git makes them read-only, and Windows deletes no such file.

@@ -74,6 +74,11 @@ class Record:
     left: dict[str, bool] = Factory(dict)
     # Changed after the turn's process died, so that nobody knows whether the turn touched them.
     unsure: list[str] = Factory(list)
+    # Files older than the turn that a command brought from where there is no copy.
+    brought: list[str] = Factory(list)
+    # The skipped folders, and when commands began and ended, by `time.time_ns`.
+    skipped: list[str] = Factory(list)
+    spans: list[list[int]] = Factory(list)
     # Why a command's changes are unknown.
     gap: str = ""
     # What is under way, for the process that finds this one dead.
@@ -165,8 +170,8 @@ class Shelf:
             return self._load(files[-1]) if files else None
         return None
 
-    def tidy(self, surveyed: Iterator[State]) -> None:
-        """Keep to the bounds. `surveyed` gives the states that the saved survey names."""
+    def tidy(self, surveyed: Iterator[str]) -> None:
+        """Keep to the bounds. `surveyed` gives the copies that the saved survey names."""
         files, sizes = self._files(), self.folder / "sizes"
         for file in files[:-MAX_TURNS]:
             file.unlink()
@@ -181,7 +186,7 @@ class Shelf:
         sizes.write_text(f"{size} {packed}")
         self._remove_others(MAX_TOTAL_BYTES - size)
 
-    def _pack(self, files: list[Path], surveyed: Iterator[State]) -> None:
+    def _pack(self, files: list[Path], surveyed: Iterator[str]) -> None:
         kept: set[State] = set()
         for file in reversed(files):
             more = kept | set(self._load(file).copies())
@@ -189,8 +194,8 @@ class Shelf:
                 file.unlink()
             else:
                 kept = more
-        copied = (it for it in (*kept, *surveyed) if is_file(it) and not is_uncopied(it))
-        self.objects.keep_only({state.oid for state in copied})
+        copied = (it.oid for it in kept if is_file(it) and not is_uncopied(it))
+        self.objects.keep_only({*copied, *surveyed})
 
     def _remove_others(self, room: int) -> None:
         """Remove the shelves that have been idle longest, until the rest fit in `room`."""

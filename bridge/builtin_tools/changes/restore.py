@@ -19,17 +19,21 @@ from bridge.builtin_tools.changes.records import Record
 from bridge.builtin_tools.changes.states import (
     MAX_FILE_BYTES,
     State,
+    changed_at,
+    is_before,
     is_file,
     is_folder,
     is_uncopied,
     state_at,
 )
+from bridge.builtin_tools.changes.survey import MAX_ENTRIES
 from bridge.builtin_tools.disk import in_folder
 from bridge.builtin_tools.sandbox.private_folders import remove_tree
 from bridge.system.files import cause
 
 _CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _PLAIN_FOLDER = State(stat.S_IFDIR | 0o755)
+_OVERTAKEN = "it changed while the undo was being prepared"
 
 
 class RestoreError(Exception):
@@ -45,6 +49,33 @@ def _above(path: str) -> list[str]:
     return [str(each) for each in PurePosixPath(path).parents][:-1]
 
 
+def changed_unseen(record: Record) -> Iterator[str]:
+    """Yield the skipped folders in which something changed while one of the turn's commands ran.
+
+    They can be huge, so only an undo looks into them. One that is too large counts as changed.
+    """
+    known = {it for path in record.entries for it in (path, *_above(path))}
+    room = MAX_ENTRIES
+
+    def has_changed(top: str) -> bool:
+        nonlocal room
+        folders = [top] if is_folder(state_at(Path(record.root, top))) else []
+        while folders:
+            folder = folders.pop()
+            with suppress(OSError), os.scandir(Path(record.root, folder)) as entries:
+                for entry in entries:
+                    path, status = f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)
+                    moment, room = changed_at(status), room - 1
+                    spans = () if path in known else record.spans
+                    if room < 0 or any(moment <= b and not is_before(moment, a) for a, b in spans):
+                        return True
+                    if stat.S_ISDIR(status.st_mode) and entry.name != ".git":
+                        folders.append(path)
+        return False
+
+    return filter(has_changed, record.skipped)
+
+
 class Plan:
     """What an undo would do to the workspace as it is now."""
 
@@ -55,6 +86,8 @@ class Plan:
         self.conflicts = set(record.unsure)
         # What has no copy stays as it is.
         self.left = {*record.lost, *record.left, *record.unsure}
+        # The folders that `force` deletes with the user's files in them.
+        self.crowded: set[str] = set()
         has_lost = bool(record.lost)
         for path, entry in record.entries.items():
             # A large new file may be a lost one under another name.
@@ -66,6 +99,8 @@ class Plan:
                     self.conflicts.add(path)
         self._add_missing_folders()
         self._spare_folders()
+        # What the undo would delete or overwrite, and may be nowhere else.
+        self.only_copies = {it for it in record.brought if is_file(self.steps.get(it, [None])[0])}
 
     def _state(self, path: str) -> State | None:
         now, file = state_at(self.root / path), self.root / path
@@ -98,6 +133,7 @@ class Plan:
             if others := [each for each in inside if each not in self.steps]:
                 if wanted:
                     self.conflicts.update(others)
+                    self.crowded.add(path)
                 else:
                     del self.steps[path]
 
@@ -244,16 +280,21 @@ class Restoration:
 
     def _check(self, path: Path, now: State | None, _: State | None) -> None:
         if is_file(now) and state_at(path) != now:
-            raise OSError("it changed while the undo was being prepared")
+            raise OSError(_OVERTAKEN)
 
     def _take_away(self, path: Path, now: State | None, wanted: State | None) -> None:
         is_kept = is_folder(now) and is_folder(wanted)
         if now and not is_kept and (not is_file(wanted) or self._path in self._staged):
             self._move(path, aside := self._temporary())
             self._replaced.append(aside)
+            # All that the plan knows of has left it by now.
+            if is_folder(now) and self._path not in self._plan.crowded and any(aside.iterdir()):
+                raise OSError(_OVERTAKEN)
 
     def _put_back(self, path: Path, now: State | None, wanted: State | None) -> None:
         if self._path in self._staged:
+            if os.path.lexists(path):
+                raise OSError(_OVERTAKEN)
             self._move(self._staged[self._path], path)
         elif is_folder(wanted) and not is_folder(now):
             _make_folder(path)

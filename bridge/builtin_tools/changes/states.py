@@ -18,6 +18,8 @@ _READING = os.O_RDONLY
 for _flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"):
     _READING |= getattr(os, _flag, 0)
 _UNCOPIED = "?"
+_SECOND = 10**9
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 # What changes whenever a file does. No program can set a ctime back.
 identity = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
@@ -39,7 +41,9 @@ class State(NamedTuple):
     @classmethod
     def uncopied(cls, status: os.stat_result) -> "State":
         """Stand for what is too large or unreadable, so that a change to it still shows."""
-        return cls(status.st_mode, f"{_UNCOPIED}{hash(identity(status))}")
+        # What passes through a pipe changes its times.
+        stamp = 0 if stat.S_ISFIFO(status.st_mode) else hash(identity(status))
+        return cls(status.st_mode, f"{_UNCOPIED}{stamp}")
 
 
 def is_folder(state: State | None) -> bool:
@@ -57,6 +61,11 @@ def is_uncopied(state: State | None) -> bool:
 
 def changed_at(status: os.stat_result) -> int:
     return status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+
+
+def is_before(file_time: int, moment: int) -> bool:
+    """Whether a file's time is surely before a moment, though the disk's clock moves in ticks."""
+    return file_time < moment - (_FINE_TICK if file_time % _SECOND else _COARSE_TICK)
 
 
 def content_of(folder: int | None, name: str, status: os.stat_result) -> bytes | None:

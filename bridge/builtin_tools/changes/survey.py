@@ -3,6 +3,7 @@
 Any file may be the one that a command destroys, so the first look copies them all. A later look
 costs one lstat for each, and reads only those whose status has changed. Git's index will not do as
 that cache: it keeps one bit of a mode, compares whole seconds, and stops at a nested repository.
+Nor is it much faster, since most of the time is the kernel's.
 """
 
 import marshal
@@ -10,13 +11,12 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from bridge.builtin_tools.changes.objects import Objects, committed_folders
-from bridge.builtin_tools.changes.states import State, changed_at, content_of, identity
+from bridge.builtin_tools.changes.states import State, changed_at, content_of, identity, is_before
 from bridge.builtin_tools.disk import stop_if_cancelled
 from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
 from bridge.builtin_tools.paths import Workspace
@@ -28,10 +28,8 @@ from bridge.system.files import write_private
 MAX_ENTRIES = 250_000
 MAX_BYTES = 1024 * MIB
 _MAX_DEPTH = 100
+_MAX_LENDERS = 10
 _VERSION = 1
-_SECOND = 10**9
-# A file that changed this recently can change again and keep its times, so it is read again.
-_FINE_TICK, _COARSE_TICK = _SECOND // 20, 2 * _SECOND
 # The `oid` of a folder that is not entered. Its `size` changes when its own entries do.
 SKIPPED = "/"
 
@@ -71,12 +69,16 @@ class Survey:
         self.skipped: set[int] = set()
         # For each checkout: the stamp of its index, and the folders in that.
         self._committed: dict[str, tuple[int, set[str]]] = {}
-        self._is_saved = False
+        self._is_saved = self._load(file)
+
+    def _load(self, file: Path) -> bool:
         with suppress(OSError, ValueError, EOFError, TypeError):
             version, root, folders, skipped, committed = marshal.loads(file.read_bytes())
-            if (version, root) == (_VERSION, str(workspace.root)):
+            if (version, root) == (_VERSION, str(self.workspace.root)):
                 self.folders = {path: _Folder(*folder) for path, folder in folders.items()}
-                self.skipped, self._committed, self._is_saved = skipped, committed, True
+                self.skipped, self._committed = skipped, committed
+                return True
+        return False
 
     def save(self) -> None:
         if not self._is_saved:
@@ -85,9 +87,14 @@ class Survey:
             write_private(self._file, marshal.dumps(whole))
             self._is_saved = True
 
-    def states(self) -> Iterator[State]:
-        for folder in self.folders.values():
-            yield from folder.states().values()
+    def copies(self) -> list[str]:
+        """Return the id of each file's copy."""
+        folders = (marshal.loads(folder.packed_states) for folder in self.folders.values())
+        return [oid for states in folders for _, oid, _ in states if oid.isalnum()]
+
+    def unentered(self) -> list[str]:
+        folders = self.folders.items()
+        return [path + it for path, one in folders for it, did in one.inner.items() if not did]
 
     def is_committed(self, folder: Path) -> bool:
         """Whether the user's Git tracks a file in this folder, which it then does not ignore."""
@@ -102,7 +109,26 @@ class Survey:
 
     def refresh(self) -> None:
         """Take the workspace as it is now. Raises OSError."""
-        self._look(keeps_bounds=False)
+        if self.folders or not self._borrow():
+            self._look(keeps_bounds=False)
+
+    def _borrow(self) -> bool:
+        """Make the first look from another conversation's, and take only the copies that it needs.
+
+        That conversation is not locked: if it drops a copy meanwhile, Git fails.
+        """
+        try:
+            surveys = self._file.parent.parent.glob(f"*/{self._file.name}")
+            newest = sorted(surveys, key=lambda it: it.stat().st_mtime_ns, reverse=True)
+            if other := next(filter(self._load, newest[:_MAX_LENDERS]), None):
+                self._look(keeps_bounds=False)
+                self.objects.take(other.parent.name, self.copies())
+                return True
+        except BaseException as error:
+            self.folders = {}
+            if not isinstance(error, OSError):
+                raise
+        return False
 
     def differences(self) -> list[Difference]:
         """Take the workspace as it is now, and return what has changed. Raises OSError."""
@@ -196,7 +222,7 @@ class _Look:
             if stat.S_ISDIR(mode):
                 inner[name] = self._enters_now(path + name, status, old.inner.get(name))
                 state = State(mode) if inner[name] else State(mode, SKIPPED, status.st_mtime_ns)
-            elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+            elif stat.S_ISSOCK(mode):
                 continue
             elif not (state and stamp and stamp == stamps_before[name]):
                 is_hidden = self._survey.workspace.hides(f"{self._root}/{path}{name}")
@@ -214,9 +240,8 @@ class _Look:
         return _Folder(0, names, stamps, marshal.dumps(states, 2), inner, size)
 
     def _stamp(self, status: os.stat_result) -> int:
-        moment = changed_at(status)
-        tick = _FINE_TICK if moment % _SECOND else _COARSE_TICK
-        return hash(identity(status)) if moment < self._began - tick else 0
+        # A file that has just changed can change again and keep its times, so it is read again.
+        return hash(identity(status)) if is_before(changed_at(status), self._began) else 0
 
     def _count_in(self, entries: int, size: int) -> None:
         self._count += entries
@@ -226,6 +251,9 @@ class _Look:
             raise OSError(f"the workspace has more than {limits} outside its ignored folders")
 
     def _enters_now(self, path: str, status: os.stat_result, did: bool | None) -> bool:
+        # A junction looks like a folder, and may lead out of the workspace.
+        if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+            return False
         if self._keeps_bounds and did is not None:
             return did and self._is_readable(path)
         # A skipped folder under a new name is not new.

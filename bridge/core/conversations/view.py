@@ -9,7 +9,7 @@ runtime calls `catch_up` before it acts on more of the model's output, so nothin
 draft does not lead up to. The save at the end takes the draft's place.
 """
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -118,6 +118,8 @@ class ConversationView:
         self._drafted: trio.Event | None = None
         # Those of the history that come after the stored ones; None if it starts otherwise.
         self.unseen: Sequence[Message] | None = ()
+        # What was added to a stored prompt for the model alone, by that message's index.
+        self.notes: Mapping[int, TextPart] = {}
         self.transcript = Transcript(
             enabled=bool(lease.record.name), transient=not lease.keeps_messages
         )
@@ -182,16 +184,26 @@ class ConversationView:
     async def history(self) -> Sequence[Message]:
         """Return what the model must read before the prompt. Raises FailureError."""
         if not (compaction := self.record.compaction) or self.unseen is None:
-            return await self._whole_history()
+            return self._noted(await self._whole_history())
         summary = UserMessage((TextPart(tagged("summary", compaction.text, about=_SUMMARY)),))
-        later = (await self._stored_messages())[compaction.message_count :]
+        later = self._noted(await self._stored_messages())[compaction.message_count :]
         return [summary, *later, *self.unseen]
 
     async def history_since(self, mark: str) -> Sequence[Message] | None:
         """Return what follows the messages with this fingerprint, or None if none have it."""
         history = await self._whole_history()
         held = (await aside(partial(prefixes, history))).get(mark)
-        return None if held is None else history[held:]
+        return None if held is None else self._noted(history)[held:]
+
+    def _noted(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not self.notes or self.unseen is None:
+            return messages
+        return [
+            UserMessage((*it.content, self.notes[at]))
+            if at in self.notes and isinstance(it, UserMessage)
+            else it
+            for at, it in enumerate(messages)
+        ]
 
     def go_on_from(self, summary: str) -> None:
         """Put a summary in place of all the stored messages. It is stored with this run's turn."""

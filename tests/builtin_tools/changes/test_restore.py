@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from bridge.builtin_tools import disk
 from bridge.builtin_tools.changes import records, survey
 from bridge.builtin_tools.changes.journal import Journal
+from bridge.builtin_tools.changes.objects import object_id
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
 from bridge.builtin_tools.paths import Workspace
@@ -166,6 +168,44 @@ def test_a_failure_at_any_step_changes_nothing(tmp_path, monkeypatch):
         assert tree_of(turn.root) == after
     assert at > 10
     assert tree_of(turn.root) == before
+
+
+@pytest.mark.parametrize("mine", ["gone", "new/mine"])
+def test_a_file_that_the_user_makes_during_an_undo_stays(tmp_path, mine):
+    turn = Turn(tmp_path.resolve())
+    lay_out(turn.root, {"gone": "old"})
+    turn.command([("remove", "gone", None), ("write", "new/a", b"a")])
+    turn.end()
+    plan = turn.plan()
+    turn.user([("write", mine, b"mine")])
+    before = tree_of(turn.root)
+    with pytest.raises(RestoreError, match="it changed"):
+        Restoration(plan, turn.shelf.objects).run()
+    assert tree_of(turn.root) == before
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_new_conversation_takes_from_another_only_what_is_there_now(
+    tmp_path, monkeypatch, is_damaged
+):
+    top, read, real = tmp_path.resolve(), [], survey.content_of
+    lay_out((first := Turn(top, name="first")).root, {"a": "old", "b": "old b", "key": "secret"})
+    time.sleep(0.1)
+    first.command([])
+    first.end()
+    first.user([("remove", "key", None), ("write", "b", b"mine")])
+    if is_damaged:
+        shutil.rmtree(first.shelf.folder / "objects.git")
+    monkeypatch.setattr(survey, "content_of", lambda *it: read.append(it[1]) or real(*it))
+    second, before = Turn(top, name="second"), tree_of(first.root)
+    second.command([("remove", "a", None), ("remove", "b", None)])
+    second.end()
+    assert any(name.endswith("a") for name in read) == is_damaged
+    shutil.rmtree(first.shelf.folder)
+    with pytest.raises(OSError, match="missing"):
+        second.shelf.objects.read(object_id(b"secret"))
+    second.undo()
+    assert tree_of(second.root) == before
 
 
 def test_a_workspace_past_the_limits_leaves_a_gap(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 import uuid
 
 import pytest
@@ -107,7 +108,8 @@ def test_a_sandboxed_command_that_keeps_size_and_time_is_seen(talk, workspace):
     if "no_sandbox" in events.notices:
         events = talk.turn(shell(command))
     assert (changes(events), events.notices) == ({"a": "modified"}, [])
-    assert (talk.restored(events.end["turn"]), tree_of(workspace)) == (["a"], before)
+    # With its old time, it may pass for a file that was moved in.
+    assert (talk.restored(events.end["turn"], force=True), tree_of(workspace)) == (["a"], before)
 
 
 def test_later_work_is_a_conflict_unless_forced(talk, workspace, tmp_path):
@@ -149,6 +151,37 @@ def test_what_has_no_copy_is_named(talk, workspace):
     (notice,) = talk.undo(force=True).of_type("notice")
     assert '"big", "cache", "huge", "kept", "out"' in notice["message"]
     assert all((workspace / name).exists() for name in ("a", "big", "kept/x"))
+
+
+@pytest.mark.parametrize("command", ["echo more >> out/deep/er/x", "rm out/deep/er/x"])
+def test_an_undo_names_an_ignored_folder_that_changed_deep_inside(talk, workspace, command):
+    lay_out(workspace, {".gitignore": "out\ncache\n", "out/deep/er/x": "x", "cache/a/b": "b"})
+    talk.turn(shell("true"))
+    (workspace / "cache/a/b").write_text("mine, before")
+    time.sleep(0.1)
+    talk.turn(shell(command))
+    time.sleep(0.1)
+    (workspace / "cache/a/c").write_text("mine, after")
+    (notice,) = talk.undo(2).of_type("notice")
+    assert notice["message"].endswith('as they are: "out".')
+
+
+def test_a_file_that_was_moved_in_is_not_deleted_unasked(talk, workspace, tmp_path):
+    lay_out(workspace, {".gitignore": "out\n", "out/deep/x": "only", "a": "a", "b": "b"})
+    lay_out(tmp_path / "downloads", {"y": "only too", "z": "and this"})
+    for path in (*workspace.rglob("*"), *tmp_path.glob("downloads/*")):
+        os.utime(path, (1, 1))
+    first = f"mv out/deep/x x; mv {tmp_path}/downloads/y y; mv {tmp_path}/downloads/z .gitignore"
+    talk.turn(shell(f"{first}; cp -p a copy; mv b moved"), shell("mv y renamed"))
+    assert 'keep a copy: ".gitignore", "renamed", "x".' in talk.refusal("conflict")
+    assert (workspace / "x").read_text() == "only"
+    assert talk.restored(force=True) == [".gitignore", "b", "copy", "moved", "renamed", "x"]
+
+
+def test_a_pipe_and_the_mode_of_the_workspace_itself_are_undone(talk, workspace):
+    mode = workspace.stat().st_mode
+    assert changes(talk.turn(shell("mkdir d; mkfifo d/pipe; chmod 711 ."))) == {"d/pipe": "added"}
+    assert (talk.restored(), tree_of(workspace), workspace.stat().st_mode) == (["d/pipe"], {}, mode)
 
 
 def test_uncovering_an_ignored_folder_does_not_make_its_files_the_turns(talk, workspace):
@@ -203,6 +236,16 @@ def test_the_model_hears_of_an_undo_once(talk):
     assert "undid" not in talk.next_prompt()
     name = talk.fields["conversation"]
     assert "undid" not in str(talk.agent.host.request("conversation_get", conversation=name))
+
+
+def test_a_rebuilt_history_holds_the_undo(talk):
+    talk.turn(write("a"))
+    talk.restored()
+    talk.next_prompt()
+    talk.next_prompt(system="Another system prompt.")
+    assert str(talk.agent.fake.wait_idle()["runs"][-1]).count("undid") == 1
+    talk.agent.host.request("conversation_compact", conversation=talk.fields["conversation"])
+    assert "undid" in talk.agent.fake.wait_idle()["runs"][-1]["prompt"]
 
 
 def test_a_running_turn_is_busy_and_a_cancelled_one_is_undone(talk, workspace):
