@@ -85,24 +85,26 @@ def split_flags(argv: Sequence[str]) -> tuple[Flags, list[str]]:
 def check_word_order(argv: Sequence[str]) -> None:
     """Raise UsageError for a flag among or after the words of a prompt that has several.
 
-    In `ask explain kubectl --record deploy.yaml`, nothing shows whose flag that is. `argv` is
-    the whole command line.
+    In `ask explain kubectl --record deploy.yaml`, nothing shows whose flag that is. Nor does it
+    for a short flag after one bare word, as in `ask python -m venv`. `argv` is the whole line.
     """
     switches = {*_ASK_SWITCHES, *(one.off_flag for one in declarations())}
     switches |= {one.flag for one in declarations() if one.metavar is None}
     # The first word is `ask` itself.
     words, late, rest = -1, None, iter(argv)
+    word, has_short = "", False
     for argument in rest:
         flag = _FLAG.fullmatch(argument)
         if words > 0 and (flag or argument == "--"):
             late = late or (flag[1] if flag else argument)
+            has_short |= argument in SHORT_FLAGS
         if argument == "--":
             words += len(list(rest))
         elif not flag:
-            words += 1
+            words, word = words + 1, argument
         elif SHORT_FLAGS.get(flag[1], flag[1]) not in switches and not flag[2]:
             next(rest, None)
-    if late and words > 1:
+    if late and (words > 1 or (has_short and len(word.split()) == 1)):
         raise UsageError(
             f"{late[:40]} stands among the prompt's words. Put flags before the prompt, or quote "
             "the prompt, or put -- before it"

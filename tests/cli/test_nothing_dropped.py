@@ -59,6 +59,8 @@ def test_every_flag_of_ask_is_known_to_the_checks():
         (["ask", "explain", "kubectl", "--record", "notes"], "--record stands among"),
         (["ask", "explain", "--model", "x", "to", "me"], "--model stands among"),
         (["ask", "explain", "python", "-m", "venv"], "-m stands among"),
+        (["ask", "python", "-m", "venv"], "-m stands among"),
+        (["ask", "gcc", "-c"], "-c stands among"),
         (["ask", "is", "-s", "silent", "here"], "-s stands among"),
         (["ask", "what", "-c", "does"], "-c stands among"),
         (["ask", "-c", "what", "is", "--json"], "--json stands among"),
