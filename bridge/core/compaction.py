@@ -18,7 +18,7 @@ from bridge.core.conversations.registry import Conversations
 from bridge.core.conversations.view import ConversationView
 from bridge.core.job import Job, follow
 from bridge.model.content import Content, Message, Part, TextPart, estimate_tokens, text_of
-from bridge.model.events import COMPLETED, End, Event, Status, Text
+from bridge.model.events import COMPLETED, End, Event, Notice, Status, Text
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.limits import KIB
 from bridge.model.requests import ConversationCompact, PlacedRun, Run
@@ -97,8 +97,11 @@ async def _summary_of(parts: Sequence[Part], model: Run, helper: Helper) -> str 
     job, said, room = helper(run), list[str](), max(_size(parts), _SHORT_SUMMARY)
     too_long = Failure(Code.UPSTREAM_ERROR, _NOT_SHORTER)
 
+    may_be_cut = False
+
     def hear(events: list[Event]) -> None:
-        nonlocal room
+        nonlocal room, may_be_cut
+        may_be_cut |= any(isinstance(it, Notice) and it.code == "no_turn_end" for it in events)
         said.extend(texts := [event.text for event in events if isinstance(event, Text)])
         room -= sum(map(len, texts))
         if room < 0:
@@ -111,6 +114,8 @@ async def _summary_of(parts: Sequence[Part], model: Run, helper: Helper) -> str 
         return too_long
     if end.status is not Status.COMPLETED:
         return end.error or Failure(Code.UPSTREAM_ERROR, "The summary was cancelled.")
+    if may_be_cut:
+        return Failure(Code.PROTOCOL_ERROR, "The summary's turn did not end, so it may be cut.")
     return "".join(said).strip() or Failure(Code.UPSTREAM_ERROR, "The model's summary is empty.")
 
 

@@ -56,6 +56,8 @@ def _said(message: str) -> Iterator[str]:
             values += value
         elif isinstance(value, str):
             yield value
+        elif type(value) in (int, float):
+            yield str(value)
 
 
 def _words(texts: Iterable[str]) -> set[bytes]:

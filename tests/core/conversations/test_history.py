@@ -40,6 +40,7 @@ FULL = [
 # The window holds ALPHA or OMEGA, and never both.
 SUMMARY = when("ALPHA", when("OMEGA", FULL, say("first")), when("OMEGA", say("last"), say("gist")))
 SUMMARY = when("BLANK", say(" "), when("STUCK", FULL, SUMMARY))
+SUMMARY = when("SHORT", [*say("The user wa"), "end"], SUMMARY)
 TALK = when("recall", say("{{history}}"), say("Yes."))
 TALK = when("crowded", [do("if", from_checkpoint=True, then=FULL, otherwise=TALK)], TALK)
 TALK = when("fail", say("Half") + FULL, when("huge", FULL, TALK))
@@ -175,6 +176,22 @@ def test_a_failed_summary_changes_nothing(place, word, code):
     assert host.request("conversation_compact", conversation=name).outcome == code
     assert answer(host, "conversation_get", conversation=name) == before
     assert host.request("conversation_compact", conversation="none").outcome == "not_found"
+
+
+def test_a_summary_that_may_be_cut_is_not_taken(place):
+    name = talk(host := place.host, "SHORT")
+    assert host.request("conversation_compact", conversation=name).end["status"] == "failed"
+    assert "SHORT" in turn(host, "recall", name, system="New").text
+
+
+def test_a_summary_goes_to_the_other_runtime(place):
+    if place.runtime == "local":
+        pytest.skip("that bridge has no SDK Bridge")
+    name = talk(host := place.host, "apple")
+    for runtime in ("local", "sdk"):
+        answer(host, "conversation_compact", conversation=name)
+        text = turn(host, "recall", name, runtime=runtime).text
+        assert ("gist" in text, "apple" in text) == (True, False)
 
 
 def test_an_overflow_is_cured_once_and_only_before_any_output(place):

@@ -13,13 +13,14 @@ def test_words_are_found_in_any_script_and_nothing_else_is(backend, reuse, tmp_p
     host, picture = reuse(backend(MEMORY)), image(300)
     history = [
         user([{"type": "text", "text": "Straße ПРИВЕТ İzmir 東京都に行く"}, picture]),
-        assistant("C++ at 100%", call("call-id", keyname=["needle"])),
+        assistant("C++ at 100%", call("call-id", keyname=["needle", 8080])),
         result("call-id", "haystack"),
     ]
     turn(host, "first", "a", history=history, workspace=str(tmp_path))
     turn(host, "first and only", "b")
     for query in ("STRASSE", "привет", "izmir", "京", "京都", "c++", "%", "needle haystack first"):
         assert found(host, query) == ["a"], query
+    assert found(host, "8080") == ["a"]
     for query in (
         "role",
         "keyname",
