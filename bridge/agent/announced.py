@@ -78,8 +78,9 @@ class AnnouncedCalls:
             self._awaited[update.call_id] = None
 
 
-def _todos(tool: ToolCallUpdate.ToolCall.UpdateTodos) -> JsonObject | None:
-    if not tool.args.todos:
+def _todos(tool: ToolCallUpdate.ToolCall.UpdateTodos, *, done: bool) -> JsonObject | None:
+    # An empty list clears the to-dos, but a completion need not repeat its call's arguments.
+    if not tool.args.todos and (done or not tool.HasField("args")):
         return None
     todos = [
         {"id": todo.id, "content": todo.content, "status": _TODO_STATUSES.get(todo.status, "")}
@@ -107,4 +108,5 @@ def show_hosted(update: ToolCallUpdate, *, done: bool) -> Sequence[ShowHosted]:
         return ()
     if name in ("web_search", "exa_search"):
         return [_search(update.call_id, name, getattr(update.tool_call, name), done=done)]
-    return [ShowHosted(update.call_id, name or "", done, _todos(update.tool_call.update_todos))]
+    todos = _todos(update.tool_call.update_todos, done=done)
+    return [ShowHosted(update.call_id, name or "", done, todos)]

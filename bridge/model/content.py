@@ -1,6 +1,6 @@
 """What people, models and tools say: content, messages and tool declarations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NewType
 
 from attrs import field, frozen
@@ -154,6 +154,12 @@ def text_of(content: Content) -> str:
 
 def has_file_parts(content: Content) -> bool:
     return any(isinstance(part, FileContext | FileExcerpt) for part in content)
+
+
+def answered_count(history: Sequence[Message]) -> int:
+    """Return how many messages the model has read or written. Any after those are new to it."""
+    own = (at for at, message in enumerate(history, 1) if isinstance(message, AssistantMessage))
+    return max(own, default=0)
 
 
 def own_words(content: Content) -> str:

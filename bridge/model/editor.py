@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from attrs import frozen
 
@@ -22,22 +22,33 @@ if TYPE_CHECKING:
 _MAX_BUFFERS, _MAX_BUFFER_CHARACTERS = 1024, 64 * MIB
 
 
+class Unsaved(NamedTuple):
+    text: str
+    # The hashes of what the file held when this text came, and of what an edit of it is saving.
+    known: set[int]
+
+
 class Buffers:
     """The unsaved texts of one run, by real path. Its ToolSession and its subagents share it."""
 
     def __init__(self) -> None:
         # It is replaced and never changed, so that a thread may read it.
         self.texts: Mapping[Path, str] = {}
+        self.known: Mapping[Path, set[int]] = {}
         # Awaited before a file that has a buffer is changed, with the buffer as it would be saved.
         self.on_replace: Callable[[Path, bytes], Awaitable[None]] | None = None
 
-    def update(self, changes: Mapping[Path, str | None]) -> None:
+    def update(self, changes: Mapping[Path, Unsaved | None]) -> None:
         """Set buffers, and drop those that are None. Raises FailureError past the limits."""
-        texts = {path: it for path, it in {**self.texts, **changes}.items() if it is not None}
+        texts = {path: text for path, text in self.texts.items() if path not in changes}
+        texts |= {path: it.text for path, it in changes.items() if it}
         if len(texts) > _MAX_BUFFERS or sum(map(len, texts.values())) > _MAX_BUFFER_CHARACTERS:
             limits = f"{_MAX_BUFFERS:,}, with {_MAX_BUFFER_CHARACTERS // MIB} Mi characters in all"
             raise failed(Code.LIMIT_EXCEEDED, f"buffers: a run may have {limits}.")
         self.texts = texts
+        self.known = {
+            path: it.known if (it := changes.get(path)) else self.known[path] for path in texts
+        }
 
 
 class RunCommand(Protocol):

@@ -271,6 +271,8 @@ class Plan(Operation):
     title: str = ""
     overview: str = ""
     todos: tuple[str, ...] = ()
+    # By which the service later updates them.
+    todo_ids: tuple[str, ...] = field(default=(), metadata=_INTERNAL)
 
 
 @frozen

@@ -79,6 +79,13 @@ def text_file(name: str | None, text: str) -> TextPart:
     return TextPart(tagged("document", text, **({"name": name} if name else {})))
 
 
+def exceeds_range(file: FileContext) -> bool:
+    """Whether a file part's text cannot be the lines that it names, as when it is a whole file."""
+    if file.text is None or file.end_line is None:
+        return False
+    return file.text.count("\n", 0, -1) > file.end_line - (file.start_line or 1)
+
+
 def excerpt(file: FileContext) -> FileExcerpt:
     """Return a file part that has its text, as the model reads it."""
     assert file.text is not None

@@ -106,10 +106,12 @@ class ModeQuery(_message.Message):
 class PlanQuery(_message.Message):
     __slots__ = ("args",)
     class Todo(_message.Message):
-        __slots__ = ("content",)
+        __slots__ = ("id", "content")
+        ID_FIELD_NUMBER: _ClassVar[int]
         CONTENT_FIELD_NUMBER: _ClassVar[int]
+        id: str
         content: str
-        def __init__(self, content: _Optional[str] = ...) -> None: ...
+        def __init__(self, id: _Optional[str] = ..., content: _Optional[str] = ...) -> None: ...
     class Args(_message.Message):
         __slots__ = ("plan", "todos", "overview", "name")
         PLAN_FIELD_NUMBER: _ClassVar[int]

@@ -145,6 +145,9 @@ class RowReader:
         rows = self._run(f"{query} ORDER BY turn", first=first)
         return [StoredTurn(**dict(zip(_TURN, row, strict=True))) for row in rows]
 
+    def turn_times(self) -> list[str]:
+        return self._column(f"SELECT created FROM turns WHERE {OURS} ORDER BY turn")
+
     def checked_archive(self, *, whole: bool) -> Archive:
         """Check each message, and return the conversation: unless `whole`, without its blobs."""
         archive = self.archive() if whole else Archive(self.record(), self._texts(), self._turns())

@@ -205,6 +205,9 @@ class Store:
     async def drop_draft(self, name: str) -> None:
         await self._write(name, Rows.abandon_draft)
 
+    async def turn_times(self, name: str) -> list[str]:
+        return await self._read(name, Rows.turn_times)
+
     async def private_state(self, name: str) -> JsonObject:
         return await self._read(name, Rows.private_state)
 

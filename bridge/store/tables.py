@@ -112,7 +112,16 @@ class Rows(RowReader):
         self._write(start, Archive(record, texts, turns, [record.revision]), blobs, keep_blobs)
         if keep_blobs and (change.replaces or change.after_turn is not None):
             self.drop_blobs(self.garbage(_PURGE_SECONDS, grace=1), follows=record.revision)
+        self._trim_private_state()
         return record
+
+    def _trim_private_state(self) -> None:
+        """Drop what it holds of turns that have been replaced, or were never stored."""
+        if by_turn := (state := self.private_state()).get("turns"):
+            stored = set(self.turn_times())
+            kept = {created: it for created, it in by_turn.items() if created in stored}
+            if kept != by_turn:
+                self.save_private_state(readable_json(state | {"turns": kept}))
 
     def _cut_back(self, history: Sequence[str]) -> Record:
         """Delete all but the turns with which `history` starts, and return what is left."""

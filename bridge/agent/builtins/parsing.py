@@ -154,7 +154,11 @@ _QUERIES: dict[str, Callable[[Any], ops.Operation]] = {
     "ask_question": _ask,
     "switch_mode": lambda a: ops.SwitchMode(a.target_mode_id, a.explanation),
     "create_plan": lambda a: ops.Plan(
-        a.plan, a.name, a.overview, tuple(todo.content for todo in a.todos)
+        a.plan,
+        a.name,
+        a.overview,
+        tuple(todo.content for todo in a.todos),
+        tuple(todo.id for todo in a.todos),
     ),
 }
 

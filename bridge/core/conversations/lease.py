@@ -77,6 +77,9 @@ class ConversationLease:
     async def messages(self) -> tuple[Message, ...]:
         return ()
 
+    async def turn_times(self) -> Sequence[str]:
+        return ()
+
     async def private_state(self) -> JsonObject:
         return {}
 
@@ -236,6 +239,9 @@ class StoredLease(ConversationLease):
 
     async def messages(self) -> tuple[Message, ...]:
         return await self._store.messages(self.record.name) if self.record.message_count else ()
+
+    async def turn_times(self) -> Sequence[str]:
+        return await self._store.turn_times(self.record.name)
 
     async def private_state(self) -> JsonObject:
         return await self._store.private_state(self.record.name) if self.is_taken else {}

@@ -273,12 +273,20 @@ class ConversationView:
                 return
             self._drafted = None
 
+    async def turn_times(self) -> Sequence[str]:
+        """Return the `created` of each stored turn that the run goes on from."""
+        count = 0 if self.unseen is None else self.record.turn_count
+        return (await self._lease.turn_times())[:count]
+
     async def private_state(self) -> JsonObject:
         """Return what a stored conversation keeps on this machine alone. Raises FailureError."""
         return await self._lease.private_state()
 
     async def save_private_state(self, state: JsonObject) -> None:
-        """Replace that state at once. No export or mirror holds it. Raises FailureError."""
+        """Replace that state at once. Raises FailureError.
+
+        Its member `turns` is a map by a turn's `created`. A save drops what no stored turn has.
+        """
         await self._lease.save_private_state(state)
 
     async def save_state(self, extras: JsonObject) -> None:

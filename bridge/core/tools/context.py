@@ -15,15 +15,15 @@ from bridge.builtin_tools.gate.judge import Gate
 from bridge.builtin_tools.paths import Workspace
 from bridge.builtin_tools.workbench import find_workspace
 from bridge.core.tools.calls import OpenCalls, new_call_id
-from bridge.model.content import Content, FileContext, FileExcerpt, Part
-from bridge.model.editor import Buffers, Editor
+from bridge.model.content import Content, FileContext, FileExcerpt, Part, answered_count
+from bridge.model.editor import Buffers, Editor, Unsaved
 from bridge.model.events import Permission
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.limits import MAX_IMAGE_FILE_BYTES, MIB
 from bridge.model.operations import Read
 from bridge.model.outcomes import ToolError, line_count
 from bridge.model.requests import Buffer, PlacedRun, Run
-from bridge.model.retelling import excerpt
+from bridge.model.retelling import exceeds_range, excerpt
 from bridge.model.settings import Settings
 from bridge.system.files import cause
 
@@ -54,12 +54,26 @@ def _place_of(workspace: Workspace, given: str) -> Path:
     return path
 
 
+def _unsaved(workspace: Workspace, path: Path, text: str | None) -> Unsaved | None:
+    """Return None if the file has that text, so that it does not hide the file's later changes."""
+    if text is None:
+        return None
+    try:
+        saved = Loaded.from_disk(workspace, path)
+    except (ToolError, OSError):
+        # If there is a file, a tool that wants it meets the same error.
+        return Unsaved(text, set())
+    if saved.document and Loaded.from_buffer(text, saved.document).data == saved.data:
+        return None
+    return Unsaved(text, {hash(saved.data)})
+
+
 async def placed(
     buffers: tuple[Buffer, ...], folder: str | None, settings: Settings
-) -> dict[Path, str | None]:
-    """Return the buffers' texts by their real paths. Raises FailureError."""
+) -> dict[Path, Unsaved | None]:
+    """Return the buffers by their real paths. Raises FailureError."""
 
-    def place() -> dict[Path, str | None]:
+    def place() -> dict[Path, Unsaved | None]:
         if not (workspace := find_workspace(folder, settings) if folder else None):
             problem = "buffers: need a workspace that is a folder on the bridge's machine."
             raise failed(Code.INVALID_REQUEST, problem)
@@ -67,7 +81,7 @@ async def placed(
         for each in buffers:
             if texts.setdefault(_place_of(workspace, each.path), each.text) != each.text:
                 raise _invalid("buffer", each.path, ToolError("Its file has another buffer too."))
-        return texts
+        return {path: _unsaved(workspace, path, text) for path, text in texts.items()}
 
     try:
         return await in_thread(place)
@@ -102,16 +116,17 @@ class FileLoader:
 
     async def load_run(self) -> Run:
         """Return the run with every file part's text. Raises FailureError."""
+        past = answered_count(self._run.history or ())
         history = self._run.history and tuple(
             [
-                evolve(message, content=await self.load(message.content, is_past=True))
-                for message in self._run.history
+                evolve(message, content=await self.load(message.content, is_past=at < past))
+                for at, message in enumerate(self._run.history)
             ]
         )
         return evolve(self._run, history=history, prompt=await self.load(self._run.prompt))
 
     async def load(self, content: Content, *, is_past: bool = False) -> Content:
-        """Raises FailureError. The excerpts of a past message were judged when it was new."""
+        """Raises FailureError. The model has read the excerpts of a past message already."""
         parts: list[Part] = []
         for part in content:
             file = part.source if isinstance(part, FileExcerpt) and not is_past else part
@@ -137,12 +152,19 @@ class FileLoader:
             path = workspace.locate(file.path)
         elif workspace is None and Path(file.path).is_absolute() and not self._run.workspace:
             workspace = find_workspace(Path(file.path).anchor, self._settings)
-        return workspace, path, Gate(workspace).judge(Read(file.path))
+        gate, names = Gate(workspace), [file.path]
+        if path is None and (bare := file.path.rpartition("#")[0]):
+            # An editor may name a part of a file, as in .env#L0:3.
+            names.append(bare)
+        reasons = (reason for name in names for reason in gate.judge(Read(name)))
+        return workspace, path, tuple(dict.fromkeys(reasons))
 
     async def _with_text(self, file: FileContext) -> FileContext:
         run = self._run
         if file.text is None and not (run.workspace or Path(file.path).is_absolute()):
             raise ToolError("The run has no workspace, so give its text or an absolute path.")
+        if exceeds_range(file):
+            raise ToolError("Its text has more lines than its range. Send just those lines.")
         workspace, path, reasons = await in_thread(self._judge, file)
         if workspace and path:
             editor = run.editor if isinstance(run, PlacedRun) else None

@@ -39,9 +39,8 @@ class Memory:
         self._answers: dict[str, tuple[bool, str]] = {}
         self._lasting: dict[str, tuple[bool, str]] = {}
         self._todos: dict[str, Todo] = {}
-        # Each is a turn's number and the list at its end, oldest first.
-        self._lists: list[tuple[int, list[list[Any]]]] = []
-        self._turn = 1
+        # The list at the end of each earlier turn, by that turn's `created`, oldest first.
+        self._lists: dict[str, list[list[Any]]] = {}
         # Set while something is unsaved. None if there is no conversation to save to.
         self._changed: trio.Event | None = None
 
@@ -73,22 +72,23 @@ class Memory:
             if text := item.get("content") or old.text:
                 todos[name] = Todo(name, text, status)
         self._todos = dict(list(todos.items())[-_MAX_TODOS:])
-        self._emit(shown := Todos(tuple(self._todos.values())))
+        shown = Todos(tuple(self._todos.values()))
+        # An update of items that are not known says nothing of what the host shows.
+        if todos or not merge:
+            self._emit(shown)
         if self._changed is not None:
             self._changed.set()
         return shown.items
 
     @asynccontextmanager
-    async def kept_in(self, conversation: ConversationView, turn: int) -> AsyncIterator[None]:
+    async def kept_in(self, conversation: ConversationView) -> AsyncIterator[None]:
         """Start from what the conversation has, and save each change. Raises FailureError."""
         state = await conversation.private_state()
         self._lasting = {key: (it[0], it[1]) for key, it in state.get("answers", {}).items()}
-        self._lists = [(at, rows) for at, rows in state.get("todos", ()) if at < turn]
-        self._todos = {row[0]: Todo(*row) for _, rows in self._lists[-1:] for row in rows}
-        self._turn, self._changed = turn, trio.Event()
-        if len(self._lists) < len(state.get("todos", ())):
-            # The lists of the turns that this one replaces.
-            self._changed.set()
+        self._lists, self._changed = dict(state.get("turns", {})), trio.Event()
+        if self._lists:
+            kept = [self._lists[it] for it in await conversation.turn_times() if it in self._lists]
+            self._todos = {row[0]: Todo(*row) for rows in kept[-1:] for row in rows}
         try:
             async with trio.open_nursery() as tasks:
                 tasks.start_soon(self._keep_saving, conversation, state)
@@ -106,13 +106,13 @@ class Memory:
     async def _save(self, conversation: ConversationView, state: JsonObject) -> None:
         self._changed = trio.Event()
         while len(encode_json(self._lists)) > _EARLIER_TODOS_BYTES:
-            del self._lists[0]
+            del self._lists[next(iter(self._lists))]
         rows = [[todo.id, todo.text, todo.status] for todo in self._todos.values()]
-        lists = [*self._lists, (self._turn, rows)] if rows or self._lists else []
+        lists = self._lists | {conversation.began: rows} if rows or self._lists else {}
         why = "The store did not answer in time."
         with trio.move_on_after(_SAVE_SECONDS, shield=True):
             try:
-                state = state | {"answers": dict(self._lasting), "todos": lists}
+                state = state | {"answers": dict(self._lasting), "turns": lists}
                 await conversation.save_private_state(state)
                 return
             except FailureError as error:

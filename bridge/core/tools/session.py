@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from bridge.core.services import Services
 from bridge.core.tools.calls import OpenCalls
 from bridge.core.tools.memory import Memory
 from bridge.model.briefing import Briefing
-from bridge.model.content import FileContext, TextPart, Tool, has_file_parts
+from bridge.model.content import TextPart, Tool, has_file_parts
 from bridge.model.editor import Buffers
 from bridge.model.events import Activity, Usage
 from bridge.model.failure import Code, FailureError, failed
@@ -35,8 +36,8 @@ _PLACE_SECONDS = 5
 
 def has_context(run: Run) -> bool:
     """Whether a run has buffers or file parts that `ToolSession.prepare` may refuse."""
-    past = (part for message in run.history or () for part in message.content)
-    return bool(run.buffers) or has_file_parts(run.prompt) or FileContext in map(type, past)
+    contents = (run.prompt, *(message.content for message in run.history or ()))
+    return bool(run.buffers) or any(map(has_file_parts, contents))
 
 
 class ToolSession:
@@ -104,8 +105,7 @@ class ToolSession:
         view = self._conversation
         if not (is_needed and run.conversation and view) or view.is_transient:
             return nullcontext()
-        before = view.record.turn_count if view.unseen is not None else 0
-        return self.memory.kept_in(view, (before if run.after_turn is None else run.after_turn) + 1)
+        return self.memory.kept_in(view)
 
     @asynccontextmanager
     async def opened(
@@ -145,10 +145,16 @@ class ToolSession:
 
     async def perform(self, call: str, operation: Operation, on_output: OnOutput) -> ToolOutcome:
         """Run a built-in or MCP tool under the policy. Its failure is an outcome, not an error."""
-        if operation.group != "todos":
-            return await self._own_tools().perform(call, operation, on_output)
+        from bridge.model.operations import Plan
         from bridge.model.outcomes import ToolOutcome
 
+        if operation.group != "todos":
+            outcome = await self._own_tools().perform(call, operation, on_output)
+            if isinstance(operation, Plan) and operation.todos and not outcome.is_error:
+                steps = zip_longest(operation.todo_ids, operation.todos)
+                items = [{"id": name, "content": text, "status": "pending"} for name, text in steps]
+                self.memory.update_todos(items, merge=False)
+            return outcome
         await self._backlog.wait_for_room()
         name, given = operation.name, operation.arguments
         self._backlog.put(Activity(call, name, "started", given))

@@ -108,7 +108,10 @@ class Toolbox:
         return await consent.perform(call, operation, on_output)
 
     def _scope(self, operation: ops.Operation, proposal: Proposal) -> Scope | None:
-        setting: list[object] = [self._run.workspace]
+        # The real folder, since a link may lead to another in a later run.
+        root = self._workbench.workspace.root if self._workbench else None
+        is_in_workspace = root and operation.group in _WORKSPACE_GROUPS
+        setting: list[object] = [self._run.workspace, ascii(str(root)) if is_in_workspace else None]
         if operation.group == "shell":
             setting.append(self._run.sandbox)
         elif isinstance(operation, ops.McpCall | ops.ReadResource) and self._servers:

@@ -23,7 +23,7 @@ from bridge.model.content import (
     pdf_problem,
 )
 from bridge.model.failure import FailureError
-from bridge.model.retelling import excerpt
+from bridge.model.retelling import exceeds_range, excerpt
 from bridge.model.text import NotTextError, decode_text
 
 # Escaped, this many characters stay under the 64 KiB at which some line readers give up.
@@ -70,15 +70,13 @@ def _link(block: Field) -> TextPart:
 
 def _file(uri: Field, text: str) -> FileExcerpt:
     """Return embedded text as a file part. What is no file or selection is named by its URI."""
-    path, first, last = uri.name(), None, None
-    if local := _local(uri):
-        path, _, fragment = local
-        if lines := _LINES.fullmatch(fragment):
-            first, last = int(lines[1]), int(lines[2] or lines[1])
-        if not (first and last and first <= last):
-            path, first, last = path + (fragment and f"#{fragment}"), None, None
+    path, _, fragment = _local(uri) or (uri.name(), "", "")
+    lines = _LINES.fullmatch(fragment)
+    first, last = (int(lines[1]), int(lines[2] or lines[1])) if lines else (0, 0)
     try:
-        return excerpt(FileContext(path, text, first, last))
+        if 0 < first <= last and not exceeds_range(file := FileContext(path, text, first, last)):
+            return excerpt(file)
+        return excerpt(FileContext(path + (fragment and f"#{fragment}"), text))
     except FailureError as error:
         raise uri.error(str(error)) from None
 

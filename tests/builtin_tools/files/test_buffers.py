@@ -36,6 +36,13 @@ def test_an_edit_saves_the_buffer_as_the_file_was_saved(play, workspace):
     assert said(play(*steps, buffers={str(workspace / "a"): "two"}))[-1] == "3\n"
 
 
+def test_a_buffer_that_is_or_gets_saved_is_no_conflict(play, workspace):
+    lay_out(workspace, {"a": b"same\r\n", "b": "old\n"})
+    steps = call("shell", command="echo new > a; echo typed > b"), call("read", path="a")
+    played = play(*steps, edit("b", ("typed", "x")), buffers={"a": "same\n", "b": "typed\n"})
+    assert (said(played)[1], (workspace / "b").read_text()) == ("new\n", "x\n")
+
+
 def test_a_buffer_needs_no_file(play, workspace):
     steps = call("read", path="empty"), edit("new/a", ("x", "y")), call("delete", path="gone")
     played = play(
@@ -128,6 +135,9 @@ def file(path, **fields):
         ({"prompt": [file("link", text="given")]}, ".cursorignore"),
         ({"prompt": [file("a")], "workspace": None}, "no workspace"),
         ({"history": [{"role": "user", "content": [file("private")]}]}, ".cursorignore"),
+        ({"history": [{"role": "user", "content": [file("private", text="")]}]}, ".cursorignore"),
+        ({"prompt": [file("private#L0:3", text="given")]}, ".cursorignore"),
+        ({"prompt": [file("a", text="1\n2\n", start_line=2, end_line=2)]}, "more lines"),
         ({"buffers": [{"path": "../a", "text": ""}]}, "outside the workspace"),
         ({"buffers": [{"path": "sub", "text": ""}]}, "not a regular file"),
         ({"buffers": [{"path": "a/b", "text": ""}]}, "folder is a file"),
@@ -168,6 +178,11 @@ def test_a_secret_file_is_sent_only_with_leave(agent, workspace, part, allow):
     events = agent.host.finish(run)
     assert events.outcome == ("completed" if allow else "invalid_request")
     assert ("KEY=1" in events.text, bool(events.of_type("started"))) == (allow, allow)
+
+
+def test_a_secret_that_the_model_has_answered_is_not_asked_about_again(play):
+    sent = {"role": "user", "content": [file(".env", text="KEY=1")]}
+    assert play(history=[sent, {"role": "assistant", "content": "Seen."}]).events.text == "Done."
 
 
 def test_a_file_in_a_tool_result_goes_through_the_gate(play, workspace):

@@ -7,7 +7,7 @@ import pytest
 from bridge.model import operations as ops
 from bridge.model.events import Activity
 from bridge.model.grants import scope_of
-from tests.support.calls import SAY_DONE, call, edit, lay_out, use
+from tests.support.calls import SAY_DONE, call, edit, lay_out, query, use
 from tests.support.mcp_server import PROGRAM
 from tests.support.sdk_rig import SdkRig
 from tests.support.sdk_runs import builtin
@@ -103,6 +103,67 @@ def test_a_conversation_keeps_both_through_a_restart_but_not_an_export(
         host.request("conversation_delete", conversation="c")
         assert host.request("conversation_import", path=path).outcome == "completed"
         assert len(asked_in(second, workspace, write("c"), **lasting)[1]) == 1
+
+
+def test_an_answer_follows_no_link_to_another_folder(agent, workspace):
+    link, lasting = workspace / "current", {"remember": "conversation", "conversation": "link"}
+    for name in "ab":
+        (workspace / name).mkdir()
+        link.unlink(missing_ok=True)
+        link.symlink_to(name)
+        assert len(asked_in(agent, link, write("a"), **lasting)[1]) == 1
+
+
+def test_an_answer_stays_on_its_machine(new_agent, tmp_path, workspace):
+    (mirror := tmp_path / "mirror").mkdir()
+    for name in ("here", "there"):
+        with new_agent(tmp_path / name, CARET_BRIDGE_MIRROR=mirror) as one:
+            found = one.host.request("conversation_list", query="done").end["result"]
+            assert len(found["conversations"]) == (name == "there")
+            lasting = {"remember": "conversation", "conversation": "c"}
+            assert len(asked_in(one, workspace, write("a"), **lasting)[1]) == 1
+
+
+def test_the_list_goes_with_its_turn(agent, workspace):
+    fields = {"conversation": str(workspace), "builtin_tools": {"question": "ask"}}
+
+    def add(name, *steps, **more):
+        steps = *todos(True, {"id": name, "content": name}), *(steps or [SAY_DONE])
+        return "".join(text for text, _ in listed(agent.play(*steps, **fields | more).events))
+
+    assert (add("a"), add("b")) == ("a", "ab")
+    error = {"do": "error", "code": "internal"}
+    assert add("x", error, after_turn=1, outcome="upstream_error") == "ax"
+    assert add("c") == "abc"
+    # A run with no tools replaces turns too.
+    agent.play(conversation=str(workspace), after_turn=1)
+    assert add("d") == "ad"
+    assert listed(agent.play(*todos(False), SAY_DONE, **fields).events) == []
+    assert add("e") == "e"
+
+
+def test_an_accepted_plan_becomes_the_list(agent, workspace):
+    plan = query("create_plan", plan="Go", todos=[{"id": n, "content": n.upper()} for n in "xy"])
+    steps = plan, *todos(True, {"id": "x", "status": 3})
+    played, _ = asked_in(agent, workspace, *steps, builtin_tools={"plan": "ask"})
+    assert listed(played.events) == [("X", "completed"), ("Y", "pending")]
+
+
+def test_context_and_answers_on_the_sdk_runtime(workspace):
+    lay_out(workspace, {"a": "saved\n"})
+    fields = {"workspace": str(workspace), "builtin_tools": ASKING, "conversation": "c"}
+    change = builtin("edit", path="a", edits=[{"old_text": "two", "new_text": "2"}])
+    with SdkRig() as rig:
+        words = rig.fake.marker([change, {"do": "text", "text": "{{prompt}}"}])
+        prompt = [{"type": "file", "path": "a", "start_line": 2}, {"type": "text", "text": words}]
+        buffers = [{"path": "a", "text": "one\ntwo\n"}]
+        run = rig.host.start(prompt=prompt, buffers=buffers, **fields)
+        asked = rig.host.expect("permission", run)
+        rig.host.send("answer", run, call=asked["call"], allow=True, remember="conversation")
+        assert '<file path="a" start_line="2">\ntwo\n' in rig.host.finish(run).text
+        later = rig.play([builtin("write", path="b", content="x"), SAY_DONE], **fields)
+    assert (later.outcome, later.of_type("permission")) == ("completed", [])
+    assert [(workspace / name).read_text() for name in "ab"] == ["one\n2\n", "x"]
 
 
 def test_the_list_is_a_custom_tool_on_the_sdk_runtime(workspace):

@@ -206,6 +206,13 @@ def test_a_selection_is_a_file_part_and_never_the_title(client, session, folder,
     assert replayed == [selection("L3:4"), *prompt[1:]]
 
 
+def test_text_that_is_not_its_range_is_named_by_its_uri(client, session, folder):
+    resource = {"uri": f"{(folder / 'a').as_uri()}#L2", "text": "1\n2\n3\n"}
+    prompt = [{"type": "resource", "resource": resource}]
+    client.call("session/prompt", sessionId=session, prompt=prompt)
+    assert 'a#L2">\n1\n2\n3\n' in client.last_run["prompt"]
+
+
 def test_an_attached_secret_is_sent_only_after_a_permission(client, session, folder):
     resource = {"uri": (folder / ".env").as_uri(), "text": "KEY=made-up"}
     asked = {"sessionId": session, "prompt": [{"type": "resource", "resource": resource}]}
