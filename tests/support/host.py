@@ -13,7 +13,8 @@ from pathlib import Path
 from tests.support.line_schema import check_line
 from tests.support.result_schema import check_result
 
-COMMAND = str(Path(sys.executable).with_name("caret-bridge"))
+WINDOWS = sys.platform == "win32"
+COMMAND = str(Path(sys.executable).with_name("caret-bridge.exe" if WINDOWS else "caret-bridge"))
 TOKEN = "test-token-0123456789"
 # Wide, since CI machines are busy. No passing test waits this long.
 PATIENCE = 60
@@ -37,6 +38,10 @@ def clean_environment(home, **variables):
         "CARET_BRIDGE_END_GRACE": "6",
         "CURSOR_ACCESS_TOKEN": TOKEN,
     }
+    if WINDOWS:
+        defaults |= {"USERPROFILE": home, "TEMP": os.environ["TEMP"]}
+        folders = ("APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
+        defaults |= dict.fromkeys(folders, defaults["XDG_CONFIG_HOME"])
     merged = kept | defaults | variables
     return {name: str(value) for name, value in merged.items() if value is not None}
 

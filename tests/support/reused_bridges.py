@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support.host import PATIENCE, Host, clean_environment
+from tests.support.host import PATIENCE, WINDOWS, Host, clean_environment
 from tests.support.network_rig import relay
 
 
@@ -72,17 +72,22 @@ def _bridges(tmp_path_factory):
 @pytest.fixture
 def home(_bridges, tmp_path):
     """`tmp_path`, under the name by which the bridges of `reuse` know it."""
+    if WINDOWS:
+        return tmp_path
     _bridges.move_to(tmp_path)
     return _bridges.home
 
 
 @pytest.fixture
-def reuse(_bridges, home, backend):
+def reuse(_bridges, home, spawn):
     """Stands in for `spawn`, and spares a process's start. Paths in its flags are under `home`.
 
     Each call of a test gives another process, with the state folder of `spawn`. It must not be
     closed. Its `stats`, and the context limits that it has learned, come from earlier tests too.
     """
+    # Few there may make a link.
+    if WINDOWS:
+        return spawn
     taken = Counter()
 
     def take(fake, *flags):
