@@ -56,7 +56,7 @@ def _add_command() -> None:
     """Make caret-bridge.exe as pip does: its launcher, a line that names Python, and a zip."""
     launcher = next(WINDOWS.glob("*/**/pip/_vendor/distlib/t64.exe")).read_bytes()
     with zipfile.ZipFile(script := io.BytesIO(), "w") as archive:
-        archive.writestr("__main__.py", "from bridge.cli.main import main\nraise SystemExit(main())")
+        archive.writestr("__main__.py", "from bridge.cli.main import main\nexit(main())")
     python = b"#!<launcher_dir>\\python.exe\n"
     (WINDOWS / "caret-bridge.exe").write_bytes(launcher + python + script.getvalue())
 

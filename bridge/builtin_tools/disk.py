@@ -19,12 +19,14 @@ import trio
 
 from bridge.model.json_text import whole_unicode
 from bridge.model.outcomes import ToolError
-from bridge.system.files import on_disk
+from bridge.system.files import on_disk, once_released
 
 T = TypeVar("T")
 
 _READ_SECONDS = 60
 _CHANGE_SECONDS = 30
+# Short, since a search may meet many files that are held for good.
+_HELD_READ_SECONDS = 0.3
 # A workspace that hangs keeps its threads. Taken from Trio's shared ones, they would in the end
 # stop every login, save and name lookup.
 _THREADS = 32
@@ -94,7 +96,8 @@ def read_file(path: Path, limit: int) -> tuple[bytes, int]:
         if not stat.S_ISREG(mode):
             kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
             raise ToolError(f"{whole_unicode(path.name)} is {kind}.")
-        with os.fdopen(os.open(name, os.O_RDONLY | _CAREFULLY, dir_fd=folder), "rb") as file:
+        opening = partial(os.open, name, os.O_RDONLY | _CAREFULLY, dir_fd=folder)
+        with os.fdopen(once_released(path, opening, _HELD_READ_SECONDS), "rb") as file:
             data = file.read(limit) or b""
             return data, max(len(data), os.fstat(file.fileno()).st_size)
 
@@ -151,7 +154,9 @@ def _replace(folder: int | None, name: Path, data: bytes, old: int | None) -> bo
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        moving = partial(os.replace, temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        # A virus scanner opens each new file.
+        once_released(temporary, moving)
         return True
     except OSError as error:
         # A file that is mounted by itself, as into a container, cannot be replaced.
@@ -190,7 +195,7 @@ def write_file(path: Path, data: bytes) -> None:
             return
         if not stat.S_ISREG(status.st_mode):
             raise PermissionError(errno.EACCES, "the file is not writable")
-        old = os.open(name, os.O_WRONLY | _CAREFULLY, dir_fd=folder)
+        old = once_released(path, partial(os.open, name, os.O_WRONLY | _CAREFULLY, dir_fd=folder))
         try:
             may_replace = sys.platform == "linux" and status.st_nlink == 1
             if not (may_replace and _replace(folder, name, data, old)):
@@ -208,5 +213,5 @@ def delete_file(path: Path) -> int:
     """Delete a file, and return the size that it had."""
     with in_folder(path) as (folder, name):
         size = os.lstat(name, dir_fd=folder).st_size
-        os.unlink(name, dir_fd=folder)
+        once_released(path, partial(os.unlink, name, dir_fd=folder))
         return size

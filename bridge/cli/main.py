@@ -106,6 +106,10 @@ def _has_current_folder() -> bool:
 
 def main() -> int:
     _fill_closed_streams()
+    if sys.platform == "win32":
+        from bridge.system.windows import prepare_streams
+
+        prepare_streams()
     try:
         return _dispatch(sys.argv[1:])
     except (UsageError, NotTextError) as error:

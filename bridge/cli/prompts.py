@@ -17,7 +17,7 @@ import trio
 from bridge.cli.output import BOLD, DIM, RED, show, tell
 from bridge.core.job import Job
 from bridge.core.run_job import RunJob
-from bridge.model.events import Activity, Event, Notice, Permission, Question, Started, Todos
+from bridge.model.events import Activity, Event, Permission, Question, Started, Todos
 from bridge.model.failure import FailureError
 from bridge.model.requests import Answer
 from bridge.model.setting_values import TOOL_GROUPS
@@ -99,7 +99,7 @@ def _show_diff(diff: str) -> None:
 
 def _way_to_allow(asked: Permission) -> str:
     if asked.unconfined:
-        return "See --sandbox."
+        return "To run commands unconfined and unasked, pass --sandbox off --allow shell."
     if asked.name == "start_mcp_server":
         return "To start it unasked, name that file with --mcp-config."
     if asked.name == "switch_mode":
@@ -175,8 +175,6 @@ class ToolConsole:
             return
         if isinstance(event, Permission | Question):
             await self._answer(job, event)
-        elif isinstance(event, Notice) and event.code == "no_sandbox":
-            self.lacked_sandbox = True
         elif isinstance(event, Activity) and event.kind != "todos":
             self._follow(event)
         elif isinstance(event, Todos) and os.isatty(2):

@@ -15,7 +15,7 @@ from mcp.shared.message import SessionMessage
 from bridge.mcp.link import TOO_LARGE, deliver, encoded, outbox, parting
 from bridge.model.limits import MAX_MESSAGE_BYTES
 from bridge.model.workspace import McpServer
-from bridge.system.process import Child, keep_tail, started
+from bridge.system.process import OUTPUT_ERRORS, Child, keep_tail, started
 
 # For the stderr of a server whose stdout has ended.
 _LAST_WORDS_SECONDS = 0.2
@@ -23,7 +23,7 @@ _LAST_WORDS_SECONDS = 0.2
 _INHERITED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
-    *("CURL_CA_BUNDLE", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR"),
+    *("CURL_CA_BUNDLE", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TMP", "COMSPEC"),
 }
 
 
@@ -78,7 +78,7 @@ async def over_stdio(server: McpServer, on_end: Callable[[str], None]) -> AsyncI
             reason = await _receive(child.stdout, to_session)
             with trio.move_on_after(_LAST_WORDS_SECONDS):
                 await child.process.wait()
-            last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            last_words = errors.decode(errors=OUTPUT_ERRORS).strip().rpartition("\n")[2]
             on_end(f"{reason} ({last_words})" if last_words else reason)
 
         try:

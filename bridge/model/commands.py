@@ -2,8 +2,6 @@
 
 from attrs import frozen
 
-from bridge.model.outcomes import ToolError
-
 _EDITORS = (
     "EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR", "JJ_EDITOR",
     "KUBE_EDITOR", "SVN_EDITOR", "npm_config_editor",
@@ -25,13 +23,9 @@ class Needs:
     readable: tuple[str, ...] = ()
 
 
-class NoSandboxError(ToolError):
-    """A command is refused because no sandbox starts. The user is told, as well as the model."""
+class NoSandboxError(Exception):
+    """No sandbox starts."""
 
     def __init__(self, causes: str) -> None:
-        super().__init__(
-            f"Commands need a sandbox, and none can be had. {causes} To run them unconfined, the "
-            'user can set "sandbox":"off" in the run, or pass --sandbox off to ask or acp.',
-            "refused",
-        )
+        super().__init__(f"{causes} With no sandbox, each command is asked about as unconfined.")
         self.causes = causes

@@ -52,7 +52,15 @@ class Buffers:
 
 
 class RunCommand(Protocol):
-    async def __call__(self, *, call: str, command: list[str], cwd: str, seconds: float) -> Exited:
+    async def __call__(
+        self,
+        *,
+        call: str,
+        command: list[str],
+        cwd: str,
+        variables: Mapping[str, str],
+        seconds: float,
+    ) -> Exited:
         """Run a program with its arguments. End it after `seconds`, or when cancelled."""
 
 

@@ -212,7 +212,6 @@ NoticeCode = Literal[
     "no_config",
     "no_end_stream",
     "no_quota",
-    "no_sandbox",
     "no_turn_end",
     "not_recorded",
     "not_saved",

@@ -1,6 +1,5 @@
 """Opens a byte stream to an endpoint: TCP, any proxy's tunnel, then TLS."""
 
-import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from bridge.model.settings import Settings
 from bridge.net.proxy import Proxy, ProxyError, open_tunnel, proxy_for
 from bridge.net.trust import TrustError, client_context, extra_authorities
 from bridge.net.wire import Wire
+from bridge.system.files import strerror
 
 if TYPE_CHECKING:
     import httpx2
@@ -46,7 +46,7 @@ def _describe(error: BaseException) -> str:
         return f"the TLS handshake failed ({error.reason or 'closed'}). Check the address."
     if isinstance(error, socket.gaierror | UnicodeError):
         return "the name does not resolve. Check the address and the network."
-    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "closed"
+    cause = strerror(error.errno) if isinstance(error, OSError) and error.errno else "closed"
     return f"{cause.lower()}. Check the address and the network."
 
 

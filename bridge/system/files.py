@@ -1,6 +1,7 @@
 """The bridge's own files, and `on_disk`, through which the calls that block are made."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,13 @@ from bridge.model.settings import Settings
 from bridge.system.awake import move_on_after_awake
 from bridge.system.threads import in_thread
 
+if sys.platform == "win32":
+    from bridge.system import windows
+
 T = TypeVar("T")
 
 _DISK_SECONDS = 10
+_HELD_SECONDS = 2
 
 
 async def on_disk(
@@ -31,9 +36,23 @@ async def on_disk(
     raise TimeoutError(f"it did not answer within {seconds:g} s")
 
 
+def once_released(path: Path, work: Callable[[], T], seconds: float = _HELD_SECONDS) -> T:
+    """Do blocking `work` on a file. On Windows, try again while another program holds it."""
+    if sys.platform == "win32":
+        return windows.once_released(path, work, seconds)
+    return work()
+
+
+def strerror(number: int) -> str:
+    """Return an errno in words, as `os.strerror` does where it can."""
+    if sys.platform == "win32":
+        return windows.describe(number)
+    return os.strerror(number)
+
+
 def cause(error: OSError) -> str:
     """Return an error's reason for the middle of a sentence. It never holds the path."""
-    return (os.strerror(error.errno) if error.errno else str(error)).lower()
+    return (strerror(error.errno) if error.errno else str(error)).lower()
 
 
 def state_folder(settings: Settings) -> Path:
@@ -67,7 +86,7 @@ def write_private(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        Path(temporary).replace(path)
+        once_released(path, lambda: Path(temporary).replace(path))
     except BaseException:
         with suppress(OSError):
             Path(temporary).unlink()

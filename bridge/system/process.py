@@ -1,8 +1,8 @@
 """Child processes that cannot outlive their owner, nor the bridge.
 
 Each child gets a process group, which is killed when its `started` block ends. In case the bridge
-is killed first, a small shell watches a pipe from it, and kills the group when that closes. Windows
-has no watcher. It uses taskkill, and a job object for a `private` child.
+is killed first, a small shell watches a pipe from it, and kills the group when that closes. On
+Windows a job object does both.
 """
 
 import errno
@@ -10,8 +10,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,21 @@ from attrs import frozen
 from bridge.model.limits import KIB
 from bridge.system.awake import move_on_after_awake
 
+if sys.platform == "win32":
+    from bridge.system import cmd_exe, windows
+
 # Linux's parent-death signal will not do: it follows the spawning thread, and reaches one process.
 _WATCHER = """read group && { read nothing; kill -s KILL -- "-$group"; }
 [ -z "$1" ] || command -p rm -rf -- "$1" || { command -p sleep 1; command -p rm -rf -- "$1"; }"""
 _REAP_SECONDS = 0.4
 _POLL_SECONDS = 0.005
 _KEPT_STDERR_BYTES = 2 * KIB
+_Kill = Callable[[], Awaitable[None]]
+# How to decode the bytes of a child's output that are not UTF-8.
+if sys.platform == "win32":
+    OUTPUT_ERRORS = windows.OR_OEM
+else:
+    OUTPUT_ERRORS = "replace"
 
 
 def user_environment() -> dict[str, str]:
@@ -49,35 +59,41 @@ def child_environment() -> dict[str, str]:
     return variables
 
 
+def _programs_at(path: Path) -> Iterator[str]:
+    """Yield the programs that a path names. On Windows it may lack its ending."""
+    endings = [""]
+    if sys.platform == "win32":
+        known = (".com", ".exe", *cmd_exe.BATCH_ENDINGS)
+        endings = [""] if path.name.lower().endswith(known) else list(known)
+    for found in (f"{path}{ending}" for ending in endings):
+        if os.access(found, os.X_OK) and Path(found).is_file():
+            yield found
+
+
 def programs_named(name: str, environment: Mapping[str, str]) -> Iterator[str]:
     """Yield each program of this name on PATH. This call blocks.
 
     The current folder may be an untrusted workspace. `shutil.which` and Windows look there first.
     """
-    endings = [""]
-    if sys.platform == "win32":
-        known = os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
-        endings = [""] if name.lower().endswith(tuple(filter(None, known))) else known
     for folder in _program_folders(environment):
-        for path in (Path(folder, name + ending) for ending in endings):
-            if os.access(path, os.X_OK) and path.is_file():
-                yield str(path)
+        yield from _programs_at(Path(folder, name))
 
 
-def windows_program(name: str) -> str:
-    """Return the full path of a program that is part of Windows."""
-    return str(Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", name))
-
-
-async def _located(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """Return the command with its program's full path, if it had a bare name."""
+async def _located(
+    command: Sequence[str], cwd: Path | str | None, environment: Mapping[str, str]
+) -> list[str]:
+    """Return the command with its program's full path, unless the system finds it by itself."""
     name, *arguments = command
     if Path(name).name == name:
         found = programs_named(name, environment)
-        name = await trio.to_thread.run_sync(next, found, "", abandon_on_cancel=True)
-    if not name:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), command[0])
-    return [name, *arguments]
+    elif sys.platform == "win32":
+        # It would look in our own folder, and only for an .exe.
+        found = _programs_at(Path(cwd or "", name).absolute())  # noqa: ASYNC240 - no I/O
+    else:
+        return list(command)
+    if not (path := await trio.to_thread.run_sync(next, found, "", abandon_on_cancel=True)):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return [path, *arguments]
 
 
 def _only_zombies(group: int) -> bool:
@@ -92,14 +108,45 @@ def _only_zombies(group: int) -> bool:
     return True
 
 
-async def _kill_tree(process: trio.Process) -> None:
-    if sys.platform == "win32":
-        command = [windows_program("taskkill.exe"), "/T", "/F", "/PID", str(process.pid)]
-        with suppress(OSError):
-            await trio.run_process(command, capture_stdout=True, capture_stderr=True, check=False)
+async def _end(process: trio.Process, kill: _Kill) -> None:
+    with trio.move_on_after(_REAP_SECONDS, shield=True):
+        await kill()
+    with trio.move_on_after(_REAP_SECONDS, shield=True):
+        for pipe in filter(None, [process.stdin, process.stdout, process.stderr]):
+            await pipe.aclose()
+
+
+if sys.platform == "win32":
+
+    async def _kill_job(process: trio.Process, job: windows.Job) -> None:
+        job.kill()
+        # It is outside the job if that could not take it.
         process.kill()
         await process.wait()
-    else:
+        while not job.is_empty():  # noqa: ASYNC110 - a job gives no event for this
+            await trio.sleep(_POLL_SECONDS)
+
+    async def _open(
+        stack: AsyncExitStack, command: list[str] | str, private: Path | None, **options: Any
+    ) -> tuple[trio.Process, _Kill]:
+        del options["pass_fds"]
+        if isinstance(command, str) or command[0].lower().endswith(cmd_exe.BATCH_ENDINGS):
+            folder = Path(options["cwd"] or Path.cwd())
+            options["cwd"] = await trio.to_thread.run_sync(windows.on_a_drive, folder)
+        line = cmd_exe.shell_line(command) if isinstance(command, str) else None
+        stack.callback((job := windows.Job()).close)
+        # With a hidden console of its own, no window opens, and Ctrl-C reaches only us.
+        flags = windows.CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW
+        process = await trio.lowlevel.open_process(
+            line or cmd_exe.program_line(command), creationflags=flags, **options
+        )
+        stack.push_async_callback(_end, process, kill := partial(_kill_job, process, job))
+        job.adopt(process.pid)
+        return process, kill
+
+else:
+
+    async def _kill_group(process: trio.Process) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
@@ -112,17 +159,26 @@ async def _kill_tree(process: trio.Process) -> None:
                     return
                 await trio.sleep(_POLL_SECONDS)
 
-
-async def _kill(process: trio.Process) -> None:
-    with trio.move_on_after(_REAP_SECONDS, shield=True):
-        await _kill_tree(process)
-
-
-async def _end(process: trio.Process) -> None:
-    await _kill(process)
-    with trio.move_on_after(_REAP_SECONDS, shield=True):
-        for pipe in filter(None, [process.stdin, process.stdout, process.stderr]):
-            await pipe.aclose()
+    async def _open(
+        stack: AsyncExitStack, command: list[str] | str, private: Path | None, **options: Any
+    ) -> tuple[trio.Process, _Kill]:
+        watcher = await trio.lowlevel.open_process(
+            ["/bin/sh", "-c", _WATCHER, "sh", private or ""],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={},
+            start_new_session=True,
+        )
+        stack.push_async_callback(_end, watcher, partial(_kill_group, watcher))
+        options |= {"shell": isinstance(command, str), "umask": 0o077 if private else -1}
+        process = await trio.lowlevel.open_process(command, start_new_session=True, **options)
+        stack.push_async_callback(_end, process, kill := partial(_kill_group, process))
+        assert watcher.stdin
+        with suppress(trio.BrokenResourceError):
+            await watcher.stdin.send_all(b"%d\n" % process.pid)
+        return process, kill
 
 
 @frozen
@@ -131,10 +187,12 @@ class Child:
     stdin: trio.abc.SendStream | None
     stdout: trio.abc.ReceiveStream
     stderr: trio.abc.ReceiveStream
+    _kill: _Kill
 
     async def kill(self) -> None:
         """Kill the child's whole group. What is in the pipes can still be read."""
-        await _kill(self.process)
+        with trio.move_on_after(_REAP_SECONDS, shield=True):
+            await self._kill()
 
 
 @asynccontextmanager
@@ -153,46 +211,27 @@ async def started(
     With `private`, a folder for its files, only the owner can read what it writes, and the folder
     is removed if the bridge is killed, except on Windows. Otherwise that is left to the caller.
     """
-    command = command if isinstance(command, str) else await _located(command, environment)
-    posix_options: dict[str, Any] = {"start_new_session": True, "pass_fds": descriptors}
-    if private:
-        posix_options["umask"] = 0o077
+    if sys.platform == "win32":
+        # PATH and Path are one variable there.
+        environment = {name.upper(): text for name, text in environment.items()}
+    command = command if isinstance(command, str) else await _located(command, cwd, environment)
     await trio.lowlevel.checkpoint_if_cancelled()
     async with AsyncExitStack() as stack:
         with trio.CancelScope(shield=True):
-            watcher = None
-            if sys.platform != "win32":
-                watcher = await trio.lowlevel.open_process(
-                    ["/bin/sh", "-c", _WATCHER, "sh", private or ""],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    env={},
-                    start_new_session=True,
-                )
-                stack.push_async_callback(_end, watcher)
-            process = await trio.lowlevel.open_process(
+            process, kill = await _open(
+                stack,
                 command,
-                shell=isinstance(command, str),
+                private,
                 stdin=subprocess.PIPE if with_stdin else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=cwd,
                 env=environment,
-                **posix_options,
+                pass_fds=descriptors,
             )
-            stack.push_async_callback(_end, process)
-            if sys.platform == "win32" and private:
-                from bridge.system.windows_job import in_job
-
-                stack.enter_context(in_job(process.pid))
-            if watcher and watcher.stdin:
-                with suppress(trio.BrokenResourceError):
-                    await watcher.stdin.send_all(b"%d\n" % process.pid)
         assert process.stdout
         assert process.stderr
-        yield Child(process, process.stdin, process.stdout, process.stderr)
+        yield Child(process, process.stdin, process.stdout, process.stderr, kill)
 
 
 async def keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray) -> None:
@@ -245,4 +284,4 @@ async def captured(
         async with move_on_after_awake(0 if code is None else _REAP_SECONDS):
             await errors_ended.wait()
         tasks.cancel_scope.cancel()
-    return Captured(code, bytes(output[:limit]), errors.decode(errors="replace").strip())
+    return Captured(code, bytes(output[:limit]), errors.decode(errors=OUTPUT_ERRORS).strip())

@@ -41,6 +41,11 @@ def _wait(descriptor: int, *, writing: bool) -> None:
 def write_all(descriptor: int, data: bytes | bytearray) -> None:
     """Write all of `data`, blocking if need be. Raises OSError if the reader is gone."""
     rest = memoryview(data)
+    if sys.platform == "win32" and os.isatty(descriptor):
+        # A console takes bytes in its own code page. Python's file hands it UTF-8 as text.
+        with open(descriptor, "wb", closefd=False) as console:
+            console.write(rest)
+        return
     while rest:
         try:
             rest = rest[os.write(descriptor, rest) :]

@@ -15,7 +15,7 @@ from bridge.builtin_tools.disk import in_thread
 from bridge.builtin_tools.paths import real, with_home
 from bridge.model.limits import MIB
 from bridge.system.awake import move_on_after_awake
-from bridge.system.process import keep_tail, started, user_environment, windows_program
+from bridge.system.process import keep_tail, started, user_environment
 
 # Each names folders of installed programs, or a file of certificates. The sandbox shows those.
 TOOLCHAIN_PATHS = (
@@ -58,7 +58,9 @@ def _usable(shell: str) -> bool:
 
 def user_shell() -> str:
     if sys.platform == "win32":
-        return os.environ.get("COMSPEC") or windows_program("cmd.exe")
+        from bridge.system.cmd_exe import windows_program
+
+        return windows_program("cmd.exe")
     else:  # noqa: RET505 - so that mypy sees the platform
         shell = os.environ.get("SHELL", "")
         return shell if _usable(shell) else "/bin/sh"

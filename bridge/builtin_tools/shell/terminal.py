@@ -24,7 +24,7 @@ from bridge.model.limits import KIB, MIB
 from bridge.model.operations import OnOutput
 from bridge.model.outcomes import Exited, ToolError
 from bridge.system.awake import move_on_after_awake
-from bridge.system.process import Child, started
+from bridge.system.process import OUTPUT_ERRORS, Child, started
 
 _HEAD_CHARACTERS = 48 * KIB
 _TAIL_CHARACTERS = 16 * KIB
@@ -159,7 +159,8 @@ class Terminal:
         by_signal = self._code is not None and code < 0
         return Exited(
             self.output,
-            128 - code if by_signal else code,
+            # Windows has codes up to 2**32 - 1, and the service's field is signed.
+            128 - code if by_signal else (code + 2**31) % 2**32 - 2**31,
             str(self._streams[True]),
             str(self._streams[False]),
             _signal_name(-code) if by_signal else "",
@@ -191,7 +192,7 @@ class Terminal:
         drained.set()
 
     async def _read(self, pipe: trio.abc.ReceiveStream, is_stderr: bool) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        decoder = codecs.getincrementaldecoder("utf-8")(OUTPUT_ERRORS)
         async for data in pipe:
             self._add(decoder.decode(data), is_stderr)
         self._add(decoder.decode(b"", True), is_stderr)

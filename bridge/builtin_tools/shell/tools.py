@@ -37,6 +37,9 @@ from bridge.model.settings import Settings
 from bridge.model.workspace import SandboxMode
 from bridge.system.awake import move_on_after_awake
 
+if sys.platform == "win32":
+    from bridge.builtin_tools.shell import on_windows
+
 _MAX_RUNNING = 16
 _MAX_BACKGROUND = 64
 # For a command that goes to the background at its timeout, and has none.
@@ -111,9 +114,10 @@ class Shells:
     def describe(self, briefing: Briefing) -> None:
         """Add to the briefing how commands are run."""
         program, terminals = user_shell(), whole_unicode(str(self._workspace.terminals))
-        briefing.shell = ShellEnvironment(whole_unicode(program), self._confined, terminals)
+        is_confined = self._confined and sys.platform == "linux"
+        briefing.shell = ShellEnvironment(whole_unicode(program), is_confined, terminals)
         rule = f"{_CARRIED if can_carry(program) else _NOT_CARRIED} {_ALWAYS}"
-        if self._confined:
+        if is_confined:
             rule += f"\n\n{sandbox_rule(network=self._has_network)}"
         briefing.rules.append(Rule.built_in("shell", rule))
 
@@ -121,7 +125,7 @@ class Shells:
         if not shell.command.strip() or "\0" in shell.command:
             raise ToolError("The command is empty, or holds a NUL character.")
         in_editor = self._delegate if not shell.background else None
-        terms = await self._terms(shell, has_editor=bool(in_editor))
+        terms = await self._terms(shell)
         cwd = await self._folder_for(shell, terms.sandbox)
         command = _Command(shell, cwd, terms, FolderReport.within(self._workspace.temporary))
         title, act = f"Run a command in {self._workspace.named(cwd)}", partial(self._run, command)
@@ -146,7 +150,7 @@ class Shells:
         title += f", which runs {terms.words}" if terms.unconfined else ""
         return Proposal(title, given.text, act, unconfined=terms.unconfined)
 
-    async def _terms(self, shell: Shell, *, has_editor: bool) -> _Terms:
+    async def _terms(self, shell: Shell) -> _Terms:
         needs, has_network = shell.needs, self._has_network
         if not self._confined:
             return _Terms("with no sandbox")
@@ -156,8 +160,6 @@ class Shells:
         try:
             sandbox = await self._open_sandbox()
         except NoSandboxError as error:
-            if not has_editor:
-                raise
             return _Terms(f"with no sandbox. {error.causes}", unconfined=True)
         if (needs.writable or needs.readable) and not await in_thread(sandbox.gives, needs):
             return asked_for
@@ -227,9 +229,17 @@ class Shells:
         if can_carry(program) and may_change_folder(text):
             await to_its_end(self._make_folders)
             text = command.report.added_to(text, program)
-        line = [program, "/c" if sys.platform == "win32" else "-c", text]
-        seconds = self._time_for(command.shell)
-        exited = await run(call=acting.call, command=line, cwd=str(command.cwd), seconds=seconds)
+        launch = Launch([program, "-c", text], command.cwd, UNATTENDED)
+        if sys.platform == "win32":
+            await to_its_end(self._make_folders)
+            launch = await to_its_end(on_windows.for_editor, text, launch, self._workspace)
+        exited = await run(
+            call=acting.call,
+            command=list(launch.command),
+            cwd=str(launch.cwd),
+            variables=launch.variables,
+            seconds=self._time_for(command.shell),
+        )
         output = Clipped()
         output.add(exited.text)
         exited = evolve(exited, text=str(output), truncated=exited.truncated or output.is_cut)
@@ -252,8 +262,9 @@ class Shells:
             )
             launch = confined.launch
         else:
-            variables = await self._variables()
-            launch = Launch(text if sys.platform == "win32" else line, command.cwd, variables)
+            launch = Launch(line, command.cwd, await self._variables())
+            if sys.platform == "win32":
+                launch = await to_its_end(on_windows.for_bridge, text, launch, self._workspace)
         added = UNATTENDED | {"TERM": "dumb", "PWD": str(command.cwd)}
         launch = evolve(launch, variables={**launch.variables, **added})
         try:

@@ -3,15 +3,13 @@
 The host sees each step as an `activity` event.
 """
 
-import os
 from collections.abc import Awaitable, Callable
 
 from attrs import frozen
 
 from bridge.core.backlog import Backlog
 from bridge.core.tools.calls import OpenCalls
-from bridge.model.commands import NoSandboxError
-from bridge.model.events import Activity, FileChange, Notice, Permission, Question
+from bridge.model.events import Activity, FileChange, Permission, Question
 from bridge.model.failure import first_error
 from bridge.model.grants import Scope
 from bridge.model.json_text import encode_json
@@ -31,6 +29,7 @@ from bridge.model.outcomes import Changed, Chosen, Exited, Problem, ToolError, T
 from bridge.model.policy import Policy
 from bridge.model.requests import Answer
 from bridge.model.workspace import mode_named
+from bridge.system.files import strerror
 
 _MAX_SHOWN_CHARACTERS = 4 * KIB
 _CANCELLED = Problem("Cancelled.")
@@ -48,7 +47,7 @@ def _problem(error: BaseException, operation: Operation) -> Problem:
     if not isinstance(error, OSError) or not error.errno:
         return Problem(f"The arguments of {operation.name} are not valid.")
     about = getattr(operation, "path", None) or operation.name
-    text = f"{about}: {os.strerror(error.errno)}."
+    text = f"{about}: {strerror(error.errno)}."
     return Problem(text, "missing" if isinstance(error, FileNotFoundError) else "failed")
 
 
@@ -93,8 +92,6 @@ class Consent:
             )
         except* (ToolError, OSError, ValueError) as errors:
             outcome = _problem(errors, operation)
-            if isinstance(first_error(errors), NoSandboxError):
-                self.backlog.put(Notice("no_sandbox", outcome.text))
         finally:
             self._show_end(call, operation, proposal, outcome, has_started)
         return outcome

@@ -95,8 +95,6 @@ class _Relay:
             self._hear(event.text)
         elif isinstance(event, events.Notice) and event.answer:
             self._hear(event.answer)
-        elif isinstance(event, events.Notice) and event.code == "no_sandbox":
-            self._backlog.put(event)
         elif isinstance(event, events.HostCall):
             self._open.add(event.call)
             self._calls.open(event, self._reply)

@@ -1,6 +1,6 @@
 """Has the client read, write and run, where it offers to: only it sees unsaved buffers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import trio
@@ -8,7 +8,6 @@ import trio
 from bridge.fronts.acp.rpc import RpcCode, RpcError
 from bridge.fronts.acp.session import AcpSession
 from bridge.fronts.shared.fields import Field
-from bridge.model.commands import UNATTENDED
 from bridge.model.editor import Editor
 from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
@@ -82,7 +81,15 @@ class ClientEditor:
             self._session.peer.tell("terminal/kill", params)
         self._session.peer.tell("terminal/release", params)
 
-    async def _run(self, *, call: str, command: list[str], cwd: str, seconds: float) -> Exited:
+    async def _run(
+        self,
+        *,
+        call: str,
+        command: list[str],
+        cwd: str,
+        variables: Mapping[str, str],
+        seconds: float,
+    ) -> Exited:
         running = True
         with _as_tool_error("run the command"):
             created = await self._ask(
@@ -91,7 +98,7 @@ class ClientEditor:
                 command=command[0],
                 args=command[1:],
                 cwd=cwd,
-                env=[{"name": name, "value": value} for name, value in UNATTENDED.items()],
+                env=[{"name": name, "value": value} for name, value in variables.items()],
                 outputByteLimit=_OUTPUT_BYTES,
             )
             terminal = created["terminalId"].read(str)

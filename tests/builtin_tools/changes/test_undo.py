@@ -104,9 +104,7 @@ def test_a_sandboxed_command_that_keeps_size_and_time_is_seen(talk, workspace):
     lay_out(workspace, {"a": "one"})
     before = tree_of(workspace)
     command = "cp -p a b; printf two > a; touch -r b a; rm b"
-    events = talk.turn(shell(command), sandbox="workspace")
-    if "no_sandbox" in events.notices:
-        events = talk.turn(shell(command))
+    events = talk.turn(shell(command), sandbox="workspace", reply=lambda _: {"allow": True})
     assert (changes(events), events.notices) == ({"a": "modified"}, [])
     # With its old time, it may pass for a file that was moved in.
     assert (talk.restored(events.end["turn"], force=True), tree_of(workspace)) == (["a"], before)

@@ -214,19 +214,22 @@ def test_killing_the_host_leaves_no_process(agent, fields, tmp_path):
     until(lambda: not alive())
 
 
-def test_with_no_sandbox_to_be_had_it_says_how_to_do_without(
+def test_with_no_sandbox_to_be_had_each_command_is_asked_about(
     new_agent, fields, tmp_path, workspace
 ):
     # Nor is one in the workspace trusted.
     (workspace / "bwrap").write_text("#!/bin/sh\n: > ran\n")
     (workspace / "bwrap").chmod(0o755)
+    answers = [{"allow": True, "remember": "run"}, {"allow": False}]
     with new_agent(tmp_path, "--sandbox-backend", "bubblewrap", PATH=workspace) as agent:
-        played = agent.play(call("shell", command=": > ran"), **fields | {"sandbox": "workspace"})
-    [result] = played.results
-    assert played.events.notices == ["no_sandbox"]
-    assert "bubblewrap is not installed" in result["rejected"]["reason"]
-    assert '"sandbox":"off"' in result["rejected"]["reason"]
-    assert not (workspace / "ran").exists()
+        played = agent.play(
+            *[call("shell", command="echo x >> count")] * 2,
+            reply=lambda _: answers.pop(0),
+            **fields | {"sandbox": "workspace"},
+        )
+    assert [event["unconfined"] for event in played.events.of_type("permission")] == [True] * 2
+    assert "bubblewrap is not installed" in played.results[1]["rejected"]["reason"]
+    assert [path.read_text() for path in workspace.glob("[cr]*")] == ["x\n"]
 
 
 def test_the_working_directory_carries_over_and_is_reported(agent, fields, workspace):

@@ -1,0 +1,1 @@
+from tests.builtin_tools.conftest import agent, new_agent, workspace  # noqa: F401 - fixtures
