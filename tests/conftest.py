@@ -2,6 +2,7 @@ import gc
 import re
 import signal
 import subprocess
+import sys
 from functools import cache
 
 import pytest
@@ -12,6 +13,8 @@ from tests.fuzz import budget  # noqa: E402 - see above
 from tests.support.host import COMMAND, PATIENCE, Host, clean_environment  # noqa: E402 - see above
 
 pytest_plugins = ["tests.fixtures_server.fixtures", "tests.support.reused_bridges"]
+if sys.platform == "win32":
+    pytest_plugins.append("tests.windows.adapting")
 
 _SDK_IMPORT = re.compile(
     r"^\s*(from|import) (openai|anthropic|acp|tests.support.api_talks)\b", re.M

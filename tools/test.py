@@ -6,11 +6,11 @@ import shutil
 import sys
 
 from environment import LOCK, PYTHON, ROOT, VENV, prepare, run
+from wine import LOOPBACK_ONLY, WINE
 
 NODE_PACKAGES = ROOT / "tests" / "outside"
 SDK_PINS = ROOT / "tests" / "outside" / "sdk-program.txt"
 SDK_VENV = VENV / "sdk-program"
-LOOPBACK_ONLY = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # tests/conftest.py makes a group of each folder.
 BY_FOLDER = ["--dist=loadgroup"]
 # Each program that the outside tier runs, and its Debian packages.
@@ -26,6 +26,7 @@ PROGRAMS = {
     "rg": "ripgrep",
     "vim": "vim",
     "zsh": "zsh",
+    str(WINE): "wine64",
 }
 
 
@@ -86,6 +87,7 @@ def main() -> None:
     # some of its tests need the package index.
     run(*LOOPBACK_ONLY, *pytest, *BY_FOLDER, "-m", "not outside")
     run(*pytest, "-m", "outside")
+    run(PYTHON, ROOT / "tools" / "wine.py")
 
 
 if __name__ == "__main__":

@@ -116,9 +116,11 @@ def main() -> int:
         sys.exit("The tests under Wine need Debian's package wine64.")
     prepare(development=True)
     install()
+    # Only for the tests themselves: the bridges that they start keep the usual code page.
+    pytest = ["-X", "utf8", "-m", "pytest", "-m", "not outside", "-rfEs"]
     chosen = sys.argv[1:] or ["--numprocesses=3", "--dist=worksteal", *CHOSEN.read_text().split()]
     with tempfile.TemporaryDirectory(prefix="wine-") as home:
-        return under_wine(Path(home), "-m", "pytest", "-m", "not outside", "-rfEs", *chosen)
+        return under_wine(Path(home), *pytest, *chosen)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ most of a second.
 """
 
 import os
+import re
+import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from functools import cached_property
@@ -31,6 +33,8 @@ _CREDENTIALS = (
 _CONFIGURED_CREDENTIALS = ("gcloud", "gh", "GitHub CLI", "git/credentials", "cursor", "Cursor")
 _MAX_PATH_LENGTH = 4096
 T = TypeVar("T")
+# Such a name would get past the guards: a file's stream, an ending that is dropped, or a device.
+_WINDOWS_ALIAS = re.compile(r"(?i):|[. ]$|^(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$)$")
 
 
 def real(path: Path | str) -> Path:
@@ -130,7 +134,15 @@ class Workspace:
     def _joined(self, given: str) -> Path:
         if "\0" in given or len(given) > _MAX_PATH_LENGTH:
             raise ToolError("That is not a valid path.")
-        return self.root / (with_home(given) if given == "~" or given.startswith("~/") else given)
+        path = self.root / (with_home(given) if given == "~" or given.startswith("~/") else given)
+        if sys.platform == "win32":
+            # Even to resolve another machine's path would send it the user's login.
+            ours = {each.drive.lower() for each in (self.root, self.scratch, *self.skills)}
+            if path.drive.startswith("\\\\") and path.drive.lower() not in ours:
+                raise ToolError(f"{given} leads outside the workspace.", "refused")
+            if any(map(_WINDOWS_ALIAS.search, set(path.parts[1:]) - {".."})):
+                raise ToolError(f"On Windows, {given} is a device, or another name for a file.")
+        return path
 
     def names_of(self, given: str, *, follow: bool = True) -> list[Path]:
         """Return each name that a guard may give a path: one per link, then the real one."""

@@ -144,6 +144,17 @@ def test_an_mcp_server_that_is_a_cmd_starts_and_gets_its_arguments(agent, worksp
     assert not (workspace / "ran").exists()
 
 
+def test_no_other_name_leads_to_a_file(agent, fields, workspace):
+    (workspace / ".cursorignore").write_text("private")
+    (workspace / "private").write_text("old")
+    names = [r"..\out", str(workspace.parent / "out"), r"\out", r"\\localhost\none\out", "NUL"]
+    names += ["PRIVATE", "private.", "private ", "private::$DATA", r".cursor.\mcp.json"]
+    played = agent.play(*(call("write", path=name, file_text="new") for name in names), **fields)
+    assert len(played.activities("failed")) == len(names)
+    assert {path.name for path in workspace.iterdir()} == {".cursorignore", "private"}
+    assert (workspace / "private").read_text() == "old"
+
+
 @contextmanager
 def held(path):
     import _winapi

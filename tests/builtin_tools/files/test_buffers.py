@@ -147,7 +147,8 @@ def file(path, **fields):
 def test_bad_context_is_refused_and_changes_nothing(agent, workspace, fields, cause):
     files = {"a": "1\n2\n", "sub/b": "", "binary": "\0", "private": "", ".cursorignore": "private"}
     lay_out(workspace, files)
-    (workspace / "link").symlink_to("private")
+    if "'link'" in str(fields):
+        (workspace / "link").symlink_to("private")
     name = str(workspace)
     run = agent.host.run(**{"workspace": name, "conversation": name} | fields)
     assert (len(run), run.outcome) == (1, "invalid_request")

@@ -79,10 +79,11 @@ def test_a_change_keeps_mode_line_ends_mark_and_encoding(play, workspace, mark, 
     for name in "ab":
         (workspace / name).write_bytes(mark + f"caf\xe9{end}old{end}".encode(encoding))
         (workspace / name).chmod(0o751)
+    mode = stat.S_IMODE((workspace / "a").stat().st_mode)
     play(call("write", path="a", file_text="caf\xe9\nnew\n"), edit("b", ("\xe9\nold", "\xe9\nnew")))
     for name in "ab":
         assert (workspace / name).read_bytes() == mark + f"caf\xe9{end}new{end}".encode(encoding)
-        assert stat.S_IMODE((workspace / name).stat().st_mode) == 0o751
+        assert stat.S_IMODE((workspace / name).stat().st_mode) == mode
     assert names_in(workspace) == ["a", "b"]
 
 

@@ -65,7 +65,7 @@ INVALID_RUNS = [
     ({"prompt": []}, "prompt: missing or empty"),
     ({"prompt": 5}, "prompt: expected a string, not an integer."),
     ({"prompt": ["secret"]}, "prompt[0]: expected an object, not a string."),
-    ({"prompt": [{"type": "secret"}]}, "prompt[0]: type must be one of text, image."),
+    ({"prompt": [{"type": "secret"}]}, "prompt[0]: type must be one of text, image, "),
     ({"prompt": [{"type": "image", "mime_type": "a", "data": "secret!"}]}, "not valid base64"),
     ({"prompt": [{"type": "image", "path": "/no/such.png"}]}, "no such file"),
     ({"prompt": [{"type": "image", "path": "/dev/zero"}]}, "not a regular file"),

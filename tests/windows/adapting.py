@@ -1,0 +1,34 @@
+"""The pytest plugin that fits the other folders' tests to Windows, or skips them with a reason."""
+
+import os
+from functools import partialmethod
+from pathlib import Path
+
+import pytest
+
+_NO_SIGNALS = "Windows cannot signal another process"
+_NO_GIT = "Wine has no Git"
+# By a part of the test's id.
+_SKIPPED = {
+    "test_hooks_are_asked_about_in_a_worktree": _NO_GIT,
+    "test_a_diff_turns_the_old_file_into_the_new": _NO_GIT,
+    "test_a_configured_server_is_prewarmed": _NO_SIGNALS,
+}
+
+
+def _skipping(reason):
+    return lambda *_, **__: pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def _as_on_posix(monkeypatch):
+    monkeypatch.setattr(Path, "write_text", partialmethod(Path.write_text, newline=""))
+    monkeypatch.setattr(Path, "symlink_to", _skipping("Wine makes no symbolic links"))
+    monkeypatch.setattr(os, "mkfifo", _skipping("Windows has no FIFOs"), raising=False)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for part, reason in _SKIPPED.items():
+            if part in item.nodeid:
+                item.add_marker(pytest.mark.skip(reason=reason))
