@@ -23,6 +23,7 @@ PROGRAMS = {
     "ip": "iproute2",
     "npm": "nodejs npm",
     "nvim": "neovim",
+    "objdump": "binutils",
     "rg": "ripgrep",
     "vim": "vim",
     "zsh": "zsh",

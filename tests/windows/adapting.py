@@ -1,30 +1,32 @@
 """The pytest plugin that fits the other folders' tests to Windows, or skips them with a reason."""
 
-import os
 from functools import partialmethod
 from pathlib import Path
 
 import pytest
 
 _NO_SIGNALS = "Windows cannot signal another process"
+_NO_FIFOS = "Windows has no FIFOs"
 _NO_GIT = "Wine has no Git"
 # By a part of the test's id.
 _SKIPPED = {
+    "test_bad_calls_are_errors_that_the_model_can_read": _NO_FIFOS,
     "test_hooks_are_asked_about_in_a_worktree": _NO_GIT,
     "test_a_diff_turns_the_old_file_into_the_new": _NO_GIT,
     "test_a_configured_server_is_prewarmed": _NO_SIGNALS,
 }
 
 
-def _skipping(reason):
-    return lambda *_, **__: pytest.skip(reason)
+def _link(path, *_, **__):
+    # pytest itself links to its latest temporary folder.
+    if not path.name.endswith("current"):
+        pytest.skip("Wine makes no symbolic links")
 
 
 @pytest.fixture(autouse=True)
 def _as_on_posix(monkeypatch):
     monkeypatch.setattr(Path, "write_text", partialmethod(Path.write_text, newline=""))
-    monkeypatch.setattr(Path, "symlink_to", _skipping("Wine makes no symbolic links"))
-    monkeypatch.setattr(os, "mkfifo", _skipping("Windows has no FIFOs"), raising=False)
+    monkeypatch.setattr(Path, "symlink_to", _link)
 
 
 def pytest_collection_modifyitems(items):

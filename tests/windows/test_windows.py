@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -147,7 +148,7 @@ def test_an_mcp_server_that_is_a_cmd_starts_and_gets_its_arguments(agent, worksp
 def test_no_other_name_leads_to_a_file(agent, fields, workspace):
     (workspace / ".cursorignore").write_text("private")
     (workspace / "private").write_text("old")
-    names = [r"..\out", str(workspace.parent / "out"), r"\out", r"\\localhost\none\out", "NUL"]
+    names = [r"..\out", str(workspace.parent / "out"), r"\out", rf"\\.\{workspace}\a", "NUL"]
     names += ["PRIVATE", "private.", "private ", "private::$DATA", r".cursor.\mcp.json"]
     played = agent.play(*(call("write", path=name, file_text="new") for name in names), **fields)
     assert len(played.activities("failed")) == len(names)
@@ -188,7 +189,10 @@ def test_what_the_command_line_prints_is_utf_8(backend, command):
 
 
 def test_a_refused_connection_is_named(spawn):
-    assert "refused" in spawn().run().end["error"]["message"]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        host = spawn(env={"CARET_BRIDGE_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"})
+        assert "refused" in host.run().end["error"]["message"]
 
 
 def test_an_editors_terminal_runs_a_whole_command(backend, tmp_path, workspace):
