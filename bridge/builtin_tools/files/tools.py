@@ -87,16 +87,20 @@ def _buffer_of(path: Path, texts: Mapping[Path, str]) -> Path | None:
     return None
 
 
-def _with_buffer(workspace: Workspace, path: Path, text: str) -> Loaded:
+def _with_buffer(workspace: Workspace, path: Path, text: str, known: set[int]) -> Loaded:
     try:
         saved = Loaded.from_disk(workspace, path)
     except FileNotFoundError:
         return Loaded.from_buffer(text, Document(""))
+    name, loaded = workspace.shown(path), Loaded.from_buffer(text, saved.document or Document(""))
+    if hash(saved.data) not in known and saved.data != loaded.data:
+        # By a command, or by the user. To save either version would lose the other.
+        problem = f"{name} has changed on disk, and the editor has other, unsaved text for it."
+        raise ToolError(f"{problem} Ask the user to save or reload it.")
     if saved.document:
-        return Loaded.from_buffer(text, saved.document)
+        return loaded
     # It can be read, but its text cannot be saved in the file's own encoding.
-    flaw = saved.flaw or f"{workspace.shown(path)} is binary on disk."
-    return evolve(Loaded.from_buffer(text, Document("")), flaw=flaw)
+    return evolve(loaded, flaw=saved.flaw or f"{name} is binary on disk.")
 
 
 def _new_content(change: Write | Edit, before: Loaded | None) -> tuple[bytes, str | None]:
@@ -202,8 +206,10 @@ class Files:
 
     async def load(self, path: Path) -> Loaded:
         """Return a file as the user sees it, with any unsaved changes."""
+        known = self._buffers.known
         if unsaved := await self._unsaved(path):
-            return await in_thread(_with_buffer, self._workspace, path, unsaved[1])
+            key, buffer = unsaved
+            return await in_thread(_with_buffer, self._workspace, path, buffer, known[key])
         read_text = self._editor.read_text if path.is_relative_to(self._workspace.root) else None
         try:
             saved = await in_thread(Loaded.from_disk, self._workspace, path)
@@ -294,6 +300,8 @@ class Files:
     async def _save_over(self, step: _Step, key: Path, text: str) -> int:
         """Change a file that has a buffer. The file then has the buffer's place."""
         buffers = self._buffers
+        # A parallel call may come upon the new file before the buffer is dropped.
+        buffers.known.get(key, set()).add(hash(step.data))
         is_only_a_buffer = step.data is None and not await in_thread(os.path.lexists, step.path)
         size = len(text.encode()) if is_only_a_buffer else await self._carry_out(step)
         # To keep the new text as a buffer would hide what a later command does to the file.

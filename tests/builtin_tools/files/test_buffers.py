@@ -36,6 +36,15 @@ def test_an_edit_saves_the_buffer_as_the_file_was_saved(play, workspace):
     assert said(play(*steps, buffers={str(workspace / "a"): "two"}))[-1] == "3\n"
 
 
+@pytest.mark.parametrize("before", [{"a": "saved\n"}, {}])
+def test_a_buffer_neither_hides_nor_overwrites_a_later_change_on_disk(play, workspace, before):
+    lay_out(workspace, before)
+    steps = call("read", path="a"), edit("a", ("typed", "x")), call("delete", path="a")
+    played = play(call("shell", command="echo new > a"), *steps, buffers={"a": "typed\n"})
+    assert ["changed on disk" in each["text"] for each in played.activities("failed")] == [True] * 3
+    assert (workspace / "a").read_text() == "new\n"
+
+
 def test_a_buffer_that_is_or_gets_saved_is_no_conflict(play, workspace):
     lay_out(workspace, {"a": b"same\r\n", "b": "old\n"})
     steps = call("shell", command="echo new > a; echo typed > b"), call("read", path="a")
