@@ -116,10 +116,10 @@ def test_an_answer_follows_no_link_to_another_folder(agent, workspace):
 
 def test_an_answer_stays_on_its_machine(new_agent, tmp_path, workspace):
     (mirror := tmp_path / "mirror").mkdir()
-    for name in ("here", "there"):
+    for number, name in enumerate(("here", "there", "here")):
         with new_agent(tmp_path / name, CARET_BRIDGE_MIRROR=mirror) as one:
             found = one.host.request("conversation_list", query="done").end["result"]
-            assert len(found["conversations"]) == (name == "there")
+            assert len(found["conversations"]) == bool(number)
             lasting = {"remember": "conversation", "conversation": "c"}
             assert len(asked_in(one, workspace, write("a"), **lasting)[1]) == 1
 
