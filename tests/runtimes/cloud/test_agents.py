@@ -223,3 +223,9 @@ def test_the_fake_refuses_a_body_that_the_api_would(backend, body, problem):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
     refused.value.close()
     assert problem in fake.report()["violations"][0]["message"]
+
+
+def test_an_agents_conversation_is_not_compacted(host):
+    assert run(host, conversation="c").outcome == "completed"
+    refused = host.request("conversation_compact", conversation="c").end["error"]
+    assert "keeps its own context" in refused["message"]
