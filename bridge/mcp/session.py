@@ -23,6 +23,7 @@ from bridge.model.content import JsonObject, JsonSchema, TextPart, Tool, text_of
 from bridge.model.failure import first_error
 from bridge.model.limits import MAX_MESSAGE_BYTES, MIB
 from bridge.model.outcomes import Returned, ToolError, ToolOutcome
+from bridge.model.schemas import UncheckableError
 from bridge.model.workspace import McpServer
 from bridge.net.dial import Dialler
 
@@ -122,7 +123,7 @@ class Session:
                     problem = await trio.to_thread.run_sync(check, abandon_on_cancel=True)
                 said = f"[The tool ran, but its result breaks its outputSchema: {problem}.]"
                 content += (TextPart(said),) if problem else ()
-            except results.UncheckedError as error:
+            except UncheckableError as error:
                 problem = None
                 content += (TextPart(f"[Not checked against the tool's outputSchema: {error}.]"),)
         return Returned(text_of(content), content, bool(result.is_error or problem))

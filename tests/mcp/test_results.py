@@ -101,7 +101,9 @@ def test_an_answer_that_is_not_json_or_utf_8_fails_its_call_at_once(agent):
         ({"type": "integer"}, {"n": "1"}, True, "$.n: '1' is not of type 'integer'.]"),
         ({"pattern": "^(a+)+$"}, {"n": "a" * 64 + "!"}, True, "does not match '^(a+)+$'.]"),
         ({}, None, True, "it has no structuredContent.]"),
-        ({"$ref": "other.json"}, {"n": 1}, False, "refers to another document.]"),
+        ({"$ref": "other.json"}, {"n": 1}, False, "none is ever fetched.]"),
+        ({"format": "date-time"}, {"n": "2026-01-01T10:00:00"}, False, ""),
+        ({"pattern": "a(?!b)"}, {"n": "ab"}, False, "a backreference.]"),
     ],
 )
 def test_a_result_is_checked_against_its_output_schema_and_kept(

@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import os
 import secrets
 import socket
 import sys
@@ -21,6 +20,7 @@ from bridge.model.failure import Code
 from bridge.model.json_text import encode_json
 from bridge.model.settings import Settings
 from bridge.net import server
+from bridge.system.files import strerror
 from bridge.system.stdio import Input, write_all
 
 
@@ -38,7 +38,7 @@ def _listen(host: str, port: int) -> socket.socket:
         return server.listen(host, port)
     except (OSError, ValueError, TypeError) as error:
         number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else "not an address of this machine"
+        cause = strerror(number) if number > 0 else "not an address of this machine"
         said = f"Cannot listen on {host}, port {port}: {cause}. Change --host or --port."
         code = Code.BUSY if number == errno.EADDRINUSE else Code.INVALID_REQUEST
         # In place of the ready line, for a program that waits for it.

@@ -1,5 +1,6 @@
 """Runs a program on our own terminal, as if the shell had started it."""
 
+import errno
 import signal
 import subprocess
 import sys
@@ -44,13 +45,22 @@ async def run_in_foreground(
     If the task is cancelled, the program is killed. If our process is killed, the program is told
     to end, and its temporary `folder` is removed; Windows does neither.
     """
+    line: str | Sequence[str] = command
+    if sys.platform == "win32":
+        from bridge.system.cmd_exe import program_line
+
+        # npm installs batch files, whose arguments cmd.exe would read as its own syntax.
+        try:
+            line = program_line(command)
+        except ValueError as error:
+            raise OSError(errno.EINVAL, str(error), command[0]) from None
     known = (getattr(signal, name, None) for name in (*_FROM_THE_KEYBOARD, *_PASSED_ON))
     # One that the parent had us ignore, as nohup does, stays ignored.
     numbers = [one for one in known if one and signal.getsignal(one) != signal.SIG_IGN]
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(trio.open_signal_receiver(*numbers)) if numbers else None
         with trio.CancelScope(shield=True):
-            process = await trio.lowlevel.open_process(command, env=environment)
+            process = await trio.lowlevel.open_process(line, env=environment)
             stack.push_async_callback(_end, process)
             if sys.platform != "win32":
                 watcher = await trio.lowlevel.open_process(
