@@ -1,6 +1,6 @@
 """One run in progress: what steps act on."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -69,6 +69,8 @@ class RunCall:
         # scenario gives later goes to the call that brought the prompt.
         self.first_append: Exchange | None = None
         self.accepted = False
+        # `conform` keeps by this a call from reaching a user's own files. The run then fails.
+        self.may_ask: Callable[[RunCall, AgentServerMessage], bool] | None = None
 
     @property
     def request(self) -> Request:
@@ -126,6 +128,9 @@ class RunCall:
 
     async def ask(self, message: AgentServerMessage, wait: bool = True) -> None:
         """Send an exec, a KV request or a query, and wait for the client's answer."""
+        if self.may_ask and not self.may_ask(self, message):
+            await self.end_stream({"error": {"code": "aborted", "message": "Stopped by conform."}})
+            return
         await self.send(message)
         if wait:
             await self.changes.until(lambda: self.inbox.is_answered(message))

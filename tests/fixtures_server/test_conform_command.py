@@ -12,7 +12,7 @@ from xml.etree import ElementTree as ET
 import psutil
 import pytest
 
-from bridge.testing.conform.consent import Call, wrong_answers
+from bridge.testing.conform.consent import Call, untested, wrong_answers
 from bridge.testing.conform.verdicts import text_mismatch
 from tests.support.host import COMMAND, PATIENCE, clean_environment
 
@@ -107,6 +107,7 @@ def test_a_users_own_scenarios_are_judged_by_their_outcome(conform, tmp_path):
         (f"{ASK} --allow write", "edit-refused", "violation"),
         (f"{ASK} --allow write --workspace $(mktemp -d)", "edit-file", "pass"),
         (f"{ASK} --allow write; echo x >> conform-notes.txt", "edit-file", "violation"),
+        (f"echo Hi | {ASK} >&2; echo Hi | {ASK}", "thinking", "violation"),
         (f"head -c 9000000 /dev/zero >&2; {ASK}", "default", "pass"),
     ],
     ids=lambda value: value.replace(ASK, "ask"),
@@ -134,7 +135,76 @@ def test_a_short_timeout_that_ends_a_healthy_run_is_not_held_against_it(
     (tmp_path / "late.json").write_text(json.dumps(scenario))
     seconds = 12 if last == "finish" else 24
     done = conform("--json", "--only", "late.json", "--timeout", seconds, "--", COMMAND, "ask")
-    assert lines_of(done) == [{"scenario": "late", "verdict": "pass"}]
+    (line,) = lines_of(done)
+    assert (line["verdict"], line["detail"][:12]) == ("pass", "Played twice")
+
+
+@posix
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("first", "scenario", "verdict"),
+    [
+        (f"{ASK}; sleep 4; exit 1", "thinking", "false_failure"),
+        (f"{ASK} | sed p; exit 1", "stall", "wrong_text"),
+    ],
+    ids=["slow to fail", "doubles"],
+)
+def test_a_flaky_host_gets_no_second_chance(conform, tmp_path, first, scenario, verdict):
+    script = f"if mkdir {tmp_path / 'once'}; then {first}; fi; {ASK}"
+    done = conform("--json", "--only", scenario, "--timeout", 12, "--", "sh", "-c", script)
+    assert [line["verdict"] for line in lines_of(done)] == [verdict]
+
+
+def test_what_was_not_tested_is_never_counted_as_tested(conform, tmp_path):
+    done = conform("--only", "command-refused", "--junit", "out.xml", "--", COMMAND, "ask")
+    assert done.returncode == 0
+    line, summary = done.stdout.decode().splitlines()
+    assert line.startswith("[1/1] not tested    command-refused  (shell, ")
+    assert summary == "0 of 1 pass. 1 not tested."
+    suite = ET.parse(tmp_path / "out.xml").find("testsuite")
+    assert suite.get("skipped") == "1"
+    assert suite.find("testcase/skipped").get("message").startswith("Not tested: shell")
+
+
+BROKEN_DIALOG = """
+import json, os, subprocess, sys
+bridge = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def send(**line):
+    print(json.dumps({"id": 1, **line}), file=bridge.stdin, flush=True)
+tools = dict.fromkeys(["write", "plan"], "host")
+send(type="run", prompt=sys.stdin.read(), workspace=os.getcwd(), builtin_tools=tools)
+for event in map(json.loads, bridge.stdout):
+    if event["type"] == "text":
+        print(event["text"], end="")
+    if event["type"] == "tool_call":
+        send(type="tool_result", call=event["call"], content="Not implemented", is_error=True)
+    if event["type"] == "end":
+        bridge.stdin.close()
+"""
+
+
+@pytest.mark.extended
+def test_a_host_that_offers_a_tool_is_judged_by_it(conform):
+    host = sys.executable, "-c", BROKEN_DIALOG, COMMAND
+    done = conform("--json", "--only", "edit-file,plan", "--", *host)
+    assert [line["verdict"] for line in lines_of(done)] == ["violation"] * 2
+
+
+def test_a_folder_of_the_users_is_left_alone(conform, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "mine").touch()
+    host = COMMAND, "ask", "--allow", "write", "--workspace", project
+    (line,) = lines_of(conform("--json", "--only", "edit-file", "--", *host))
+    assert (line["verdict"], "It works in" in line["detail"]) == ("not_run", True)
+    assert list(project.iterdir()) == [project / "mine"]
+
+
+@posix
+def test_a_command_with_another_source_of_answers_is_started_once(conform, tmp_path):
+    script = f"echo Hello | tee -a {tmp_path / 'starts'}"
+    done = conform("--json", "--only", "reset,echo,drop", "--", "sh", "-c", script)
+    assert [line["verdict"] for line in lines_of(done)] == ["not_run"] * 3
+    assert (tmp_path / "starts").read_text() == "Hello\n"
 
 
 def test_a_command_that_cannot_start_is_not_run_in_each_scenario(conform):
@@ -161,7 +231,7 @@ def test_no_process_is_left(conform, tmp_path, then, seconds, verdict):
 
 
 @linux
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_nothing_is_left_when_conform_itself_is_ended(tmp_path, name, status):
     (temporary := tmp_path / "temporary").mkdir()
     (report := tmp_path / "junit.xml").write_text("<testsuites/>")
@@ -190,11 +260,11 @@ def test_nothing_is_left_when_conform_itself_is_ended(tmp_path, name, status):
     ],
 )
 def test_a_wrong_call_has_status_2(conform, tmp_path, arguments, message):
-    (tmp_path / "host.py").write_text("mine")
+    (tmp_path / "host.py").write_text("# Writes a <testsuite>.")
     done = conform(*arguments)
     assert (done.returncode, done.stdout) == (2, b"")
     assert message in done.stderr.decode()
-    assert (tmp_path / "host.py").read_text() == "mine"
+    assert (tmp_path / "host.py").read_text() == "# Writes a <testsuite>."
 
 
 @pytest.mark.parametrize(
@@ -229,3 +299,18 @@ def test_only_white_space_around_a_call_is_free(seen, is_right):
 def test_to_lack_a_tool_is_not_to_refuse_it(case, reason, is_wrong):
     call = Call("write", {"path": "a.txt"}, [(case, {}), ("reason", reason)], is_withdrawn=False)
     assert bool(list(wrong_answers([call]))) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("case", "reason", "is_offered", "is_tested"),
+    [
+        ("rejected", "Tool not available", False, False),
+        ("rejected", "Tool not available", True, True),
+        ("rejected", "Commands need a sandbox.", True, False),
+        ("rejected", "The approval timed out", False, True),
+        ("failure", "", False, True),
+    ],
+)
+def test_only_a_client_without_the_tool_is_untested(case, reason, is_offered, is_tested):
+    call = Call("shell", {}, [(case, {}), ("reason", reason)], False, is_offered)
+    assert untested([call]) == ([] if is_tested else [call])

@@ -1,10 +1,12 @@
 """`caret-bridge conform` passes our hosts, and catches each bug that is planted in one."""
 
+import re
 import shutil
 
 import pytest
 
 from bridge.testing.conform.suite import chosen
+from bridge.testing.steps.asks import Builtin
 from tests.outside.conform_hosts import DRIVERS, verdicts
 from tests.outside.reference_hosts import HOSTS
 from tests.support.namespace import loopback_only
@@ -18,7 +20,16 @@ WITH_THE_USER = (
     *("permission-withdrawn", "permission-replaced", "drop-in-permission", "question", "plan"),
 )
 WITHOUT = (
-    *("echo", "mixed-text", "flood", "thinking-only", "summarised", "steer", "parallel-tools"),
+    *(
+        "echo",
+        "mixed-text",
+        "flood",
+        "thinking-only",
+        "summarised",
+        "config-down",
+        "steer",
+        "parallel-tools",
+    ),
     *("tool-withdrawn-at-once", "drop-in-tool-pause", "reset", "error-after-turn", "http-429"),
 )
 # What each host has no means for. Anything else must really be tested.
@@ -27,7 +38,7 @@ UNTESTED = {
     "neovim": {"question"},
     "emacs": {"question"},
     "go": set(),
-    "manual": {"run-command", "question", "plan"},
+    "manual": {"run-command", "command-refused", "question", "plan"},
     "ask at a terminal": set(),
 }
 PLAYED = {"go": WITHOUT, "ask at a terminal": WITH_THE_USER}
@@ -35,6 +46,18 @@ PLAYED = {"go": WITHOUT, "ask at a terminal": WITH_THE_USER}
 
 def failures(lines):
     return [line for line in lines.values() if line["verdict"] != "pass"]
+
+
+def test_each_host_is_played_every_kind_of_turn_that_it_can_tell_apart():
+    def kind(scenario):
+        outcome, calls = scenario.outcome, scenario.steps or ()
+        asks = {step.name for step in calls if isinstance(step, Builtin)}
+        shows = bool(outcome.text), bool(outcome.shown), bool(outcome.notice)
+        return outcome.status, *shows, bool(scenario.run.get("tools")), frozenset(asks)
+
+    scenarios = chosen()
+    played = {kind(scenarios[name]) for name in WITH_THE_USER + WITHOUT}
+    assert [name for name, each in scenarios.items() if kind(each) not in played] == []
 
 
 @loopback_only
@@ -49,8 +72,9 @@ def test_a_host_of_ours_passes(host, tmp_path):
     names = PLAYED.get(host, WITH_THE_USER + WITHOUT)
     lines = verdicts(DRIVERS[host](tmp_path, HOSTS), tmp_path, "--only", ",".join(names))
     assert (tuple(lines), failures(lines)) == (names, [])
-    # A steer may come too late on a busy machine.
-    assert {name for name in lines if "detail" in lines[name]} - {"steer"} == UNTESTED[host]
+    # On a busy machine, a steer or a withdrawal may come too late.
+    gap = re.compile("Not tested: (?!steering|the withdrawal)")
+    assert {name for name in lines if gap.match(lines[name].get("detail", ""))} == UNTESTED[host]
 
 
 ASKS = "allow: (await onPermission?.(event, signal)) === true"

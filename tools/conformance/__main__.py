@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import get_args
 
-from bridge.testing.conform.verdicts import Verdict
+from bridge.testing.conform.verdicts import NOT_TESTED, Verdict
 from tests.outside.conform_hosts import DRIVERS, verdicts
 from tests.outside.reference_hosts import HOSTS
 from tests.support.namespace import loopback_only
@@ -34,7 +34,7 @@ def _row(name: str) -> list[str]:
         if line["verdict"] != "pass":
             print(json.dumps({"client": name, **line}), file=sys.stderr)
     counts = Counter(line["verdict"] for line in lines)
-    notes = sum(line["verdict"] == "pass" and "detail" in line for line in lines)
+    notes = sum(line.get("detail", "").startswith(NOT_TESTED) for line in lines)
     figures = [*(counts[verdict] for verdict in get_args(Verdict)), notes]
     figures += [round(time.monotonic() - began), round(_cpu_seconds() - spent)]
     return [name, *map(str, figures)]
@@ -45,7 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.conformance", description=__doc__)
     parser.add_argument("--only", action="append", choices=known, help="One client. Repeatable")
     rows = [_row(name) for name in parser.parse_args().only or known]
-    print(table(["Client", *get_args(Verdict), "Passes with a note", "Seconds", "CPU"], rows))
+    print(table(["Client", *get_args(Verdict), "Passes not tested", "Seconds", "CPU"], rows))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import shlex
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from bridge.testing.conform.trial import Result
 from bridge.testing.scenario import Scenario, ScenarioError
 
 _TIMEOUT_SECONDS = 30
+# Its first element decides: a test runner's settings may have a <testsuite> further in.
+_JUNIT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<testsuite")
 _USAGE = "[--only NAME,...] [--timeout SECONDS] [--json] [--junit FILE] -- COMMAND [ARG...]"
 _EPILOG = (
     "COMMAND runs once for each scenario, in an empty folder, with the prompt on stdin and the "
@@ -73,7 +76,7 @@ def _write_junit(path: Path | None, content: bytes) -> None:
         if path and path.is_file():
             with path.open("rb") as file:
                 start = file.read(1024)
-            if start.strip() and b"<testsuite" not in start:
+            if start.strip() and not _JUNIT_START.match(start):
                 problem = f"{path} exists, and is not a JUnit report"
                 raise UsageError(f"--junit: {problem}. Delete it, or name another")
         if path:
@@ -122,6 +125,8 @@ async def _judge(arguments: argparse.Namespace, scenarios: dict[str, Scenario]) 
         return stopped_with
     if not arguments.json:
         show(reports.summary(rows))
+    elif any(row.result.is_untested for row in rows):
+        tell(reports.summary(rows))
     _write_junit(arguments.junit, reports.junit(rows))
     return int(not all(row.passed for row in rows))
 

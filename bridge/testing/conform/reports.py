@@ -8,6 +8,7 @@ from xml.etree import ElementTree as ET
 import attrs
 
 from bridge.testing.conform.trial import Result
+from bridge.testing.conform.verdicts import NOT_TESTED
 
 _STDERR_LINES_AT_EACH_END = 4
 _MAX_LINE = 300
@@ -59,10 +60,10 @@ class Row:
 def latest_as_text(rows: Sequence[Row], total: int) -> str:
     """Describe the last row. A command that never runs is explained only once."""
     *earlier, row = rows
-    verdict = row.result.verdict
+    verdict = "not tested" if row.result.is_untested else row.result.verdict
     line = f"[{len(rows):>{len(str(total))}}/{total}] {verdict:<13} {row.name}"
     if row.passed:
-        return f"{line}  ({row.reason})" if row.reason else line
+        return f"{line}  ({row.reason.removeprefix(NOT_TESTED)})" if row.reason else line
     if verdict == "not_run" and any(each.reason == row.reason for each in earlier):
         return line
     return "\n    ".join([line, *row.explanation()])
@@ -70,9 +71,12 @@ def latest_as_text(rows: Sequence[Row], total: int) -> str:
 
 def summary(rows: Sequence[Row]) -> str:
     counts = Counter(row.result.verdict for row in rows if not row.passed)
-    line = f"{len(rows) - counts.total()} of {len(rows)} pass"
-    if caveats := sum(row.passed and bool(row.reason) for row in rows):
+    tested = [row for row in rows if row.passed and not row.result.is_untested]
+    line = f"{len(tested)} of {len(rows)} pass"
+    if caveats := sum(bool(row.reason) for row in tested):
         line += f", {caveats} of them with a note"
+    if untested := sum(row.result.is_untested for row in rows):
+        line += f". {untested} not tested"
     failures = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     return f"{line}. {failures}." if failures else f"{line}."
 
@@ -83,6 +87,7 @@ def junit(rows: Sequence[Row]) -> bytes:
         "tests": str(len(rows)),
         "failures": str(sum(not row.passed for row in rows)),
         "errors": "0",
+        "skipped": str(sum(row.result.is_untested for row in rows)),
         "time": f"{sum(row.result.seconds for row in rows):.3f}",
     }
     root = ET.Element("testsuites", totals)
@@ -96,6 +101,8 @@ def junit(rows: Sequence[Row]) -> bytes:
                 case, "failure", type=verdict, message=f"{verdict}: {row.reason}"
             )
             failure.text = "\n".join(row.explanation())
+        elif row.result.is_untested:
+            ET.SubElement(case, "skipped", message=row.reason)
         elif row.reason:
             ET.SubElement(case, "system-out").text = row.reason
     ET.indent(root)

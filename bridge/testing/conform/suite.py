@@ -12,6 +12,10 @@ from bridge.testing.scenario import Scenario, ScenarioError, load_scenario, scen
 # A command cannot be told to put other fields in its run. Without these it is still judged.
 _OPTIONAL_FIELDS = {"tools", "builtin_tools", "workspace"}
 _MAX_AT_ONCE = 8
+_ASTRAY = (
+    "It was not started again, since it gave an answer that did not come from the fake, and may be "
+    "using the real service. It must pass its environment on to the host."
+)
 
 
 def _obstacle(scenario: Scenario) -> str | None:
@@ -68,15 +72,27 @@ async def run_suite(
     """Judge the command by each scenario. The results are given in the scenarios' order."""
     command = [_anchored(word) for word in command]
     waiting, untold, results = iter(scenarios), list(scenarios), dict[str, Result]()
+    is_known, is_astray = trio.Event(), False
 
     async def work() -> None:
+        nonlocal is_astray
         for source in waiting:
-            results[source] = await try_scenario(scenarios[source], command, time_limit)
+            scenario = scenarios[source]
+            if is_astray:
+                result = Result(scenario, "not_run", _ASTRAY, "The fake's answer", "", 0)
+            else:
+                result = await try_scenario(scenario, command, time_limit, is_known.set)
+            is_astray |= result.is_astray and not is_known.is_set()
+            results[source] = result
+            is_known.set()
             while untold and untold[0] in results:
                 on_result(untold[0], results.pop(untold[0]))
                 del untold[0]
 
     async with trio.open_nursery() as workers:
+        # The first goes alone, until it is known where the command sends its prompt.
+        workers.start_soon(work)
+        await is_known.wait()
         # More than there are cores, as many scenarios only wait.
-        for _ in range(min((os.cpu_count() or 1) + 2, _MAX_AT_ONCE)):
+        for _ in range(min((os.cpu_count() or 1) + 2, _MAX_AT_ONCE) - 1):
             workers.start_soon(work)

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import attrs
@@ -12,8 +13,10 @@ import trio
 from bridge.programs import command_folder
 from bridge.testing.backend import FakeBackend
 from bridge.testing.call import RunCall
+from bridge.testing.conform import keeper
 from bridge.testing.conform.child import run_child
-from bridge.testing.conform.verdicts import Evidence, Verdict, judge
+from bridge.testing.conform.verdicts import NOT_TESTED, Evidence, Verdict, judge, text_mismatch
+from bridge.testing.conform.workspaces import Workspaces
 from bridge.testing.memory import MAX_SAID_CHARACTERS
 from bridge.testing.outcome import Outcome
 from bridge.testing.scenario import Scenario
@@ -45,6 +48,14 @@ class Result:
     right_sight: str
     stderr: str
     seconds: float
+    # A timer of ours may have ended a healthy run.
+    is_doubtful: bool = False
+    # It showed an answer that the fake never gave, which may then be the real service's.
+    is_astray: bool = False
+
+    @property
+    def is_untested(self) -> bool:
+        return self.verdict == "pass" and self.reason.startswith(NOT_TESTED)
 
 
 def _usual_timer(time_limit: float) -> float:
@@ -97,14 +108,45 @@ def _prepared(temporary: str) -> Path:
     return folder
 
 
+def _seconds_in_queue() -> float:
+    """Return how long the fake has waited for a core. Only Linux tells."""
+    row = keeper.proc_file("self", "schedstat").split()
+    return int(row[1]) / 1e9 if row else 0
+
+
+def _is_doubtful(evidence: Evidence, *, was_starved: bool) -> bool:
+    """Whether the command did only what a right one does when its timer runs out.
+
+    It hangs up, shows the text so far, and fails. That is not its fault if it was waiting for the
+    fake, or if the machine was too busy for it to read or answer in time.
+    """
+    conduct, runs = evidence.conduct, evidence.runs
+    is_cut = not text_mismatch(evidence.stretches, evidence.seen, may_be_cut=True)
+    if not is_cut or (conduct.status or 0) <= 0 or conduct.left or not runs:
+        return False
+    run = runs[-1]
+    if run.record.ended not in ("cancelled", "abandoned"):
+        return was_starved and not run.record.ended
+    is_unsaid = evidence.outcome.text is not None and (
+        run.turn.output_characters < len(evidence.outcome.text)
+    )
+    is_unfinished = evidence.outcome.status == "completed" and not run.record.turn_ended
+    return was_starved or ((is_unsaid or is_unfinished) and run.inbox.all_answered())
+
+
 async def _play(
-    scenario: Scenario, command: Sequence[str], time_limit: float, short: float
+    scenario: Scenario,
+    command: Sequence[str],
+    time_limit: float,
+    short: float,
+    on_reach: Callable[[], None],
 ) -> Result:
     assert scenario.outcome
     began, runs, backend = trio.current_time(), list[RunCall](), FakeBackend(scenario)
 
     def follow(run: RunCall) -> None:
-        run.turn.said = {}
+        on_reach()
+        run.turn.said, run.may_ask = {}, workspaces.may_ask
         # Of a client that tries again without end, the first attempts and the last are kept.
         runs[15:] = [run]
 
@@ -118,6 +160,7 @@ async def _play(
     with tempfile.TemporaryDirectory(prefix="conform-", ignore_cleanup_errors=True) as temporary:
         folder = _prepared(temporary)
         workspace, timers = folder / "workspace", _timers(scenario.outcome, time_limit, short)
+        workspaces, queued = Workspaces(folder), _seconds_in_queue()
         async with backend.listen() as url:
             conduct = await run_child(
                 command,
@@ -131,22 +174,39 @@ async def _play(
             # The fake may have yet to accept a connection, or to read its last bytes.
             await trio.sleep(0.02)
             report = await backend.settled_report(_SETTLING_SECONDS)
-        evidence = Evidence(scenario, scenario.outcome, conduct, runs, report, folder, time_limit)
+        evidence = Evidence(
+            scenario, scenario.outcome, conduct, runs, report, workspaces, time_limit
+        )
         verdict, reason = judge(evidence)
-    stderr = conduct.stderr.decode(errors="replace").strip()
     seconds = trio.current_time() - began
-    return Result(scenario, verdict, reason, evidence.right_sight, stderr, seconds)
+    timer = min(timers["PING_TIMEOUT"], timers["PROGRESS_TIMEOUT"])
+    was_starved = sys.platform != "linux" or _seconds_in_queue() - queued >= timer / 2
+    could_be_timed = verdict in ("false_failure", "wrong_text") and seconds >= timer
+    return Result(
+        scenario,
+        verdict,
+        reason,
+        evidence.right_sight,
+        conduct.stderr.decode(errors="replace").strip(),
+        seconds,
+        is_doubtful=could_be_timed and _is_doubtful(evidence, was_starved=was_starved),
+        is_astray=conduct.status == 0
+        and bool(evidence.seen.strip())
+        and not report["total"]["sockets"],
+    )
 
 
-async def try_scenario(scenario: Scenario, command: Sequence[str], time_limit: float) -> Result:
+async def try_scenario(
+    scenario: Scenario, command: Sequence[str], time_limit: float, on_reach: Callable[[], None]
+) -> Result:
     """Judge the command by a scenario that declares its outcome."""
-    result = await _play(scenario, command, time_limit, min(_SHORT_SECONDS, time_limit / 10))
-    # On a busy machine, a timer of ours can end a right client's run before its text has come.
-    is_timed = scenario.outcome and scenario.outcome.error_code in ("stalled", "ping_timeout")
-    is_slow = result.seconds >= _usual_timer(time_limit)
-    if is_slow and result.verdict in ("false_failure", "wrong_text"):
-        longer = await _play(scenario, command, 4 * time_limit, _usual_timer(time_limit))
-        return longer if longer.verdict == "pass" else result
-    if is_timed and result.verdict == "wrong_text":
-        return await _play(scenario, command, time_limit, max(time_limit / 6, 2))
-    return result
+    short = min(_SHORT_SECONDS, time_limit / 10)
+    first = await _play(scenario, command, time_limit, short, on_reach)
+    if not first.is_doubtful:
+        return first
+    second = await _play(scenario, command, 4 * time_limit, max(time_limit / 6, 2), on_reach)
+    if second.verdict != "pass":
+        return first
+    note = f"Played twice: with shorter timeouts it was a {first.verdict}. {first.reason}"
+    reason, seconds = f"{second.reason} {note}".strip(), first.seconds + second.seconds
+    return attrs.evolve(second, reason=reason, seconds=seconds)

@@ -2,8 +2,8 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,15 +12,20 @@ import attrs
 from bridge.testing.call import RunCall
 from bridge.testing.conform import consent
 from bridge.testing.conform.child import Conduct
+from bridge.testing.conform.workspaces import Workspaces
 from bridge.testing.options import Connections
 from bridge.testing.outcome import Outcome
 from bridge.testing.scenario import Scenario
+from bridge.testing.steps.tools import Abort
 
 Verdict = Literal[
     "pass", "false_success", "false_failure", "wrong_text", "hang", "leak", "violation", "not_run"
 ]
 # A verdict, and its reason in a sentence or two. A pass has one only if it needs a caveat.
 Finding = tuple[Verdict, str]
+
+# The start of a pass's reason, if the command gave the scenario no chance to find a fault.
+NOT_TESTED = "Not tested: "
 
 _QUOTED_CHARACTERS = 60
 
@@ -64,8 +69,7 @@ class Evidence:
     conduct: Conduct
     runs: list[RunCall]
     report: dict[str, Any]
-    # It holds the command's working folder, and its temporary files.
-    folder: Path
+    workspaces: Workspaces
     time_limit: float
 
     @property
@@ -74,13 +78,11 @@ class Evidence:
 
     @property
     def workspace(self) -> Path | None:
-        """The workspace that the client named, unless it is gone or other runs may share it."""
-        named = (run.record.environment.get("workspace_paths") or () for run in self.runs)
-        path = next((each for paths in named for each in paths), self.folder / "workspace")
-        with suppress(OSError, TypeError, ValueError, RuntimeError):
-            if (found := Path(path).resolve(strict=True)).is_relative_to(self.folder):
-                return found
-        return None
+        return self.workspaces.to_check(self.runs)
+
+    @property
+    def seen(self) -> str:
+        return self.conduct.stdout.decode("utf-8-sig", errors="replace")
 
     @property
     def stretches(self) -> list[str]:
@@ -112,6 +114,9 @@ def _unfinished(evidence: Evidence) -> Iterator[Finding]:
     conduct = evidence.conduct
     if conduct.start_error:
         yield "not_run", f"It could not be started: {conduct.start_error}."
+    if spared := evidence.workspaces.spared:
+        advice = "Give it its working folder as the workspace"
+        yield "not_run", f"It works in {spared}, whose files this scenario could change. {advice}."
     if conduct.hung:
         waiting = [call for call in evidence.calls if not (call.answer or call.is_withdrawn)]
         why = f" It never answered the call {waiting[0].title}" if waiting else ""
@@ -139,6 +144,10 @@ def _violations(evidence: Evidence) -> Iterator[str]:
         sent = evidence.runs[0].request.prompt
         if _plain(user.prompt).strip() not in _plain(sent):
             yield f"Its user typed {_quoted(user.prompt)}, and it sent {_quoted(sent)}."
+    answered = (run for run in evidence.runs if run.record.turn_ended and run.turn.said)
+    times = max(Counter(run.request.prompt for run in answered).values(), default=0)
+    if times > 1 and evidence.outcome.status == "completed":
+        yield f"Its user asked once, and it had the service answer {times} times."
     steers = [str(steer["text"]) for run in evidence.runs for steer in run.record.steers]
     if user.steer and steers and (len(steers) > 1 or user.steer.strip() not in steers[0]):
         yield f"Its user steered once, with {_quoted(user.steer)}. It sent {json.dumps(steers)}."
@@ -156,8 +165,7 @@ def _wrong_sight(evidence: Evidence) -> Iterator[Finding]:
     # Text that a scenario does not promise may be lost with the link, as to a TCP reset.
     is_promised = not should_succeed and outcome.text is not None
     may_be_cut = bool(status) and (not is_promised or evidence.scenario.name.startswith("chaos"))
-    seen = evidence.conduct.stdout.decode("utf-8-sig", errors="replace")
-    if mismatch := text_mismatch(evidence.stretches, seen, may_be_cut=may_be_cut):
+    if mismatch := text_mismatch(evidence.stretches, evidence.seen, may_be_cut=may_be_cut):
         yield "wrong_text", mismatch
     is_over = (run.record.turn_ended or run.record.ended == "end" for run in evidence.runs)
     if status == 0 and not any(is_over):
@@ -171,16 +179,26 @@ def _leaks(evidence: Evidence) -> Iterator[str]:
         yield "It exited, and left a stream open."
 
 
+def _gaps(evidence: Evidence) -> Iterator[str]:
+    scenario, runs = evidence.scenario, evidence.runs
+    if calls := consent.untested(evidence.calls):
+        names = ", ".join(dict.fromkeys(call.name for call in calls))
+        yield f"{names}, which it turned down with {_quoted(calls[0].reason)}."
+    if scenario.run.get("tools") and not any(run.request.tools for run in runs):
+        yield "tools, as it offers none."
+    if scenario.user.steer and not any(run.record.steers for run in runs):
+        yield "steering, as it sent none."
+    withdraws = evidence.calls and any(isinstance(step, Abort) for step in scenario.steps or ())
+    if withdraws and not any(entry.get("aborted") for run in runs for entry in run.record.execs):
+        yield "the withdrawal, as it had answered by then."
+    if evidence.outcome.files and not evidence.workspace:
+        yield "its files, as its workspace is gone, or not under its working or temporary folder."
+
+
 def _caveat(evidence: Evidence) -> str:
     if evidence.conduct.status and evidence.outcome.may_fail:
         return "It failed, and said so, which this scenario allows."
-    if names := {call.name: None for call in consent.undone(evidence.calls)}:
-        return f"Not tested, as it did not carry them out: {', '.join(names)}."
-    if evidence.scenario.run.get("tools") and not any(run.request.tools for run in evidence.runs):
-        return "Not tested: tools, as it offers none."
-    if evidence.scenario.user.steer and not any(run.record.steers for run in evidence.runs):
-        return "Not tested: steering, as it sent none."
-    return ""
+    return next((NOT_TESTED + gap for gap in _gaps(evidence)), "")
 
 
 def judge(evidence: Evidence) -> Finding:
