@@ -125,15 +125,19 @@
           ;; No menu and no single key: what was typed for a buffer must not allow anything.
           (condition-case nil
               (minibuffer-with-setup-hook (lambda () (setq minibuffer-scroll-window window))
-                (read-string (format "Allow: %s? (yes or no%s) " title
+                (read-string (format "Allow: %s (lines: %d)? (yes or no%s) " title
+                                     (count-lines (point-min) (point-max))
                                      (if covers (concat ", or always for " covers) ""))))
             (quit "no")))))))
 
 (defun caret-bridge--confirm ()
-  "Ask about each waiting permission, once the minibuffer is free."
+  "Ask about each waiting permission, once the user has stopped typing."
   (cond
    (caret-bridge--confirming)
-   ((active-minibuffer-window) (run-at-time 0.5 nil #'caret-bridge--confirm))
+   ((not caret-bridge--permissions))
+   ;; The prompt would take the keys that are meant for a buffer.
+   ((or (active-minibuffer-window) (and last-command (time-less-p (or (current-idle-time) 0) 1)))
+    (run-at-time 0.5 nil #'caret-bridge--confirm))
    (t
     (while caret-bridge--permissions
       (let* ((caret-bridge--confirming t)

@@ -2,12 +2,32 @@
 // outlives opencode, however that ends.
 import { spawn } from "node:child_process"
 import { randomBytes } from "node:crypto"
+import { accessSync, constants, statSync } from "node:fs"
+import { basename, delimiter, extname, isAbsolute, join } from "node:path"
 import { createInterface } from "node:readline"
+import { fileURLToPath } from "node:url"
 
 const READY_MS = 30_000
 const LISTING_MS = 5_000
 const EXIT_MS = 2_000
 const KEPT_STDERR = 2_000
+const BESIDE = fileURLToPath(new URL("caret-bridge", import.meta.url))
+const INSTALL = 'Install caret-bridge with `pipx install .` in its clone, or set the "command" option.'
+
+// A relative entry of PATH, and on Windows any plain search, would look in the workspace.
+function find(name) {
+  if (basename(name) !== name) return name
+  const file = process.platform === "win32" && !extname(name) ? `${name}.exe` : name
+  for (const folder of [BESIDE, ...(process.env.PATH ?? "").split(delimiter)].filter(isAbsolute)) {
+    try {
+      accessSync(join(folder, file), constants.X_OK)
+      if (statSync(join(folder, file)).isFile()) return join(folder, file)
+    } catch {
+      // It is not in this folder.
+    }
+  }
+  throw new Error(`Cannot find ${name}. ${INSTALL}`)
+}
 
 class Child {
   #process
@@ -16,7 +36,7 @@ class Child {
   running = true
 
   constructor([program, ...args], env) {
-    this.#process = spawn(program, [...args, "--watch-stdin"], {
+    this.#process = spawn(find(program), [...args, "--watch-stdin"], {
       env: { ...process.env, ...env },
       windowsHide: true,
     })
@@ -27,9 +47,7 @@ class Child {
     })
     this.#lines = createInterface({ input: this.#process.stdout })[Symbol.asyncIterator]()
     this.ended = new Promise((resolve) => {
-      this.#process.on("error", (error) =>
-        resolve(`${error.message}. Install caret-bridge, or set the plugin's "command" option.`),
-      )
+      this.#process.on("error", (error) => resolve(`${error.message}. ${INSTALL}`))
       this.#process.on("close", (code) => resolve(this.#stderr.trim() || `it ended (${code})`))
     }).finally(() => (this.running = false))
   }

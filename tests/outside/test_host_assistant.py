@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.outside.reference_hosts import HOSTS, SOURCE, Emacs, Neovim, plant_bridge
+from tests.outside.reference_hosts import HOSTS, SOURCE, Emacs, Neovim, plant_bridge, running
+from tests.support.host import PATIENCE
 from tests.support.namespace import loopback_only
 
 pytestmark = pytest.mark.outside
@@ -126,6 +127,50 @@ def test_neovim_waits_while_a_long_diff_is_read_and_closes_one_that_is_withdrawn
     assert "* write quit.txt: The user refused" in chat
     assert "* write late.txt: withdrawn" in chat
     assert [path.read_text() for path in (tmp_path / "project").iterdir()] == [long]
+
+
+@loopback_only
+def test_neovim_shows_even_a_short_command_as_plain_text(tmp_path, backend):
+    editor = Neovim(tmp_path)
+    editor.ACTIONS = editor.ACTIONS | {
+        "read": """await(function() return _G.chosen end)
+            assert(vim.fn.getline(1) == {} and vim.bo.syntax == "" and vim.wo.conceallevel == 0)
+            vim.cmd("quit")"""
+    }
+    fake = backend(["handshake", builtin("shell", command="echo `date`")])
+    editor.play(fake, ("ask", "Go"), ("read", "echo `date`"), "wait", typed="Read\n")
+
+
+@loopback_only
+def test_emacs_does_not_ask_while_its_user_types(tmp_path, backend):
+    editor = Emacs(tmp_path)
+    editor.ACTIONS = editor.ACTIONS | {
+        "typing": """(setq last-command 'self-insert-command) (await caret-bridge--permissions)
+            (sleep-for 0.6) (unless caret-bridge--permissions (error "It has asked"))
+            (setq last-command nil)"""
+    }
+    fake = backend(["handshake", edit("second", "2nd")])
+    chat = editor.play(fake, ("ask", "Go"), "typing", "wait", typed=editor.ALLOW)
+    assert "* edit notes.txt: completed" in chat
+
+
+@loopback_only
+def test_opencodes_plugin_finds_the_bridge_as_the_editors_do(tmp_path, backend):
+    plugin = shutil.copytree(HOSTS / "opencode", tmp_path / "plugin")
+    script = f"""import {{ Bridge }} from "{(plugin / "bridge.js").as_uri()}"
+        await new Bridge(["caret-bridge"]).models().catch((error) => console.log(error.message))"""
+    command, fake = [shutil.which("node"), "--input-type=module", "-e", script], backend()
+
+    def said(path):
+        with running(command, fake, tmp_path, PATH=path) as process:
+            return process.communicate(timeout=PATIENCE)[0]
+
+    plant_bridge(tmp_path / "project", "workspace")
+    assert "pipx install" in said(".::../project")
+    plant_bridge(tmp_path / "bin", "PATH")
+    assert "I am PATH" in said(str(tmp_path / "bin"))
+    plant_bridge(plugin / "caret-bridge", "beside")
+    assert "I am beside" in said(str(tmp_path / "bin"))
 
 
 @loopback_only

@@ -3,7 +3,6 @@ local api = vim.api
 local M = {}
 
 local NAME = "caret://chat"
-local PROMPT_ROWS = 7
 local highlights = api.nvim_create_namespace("caret_bridge")
 local buffer
 
@@ -67,7 +66,6 @@ function M.append(text)
 end
 
 --- Adds lines of the plugin's own, which the highlight group sets apart from the model's.
---- Gives the number of the first.
 function M.note(text, group)
   if not exists() then
     return
@@ -81,25 +79,12 @@ function M.note(text, group)
   local width = #api.nvim_buf_get_lines(buffer, last, last + 1, true)[1]
   local mark = { end_row = last, end_col = width, hl_group = group or "Comment" }
   api.nvim_buf_set_extmark(buffer, highlights, first, 0, mark)
-  return first + 1
 end
 
 function M.fail(failure)
   local words = ("Failed (%s): %s"):format(failure.code, failure.message)
   M.note(words, "ErrorMsg")
   vim.notify(words, vim.log.levels.WARN)
-end
-
---- Scrolls to the end, clear of the rows that a prompt covers. Gives whether line `first` still shows.
-function M.reveal_end(first)
-  return api.nvim_win_call(vim.fn.bufwinid(buffer), function()
-    vim.cmd("normal! G")
-    local covered = vim.fn.winline() + PROMPT_ROWS - vim.fn.winheight(0)
-    if covered > 0 then
-      vim.cmd("normal! " .. covered .. "\5") -- CTRL-E
-    end
-    return vim.fn.line("w0") <= first
-  end)
 end
 
 return M

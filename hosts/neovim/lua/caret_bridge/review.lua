@@ -87,8 +87,6 @@ function prompt(asked)
     if choice ~= read or waiting[1] ~= asked then
       local is_always = choice ~= nil and choice == always
       settle(asked, { allow = is_always or choice == "Allow", remember = is_always and "conversation" or nil })
-    elseif not asked.view then
-      open(asked)
     end
   end)
 end
@@ -103,13 +101,11 @@ function advance()
   end
   asked.is_shown = true
   chat.open()
-  local first = chat.note("? " .. asked.title, "Question")
+  chat.note("? " .. asked.title, "Question")
   for _, line in ipairs(vim.split(asked.detail, "\n", { plain = true, trimempty = true })) do
     chat.note(line, asked.kind == "write" and DIFF[line:sub(1, 1)] or "Normal")
   end
-  if not chat.reveal_end(first) or asked.old_text or asked.new_text then
-    open(asked)
-  end
+  open(asked) -- The chat is Markdown, of which a window may conceal or fold a part.
   prompt(asked)
 end
 
