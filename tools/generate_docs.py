@@ -13,7 +13,7 @@ from bridge.fronts.acp import params as acp
 from bridge.fronts.http.table import chat, common, messages, responses
 from bridge.fronts.shared.rules import Kinds, Rule, Shape
 from bridge.fronts.stdio.typescript import typescript
-from bridge.model.run_fields import CLOUD_HONOURS, CLOUD_REFUSES
+from bridge.model.run_fields import CLOUD_REFUSES
 from bridge.model.settings import declarations
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -58,11 +58,11 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def cloud_fields_table() -> str:
-    rows: dict[str, list[str]] = {"Honoured": list(CLOUD_HONOURS)}
+    rows: dict[str, list[str]] = {}
     for name, advice in CLOUD_REFUSES.items():
-        rows.setdefault(f"Refused. {advice.removesuffix('.')}", []).append(name)
-    lines = [f"| {quoted(names)} | {fate} |" for fate, names in rows.items()]
-    return "\n".join(["| Fields | In the cloud |", "|---|---|", *lines])
+        rows.setdefault(advice.removesuffix("."), []).append(name)
+    lines = [f"| {quoted(names)} | {advice} |" for advice, names in rows.items()]
+    return "\n".join(["| Fields | What to do |", "|---|---|", *lines])
 
 
 def acp_rules(rules: Shape | Kinds, path: str = "") -> Iterator[tuple[str, Rule]]:

@@ -26,9 +26,10 @@ def assert_fits(shown, actual):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_an_example_runs_as_shown(spawn, example):
+def test_an_example_runs_as_shown(spawn, example, tmp_path):
     host, calls = spawn(None, "--fake"), {}
-    for line in example.splitlines():
+    (project := tmp_path / "project").mkdir()
+    for line in example.replace('"/project"', json.dumps(str(project))).splitlines():
         for shown_call, real_call in calls.items():
             line = line.replace(shown_call, real_call)
         if line.startswith(">"):
@@ -43,6 +44,8 @@ def test_an_example_runs_as_shown(spawn, example):
         if "call" in shown:
             calls[shown["call"]] = shown["call"] = actual["call"]
         assert_fits(shown, actual)
+    if '"permission"' in example:
+        assert (project / "conform-notes.txt").read_text() == "one\n"
 
 
 def test_the_page_names_every_type_field_and_code():
@@ -51,4 +54,5 @@ def test_the_page_names_every_type_field_and_code():
     fields = [field for cls in classes for field in attrs.fields(cls)]
     names += [field.name for field in fields if field.metadata.get("in_lines", True)]
     assert len(EXAMPLES) >= 5
+    assert any('"permission"' in example for example in EXAMPLES)
     assert [name for name in names if not re.search(rf"`{name}\??`", PAGE)] == []
