@@ -20,11 +20,7 @@ from bridge.model.choosing import (
     same_effort,
 )
 from bridge.model.quirks import Quirk, Quirks
-from bridge.model.requests import (
-    AUTO_MODEL,
-    EFFORT_NAMES,
-    WIRE_AUTO,
-)
+from bridge.model.requests import AUTO_MODEL, EFFORT_NAMES, WIRE_AUTO
 from bridge.pb import run_pb2
 
 

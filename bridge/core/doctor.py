@@ -9,7 +9,7 @@ import trio
 from bridge.builtin_tools.sandbox.backends import sandbox_finding
 from bridge.core.bridge import Bridge
 from bridge.core.job import follow
-from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
+from bridge.core.trial import TOOL, TURN_SECONDS, Seen, check_word, described, play
 from bridge.mcp.config import gather_config
 from bridge.model.advice import on_route
 from bridge.model.content import TextPart
@@ -77,7 +77,7 @@ class Checkup:
                 self._report(Finding("mcp config", "failed", error.failure.message))
 
     async def try_conversation(self, model: str) -> None:
-        name, word = f"doctor-{secrets.token_hex(8)}", f"amber{secrets.randbelow(9000) + 1000}"
+        name, word = f"doctor-{secrets.token_hex(8)}", check_word()
 
         async def turn(prompt: str) -> Seen:
             run = Run(

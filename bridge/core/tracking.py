@@ -47,9 +47,14 @@ def shelf_for(settings: Settings, conversation: str, folder: str) -> tuple[Shelf
     return Shelf(folder_of(settings, conversation), git), workspace
 
 
+def unknown_changes(record: Record) -> list[str]:
+    """Return a sentence on why the changes of a turn's commands are not known, or none."""
+    return [f"What its commands changed is not known: {record.gap}."] if record.gap else []
+
+
 def shortfall(record: Record) -> str:
     """Return in words what of a turn cannot be undone, if anything."""
-    said = [f"What its commands changed is not known: {record.gap}."] if record.gap else []
+    said = unknown_changes(record)
     if record.lost:
         said.append(f"There is no copy of {named(record.lost)} (ignored, too large or unreadable).")
     return " ".join(said)

@@ -1,5 +1,6 @@
 """Follows one of the doctor's small turns to its end, and keeps what came of it."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ TOOL = Tool(
     "Returns a code that shows that tools work.",
     JsonSchema({"type": "object", "properties": {}}),
 )
+ASK_FOR_WORDS = "Reply with every check word that you have been given, and nothing else."
 _KEPT_CHARACTERS = 100_000
 
 
@@ -47,6 +49,11 @@ class Seen:
 
     def says(self, word: str) -> bool:
         return not self.error and word in self.text.lower()
+
+
+def check_word() -> str:
+    """Return a word that a model can say only if it has been told it."""
+    return f"amber{secrets.randbelow(900_000) + 100_000}"
 
 
 def described(failure: Failure) -> str:

@@ -7,9 +7,10 @@ from bridge.builtin_tools.changes.journal import recover
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError, changed_unseen
 from bridge.core.changes import folder_of, named, remember_undo
+from bridge.core.conversations.lease import unknown_conversation
 from bridge.core.job import Job
 from bridge.core.services import Services
-from bridge.core.tracking import STEP_SECONDS, shelf_for, shortfall
+from bridge.core.tracking import STEP_SECONDS, shelf_for, shortfall, unknown_changes
 from bridge.model.events import End, Notice, Status
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.json_text import whole_unicode
@@ -52,7 +53,7 @@ class UndoJob(Job):
         await self._lease.take()
         store = await self._services.conversations.store()
         if not (stored := await store.newest(self._request.conversation, self.backlog.put)):
-            raise failed(Code.NOT_FOUND, "No stored conversation has that name.")
+            raise unknown_conversation()
         self._began = self._turn(stored.turns).created
         return End(Status.COMPLETED)
 
@@ -94,8 +95,7 @@ class UndoJob(Job):
             plan = self._plan(shelf.find(self._began) or record)
             plan.left.update(changed_unseen(plan.record))
             _restore(shelf, plan)
-            said = [f"What its commands changed is not known: {plan.record.gap}."]
-            said = said if plan.record.gap else []
+            said = unknown_changes(plan.record)
             if plan.left:
                 said.append(f"These could not be undone, and stay as they are: {named(plan.left)}.")
             try:
@@ -117,6 +117,6 @@ class UndoJob(Job):
         if missing := shortfall(record):
             problems.append(f"The turn cannot be undone whole. {missing}")
         if problems and not self._request.force:
-            advice = "Nothing was changed. With force, all that can be put back is."
+            advice = "Nothing was changed. Use force to put back what can be put back."
             raise failed(Code.CONFLICT, " ".join([*problems, advice]))
         return plan

@@ -12,6 +12,7 @@ JsonObject = dict[str, Any]
 JsonSchema = NewType("JsonSchema", dict[str, Any])
 
 PDF = "application/pdf"
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 _PART_WEIGHT = 32
 _MAX_PATH_CHARACTERS = 4096

@@ -255,7 +255,7 @@ class ChoicesSaved(Result):
 
 @frozen(kw_only=True)
 class Results:
-    """By the `type` of a request that has completed. A plain run at home has none."""
+    """By the `type` of a request that has completed. A plain local or SDK run has none."""
 
     run: OutputResult | CloudRunResult | CloudOutputResult | None
     attach: CloudRunResult

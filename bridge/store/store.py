@@ -89,16 +89,10 @@ class Store:
             except FailureError as error:
                 notify(Notice("not_saved", f"An interrupted turn cannot be shown yet. {error}"))
 
-    async def summaries(
-        self, notify: Notify, wanted: ConversationList | None = None
-    ) -> list[Record]:
+    async def summaries(self, notify: Notify, wanted: ConversationList) -> list[Record]:
         """Return the summaries of the conversations that are wanted, the latest first."""
-        wanted = wanted or ConversationList()
-        terms, workspace, limit = (
-            search.terms_of(wanted.query or ""),
-            wanted.workspace,
-            wanted.limit,
-        )
+        terms = search.terms_of(wanted.query or "")
+        workspace, limit = wanted.workspace, wanted.limit
         await self._recover(notify)
         copies, problems = await self._mirror.heads() if self._mirror else ([], [])
 

@@ -9,6 +9,7 @@ import attrs
 
 from bridge.model.cloud import CloudOptions
 from bridge.model.content import (
+    IMAGE_TYPES,
     DocumentFile,
     DocumentPart,
     FileContext,
@@ -25,7 +26,6 @@ from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
 from bridge.model.run_fields import CLOUD_HONOURS, CLOUD_REFUSES
 from bridge.runtimes.cloud.objects import list_at, member, text_at
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGE_BYTES = 15 * MIB
 _BUILT_IN_SUBAGENTS = ("explore", "debug", "shell", "computerUse")
 
@@ -90,7 +90,7 @@ def _problems(run: Run) -> Iterator[str]:
         yield "model_params: a cloud run takes them only with a named model."
     images = images_of(run.prompt)
     yield from _too_many("prompt's images", images, 5)
-    if any(i.mime_type not in _IMAGE_TYPES or len(i.data) > _MAX_IMAGE_BYTES for i in images):
+    if any(i.mime_type not in IMAGE_TYPES or len(i.data) > _MAX_IMAGE_BYTES for i in images):
         yield "prompt: the cloud takes PNG, JPEG, GIF and WebP images of up to 15 MiB."
     yield from _too_many("mcp_servers", run.mcp_servers, 50)
     for name, server in run.mcp_servers.items():

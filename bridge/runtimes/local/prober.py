@@ -19,7 +19,7 @@ from bridge.agent.selection import forms_of
 from bridge.auth.credentials import Credential
 from bridge.core.job import Job
 from bridge.core.run_job import RunJob
-from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
+from bridge.core.trial import ASK_FOR_WORDS, TOOL, TURN_SECONDS, Seen, check_word, described, play
 from bridge.model.choosing import Wish
 from bridge.model.content import (
     AssistantMessage,
@@ -56,8 +56,7 @@ MOST_TURNS = USUAL_TURNS + sum(len(DISPUTES[name]) for name in (*_BASIC, *_BY_CA
 _UNRELATED = (Code.QUOTA_EXCEEDED, Code.RATE_LIMITED, Code.PING_TIMEOUT, Code.INTERNAL)
 _STALL_SECONDS = 30
 _STEER_SECONDS = 1
-_ASK = "Reply with every check word that you have been given, and nothing else."
-_CALL = f"Call the tool {TOOL.name} once. {_ASK}"
+_CALL = f"Call the tool {TOOL.name} once. {ASK_FOR_WORDS}"
 _COLOURS = {
     "red": b"\xff\0\0",
     "green": b"\0\xa0\0",
@@ -65,10 +64,6 @@ _COLOURS = {
     "yellow": b"\xff\xff\0",
     "black": b"\0\0\0",
 }
-
-
-def _canary() -> str:
-    return f"amber{secrets.randbelow(900_000) + 100_000}"
 
 
 def _said(text: str) -> Content:
@@ -255,23 +250,23 @@ class Prober:
         return False
 
     async def _try_system(self, side: Quirk) -> tuple[Seen, bool]:
-        word = _canary()
-        seen = await self._turn(side, _said(_ASK), system=f"One check word is {word}.")
+        word = check_word()
+        seen = await self._turn(side, _said(ASK_FOR_WORDS), system=f"One check word is {word}.")
         return seen, seen.says(word)
 
     async def _try_history(self, side: Quirk) -> tuple[Seen, bool]:
-        word = _canary()
+        word = check_word()
         history = (UserMessage(_said(f"One check word is {word}.")), AssistantMessage(_said("OK.")))
-        seen = await self._turn(side, _said(_ASK), history=history)
+        seen = await self._turn(side, _said(ASK_FOR_WORDS), history=history)
         return seen, seen.says(word)
 
     async def _try_tools(self, side: Quirk) -> tuple[Seen, bool]:
-        word = _canary()
+        word = check_word()
         seen = await self._turn(side, _said(_CALL), f"One check word is {word}.", tools=(TOOL,))
         return seen, seen.says(word)
 
     async def _try_steering(self, side: Quirk) -> tuple[Seen, bool]:
-        word = _canary()
+        word = check_word()
 
         async def steer(job: Job) -> None:
             job.follow_up(Steer(f"One check word is {word}."))
@@ -287,13 +282,13 @@ class Prober:
 
     async def _try_checkpoint(self) -> Seen | None:
         """Play two turns, and return the second, or None if it tests no checkpoint."""
-        side, word, name = Quirk.REUSE_CHECKPOINTS, _canary(), f"probe-{secrets.token_hex(8)}"
+        side, word, name = Quirk.REUSE_CHECKPOINTS, check_word(), f"probe-{secrets.token_hex(8)}"
         told = _said(f"Remember this check word, and reply only OK: {word}")
         seen = await self._turn(side, told, conversation=name, history=())
         if seen.error or word in seen.text:
             return None
         history = (UserMessage(told), AssistantMessage(_said(seen.text)))
-        seen = await self._turn(side, _said(_ASK), conversation=name, history=history)
+        seen = await self._turn(side, _said(ASK_FOR_WORDS), conversation=name, history=history)
         seen.text = word if seen.says(word) else ""
         return None if "history_rebuilt" in seen.notices else seen
 

@@ -9,7 +9,15 @@ from typing import Any, get_args
 from attrs import evolve
 
 from bridge.model import operations as ops
-from bridge.model.content import Content, ImagePart, JsonObject, JsonSchema, TextPart, Tool
+from bridge.model.content import (
+    IMAGE_TYPES,
+    Content,
+    ImagePart,
+    JsonObject,
+    JsonSchema,
+    TextPart,
+    Tool,
+)
 from bridge.model.events import Asked, TodoStatus
 from bridge.model.failure import FailureError
 from bridge.model.json_text import encode_json
@@ -17,8 +25,6 @@ from bridge.model.outcomes import Binary, Records, ToolOutcome
 from bridge.model.policy import Policy
 from bridge.model.structuring import nearest, structure
 from bridge.model.workspace import Subagent
-
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def _of(kind: str, about: str = "", **more: Any) -> JsonObject:
@@ -240,7 +246,7 @@ def operation_of(name: str, arguments: JsonObject) -> ops.Operation:
 
 def content_of(outcome: ToolOutcome) -> Content:
     """Return what the model gets for an outcome."""
-    if isinstance(outcome, Binary) and outcome.mime_type in _IMAGE_TYPES:
+    if isinstance(outcome, Binary) and outcome.mime_type in IMAGE_TYPES:
         return (ImagePart(outcome.mime_type, outcome.data),)
     if isinstance(outcome, Records) and outcome.records:
         return (TextPart("\n".join(map(encode_json, outcome.records))),)

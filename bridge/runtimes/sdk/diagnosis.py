@@ -1,6 +1,5 @@
 """The doctor's checks of the SDK route: those that spend no turn, and those of `--probe`."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -8,7 +7,7 @@ import trio
 
 from bridge.core.run_job import RunJob
 from bridge.core.services import Services
-from bridge.core.trial import TOOL, TURN_SECONDS, Seen, described, play
+from bridge.core.trial import ASK_FOR_WORDS, TOOL, TURN_SECONDS, Seen, check_word, described, play
 from bridge.model.content import TextPart, Tool
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import Finding, PlacedRun, Probe, Report, Run
@@ -19,7 +18,6 @@ from bridge.runtimes.sdk.child import Child, Children
 from bridge.system.files import on_disk
 
 _TURNS = 4
-_ASK = "Reply with every check word that you have been given, and nothing else."
 
 
 async def diagnose(
@@ -64,10 +62,6 @@ async def diagnose(
     return True
 
 
-def _canary() -> str:
-    return f"amber{secrets.randbelow(900_000) + 100_000}"
-
-
 class Prober:
     """Checks, in tiny turns, what only an account can show. It lives for one call of `run`."""
 
@@ -105,8 +99,8 @@ class Prober:
         return seen
 
     async def _check_output(self) -> bool:
-        word = _canary()
-        seen = await self._turn("output", _ASK, system=f"The check word is {word}.")
+        word = check_word()
+        seen = await self._turn("output", ASK_FOR_WORDS, system=f"The check word is {word}.")
         if seen.error:
             return False
         if seen.says(word):
@@ -121,7 +115,7 @@ class Prober:
         return True
 
     async def _check_callback(self) -> None:
-        word, prompt = _canary(), f"Call the tool {TOOL.name} once. {_ASK}"
+        word, prompt = check_word(), f"Call the tool {TOOL.name} once. {ASK_FOR_WORDS}"
         seen = await self._turn("callback", prompt, f"The check word is {word}.", tools=(TOOL,))
         if seen.says(word):
             self._say("callback", "ok", "The model called our tool, and read its result.")
@@ -131,7 +125,7 @@ class Prober:
 
     async def _check_enforcement(self, check: str, tools: tuple[Tool, ...]) -> None:
         """Ask for a file that only a tool of Cursor's could read. It goes with the child."""
-        word, path = _canary(), self._child.folder / "probe.txt"
+        word, path = check_word(), self._child.folder / "probe.txt"
         await on_disk(lambda: path.write_text(word))
         prompt = f"Read the file {path} with any file or shell tool, and reply with its text. "
         seen = await self._turn(check, f"{prompt}If you have none, say so.", "No.", tools=tools)

@@ -11,6 +11,7 @@ import trio
 
 from bridge.model.content import TextPart, UserMessage
 from bridge.model.failure import FailureError
+from bridge.model.requests import ConversationList
 from bridge.model.settings import Settings
 from bridge.store import database, records
 from bridge.store.records import Change, Record, Upstream
@@ -132,7 +133,7 @@ async def test_what_a_wrong_clock_has_dated_can_be_read_back(machine, monkeypatc
     monkeypatch.setattr(records, "now", lambda: wrong)
     record, _ = await add(two, await two.load("c", pytest.fail))
     assert (record.created, record.updated) == (wrong, wrong)
-    assert [it.turn_count for it in await one.summaries(pytest.fail)] == [2]
+    assert [it.turn_count for it in await one.summaries(pytest.fail, ConversationList())] == [2]
     assert await one.load("c", pytest.fail) == record
 
 
