@@ -207,6 +207,9 @@ class Segment:
     async def _end(self, loop: ToolLoop, end: End) -> None:
         if end.status is not Status.COMPLETED:
             self._fail(loop, end.error or SHUTTING_DOWN)
+        elif loop.request.compaction and "no_turn_end" in self.notices:
+            # The client would drop its history for this summary.
+            raise failed(Code.PROTOCOL_ERROR, "The summary's turn did not end, so it may be cut.")
         elif loop.request.must_call:
             self._count_failed_try("tool_choice requires a tool call, and the model made none")
             self._start_over(loop, _CALL_A_TOOL)

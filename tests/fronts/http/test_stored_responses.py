@@ -190,6 +190,13 @@ def test_a_blank_summary_is_an_error_and_not_an_empty_history(rig, steps):
     assert rig.server.ask("/v1/responses/compact", talk.body()).status == 502
 
 
+def test_a_summary_whose_turn_did_not_end_is_an_error_since_it_may_be_cut(rig):
+    talk = Responses(rig.server, rig.script("handshake", say("Half"), "end"))
+    answer = rig.server.ask("/v1/responses/compact", talk.body())
+    assert answer.status == 502
+    assert "may be cut" in answer.json["error"]["message"]
+
+
 def test_compaction_in_mid_loop_frees_the_paused_run(rig):
     talk = Responses(rig.server, rig.script(calls("a"), say("Never")))
     talk.result(talk.send().calls[0], "A")
