@@ -197,3 +197,14 @@ def test_blocks_add_and_remove_tools(rig):
     )
     talk.send()
     assert [tool["name"] for tool in rig.runs(marker)[0]["tools"]] == ["b", "c"]
+
+
+@pytest.mark.parametrize("kinds", [["removal"], ["removal", "addition"]])
+def test_a_web_search_that_was_removed_can_be_added_again(kinds):
+    search = {"type": "tool_reference", "name": "web_search"}
+    changes = [{"type": f"tool_{kind}", "tool": search} for kind in kinds]
+    talk = Messages(None, "hi", ())
+    talk.history.append({"role": "system", "content": changes})
+    tool = {"type": "web_search_20250305", "name": "web_search", "max_uses": 2}
+    offer = MESSAGES.read(Field(talk.body(tools=[tool])), JsonBudget()).search
+    assert (offer and offer.max_uses) == (2 if "addition" in kinds else None)

@@ -104,6 +104,7 @@ def _read_tool(draft: Draft, tool: Field) -> None:
 
 def _change_tools(draft: Draft, changes: list[Field]) -> None:
     removed: dict[str, ClientTool] = {}
+    removed_web = None
     for change in changes:
         if (definition := change["tool"]["definition"]).given:
             with draft.finding_tools():
@@ -115,7 +116,9 @@ def _change_tools(draft: Draft, changes: list[Field]) -> None:
         elif change["type"].value == "tool_removal" and (tool := draft.withdraw(name)):
             removed[name] = tool
         elif change["type"].value == "tool_removal" and name == "web_search":
-            draft.web = None
+            removed_web, draft.web = draft.web or removed_web, None
+        elif name == "web_search":
+            draft.web = draft.web or removed_web
 
 
 def _choose(draft: Draft, body: Field) -> None:
