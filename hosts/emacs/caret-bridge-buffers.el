@@ -47,9 +47,14 @@ One that is no longer unsaved has no text.  SENT is kept up to date."
         (when (and (file-in-directory-p path workspace) (not (member path unsaved)))
           (push path unsaved)
           (unless (eql tick (gethash path sent))
-            (puthash path tick sent)
-            (push (list :path path :text (with-current-buffer buffer (caret-bridge-buffers--text)))
-                  news)))))
+            (with-current-buffer buffer
+              (let ((text (caret-bridge-buffers--text)))
+                ;; An edit would save a raw byte as the text <e9>, so such a buffer is not sent.
+                (if (= (length text) (buffer-size))
+                    (push (list :path path :text text) news)
+                  (message "%s has raw bytes, so the agent sees it as it was saved" path)
+                  (when (gethash path sent) (push (list :path path) news)))))
+            (puthash path tick sent)))))
     (maphash (lambda (path _)
                (unless (member path unsaved) (remhash path sent) (push (list :path path) news)))
              sent)

@@ -83,6 +83,16 @@ def test_a_stray_byte_in_the_buffer_is_sent_written_out(editor, backend):
 
 
 @loopback_only
+def test_an_edit_never_saves_a_stray_byte_written_out(editor, backend):
+    edits = [{"old_text": "third", "new_text": "3rd"}]
+    edit = {"do": "builtin", "name": "edit", "arguments": {"path": "notes.txt", "edits": edits}}
+    fake = backend(["handshake", edit, {"do": "text", "text": "Done."}])
+    editor.ACTIONS = editor.ACTIONS | {"type_stray_byte": STRAY_BYTE[type(editor)]}
+    editor.play(fake, "type_stray_byte", *turn("Go"), typed=editor.ALLOW)
+    assert (editor.home / "project" / "notes.txt").read_bytes().endswith(b"3rd line\n")
+
+
+@loopback_only
 def test_faults_are_shown_as_failures_and_the_next_turn_works(editor, backend):
     faults = {"reset": "connection_lost", "error-after-turn": "", "http-429": "rate_limited"}
     asks = [action for name in [*faults, "echo"] for action in turn(f"[[scenario:{name}]]")]

@@ -74,8 +74,17 @@ function M.news(workspace, sent)
     local tick = api.nvim_buf_get_changedtick(buffer)
     if vim.bo[buffer].modified and sent[path] ~= tick and vim.startswith(path, root) then
       if M.as_utf8(path) == path and vim.tbl_contains({ "", "file" }, vim.fn.getftype(path)) then
+        local was_sent = sent[path]
         sent[path] = tick
-        table.insert(news, { path = path, text = M.as_utf8(text_of(buffer)) })
+        -- An edit would save a stray byte as the text <e9>, so such a buffer is not sent.
+        local text = text_of(buffer)
+        if M.as_utf8(text) ~= text then
+          text = nil
+          vim.notify(path .. " has bytes that are not UTF-8, so the agent sees it as it was saved", vim.log.levels.WARN)
+        end
+        if text or was_sent then
+          table.insert(news, { path = path, text = text })
+        end
       end
     end
   end
