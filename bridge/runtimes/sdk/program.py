@@ -31,7 +31,7 @@ _PASSED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "NoDefaultCurrentDirec
 def install_command() -> str:
     """Return the command that puts the program where we look, however we were installed."""
     if IS_BUILT:
-        # There may be no Python here. uv brings its own, and puts the program on PATH.
+        # There may be no Python here. uv brings its own.
         return f'uv tool install --upgrade "{_REQUIREMENT}"'
     if Path(sys.prefix, "pipx_metadata.json").exists():
         return f'pipx inject caret-bridge "{_REQUIREMENT}"'
@@ -55,6 +55,10 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
         )
     # pipx and uv do not put the commands of a dependency on PATH.
     folders = [command_folder(), environ.get("PATH", "")]
+    if IS_BUILT:
+        # Where `uv tool install` puts it. An editor that a desktop started has a bare PATH.
+        with suppress(RuntimeError):
+            folders.append(str(Path.home() / ".local" / "bin"))
     for program in programs_named(NAME, {"PATH": os.pathsep.join(folders)}):
         # Whoever points at a fake on loopback does not mean to reach Cursor, and to be billed.
         _refuse(_redirected(settings), " To stay on this machine, use --fake or --sdk-bridge.")
