@@ -22,6 +22,13 @@ sys.path.append(str(ROOT))
 
 from tools.scenario_tables import scenario_tables  # noqa: E402 - see above
 
+_FATES = {
+    "ignored": "Ignored",
+    "refused": "Refused",
+    "honoured": "Honoured, with only these values",
+    "not sent": "[Refused or left out](serve.md#attachments)",
+}
+
 
 def state_diagram() -> str:
     lines = ["```mermaid", "stateDiagram-v2", f"    [*] --> {Phase.WAITING}: run"]
@@ -76,15 +83,18 @@ def acp_rules(rules: Shape | Kinds, path: str = "") -> Iterator[tuple[str, Rule]
             yield whole, rule
 
 
-def acp_table() -> str:
-    """Return the table of ACP's parameters, less those that are honoured just as specified."""
-    rows: dict[tuple[str, str], dict[str, None]] = {}
+def acp_list() -> str:
+    """List ACP's parameters, less those that are honoured just as specified."""
+    notes: dict[str, dict[str, None]] = {}
+    others: dict[str, dict[str, None]] = {"ignored": {}, "refused": {}}
     for shape in (*acp.CLOSED.values(), *acp.OPEN.values()):
         for name, rule in acp_rules(shape):
-            if rule.note:
-                rows.setdefault((rule.fate, rule.note), {})[name] = None
-    lines = [f"| {quoted(rows[fate, why])} | {fate} | {why} |" for fate, why in sorted(rows)]
-    return "\n".join(["| Parameters | Fate | How, or why |", "|---|---|---|", *lines])
+            if rule.fate != "honoured":
+                others[rule.fate][name] = None
+            elif rule.note:
+                notes.setdefault(rule.note, {})[name] = None
+    lines = [f"- **{_FATES[fate]}:** {quoted(names)}." for fate, names in others.items()]
+    return "\n".join(lines + [f"- {quoted(names)}: {note}." for note, names in notes.items()])
 
 
 def named_rules(rules: Shape | Kinds, path: str, seen: list[Kinds]) -> Iterator[tuple[str, Rule]]:
@@ -106,35 +116,33 @@ def named_rules(rules: Shape | Kinds, path: str, seen: list[Kinds]) -> Iterator[
             yield from named_rules(rule.inside, name, seen)
 
 
-def explanation(rule: Rule) -> str:
-    values = ", ".join(f"`{json.dumps(value)}`" for value in rule.only or ())
-    sentences = [rule.note] if rule.note else []
-    if values:
-        sentences.append(f"Only {values} may stand")
-    if rule.spares_codex:
-        sentences.append("[Codex](clients.md#codex) is not refused")
-    return ". ".join(sentences) or "As the API defines them"
+def short_name(name: str) -> str:
+    """Return the end of a field's name, which is the same for every version of a tool."""
+    unversioned = re.sub(r"\[web_search(_preview)?[_\d]*\]", "[web_search*]", name)
+    return ".".join(unversioned.split(".")[-2:])
 
 
-def fields_table(title: str, rules: Shape) -> str:
-    rows: dict[tuple[str, str], dict[str, None]] = {}
+def fields_section(title: str, rules: Shape) -> str:
+    """List what is not simply honoured. A refusal gives its own reason when it happens."""
+    groups: dict[str, dict[str, None]] = {label: {} for label in _FATES.values()}
     for name, rule in named_rules(rules, "", []):
-        rows.setdefault((rule.fate, explanation(rule)), {})[f"`{name}`"] = None
-    lines = [f"## {title}", "", "| Fields | Fate | How, or why |", "|---|---|---|"]
-    for fate, why in sorted(rows, key=lambda row: row[0]):
-        lines.append(f"| {', '.join(rows[fate, why])} | {fate} | {why} |")
-    return "\n".join(lines)
+        if rule.fate != "honoured" or rule.only:
+            values = ", ".join(f"`{json.dumps(value)}`" for value in rule.only or ())
+            entry = f"`{short_name(name)}`" + (values and f" ({values})")
+            groups[_FATES[rule.fate]][entry] = None
+    lines = [f"- **{label}:** {', '.join(names)}." for label, names in groups.items() if names]
+    return "\n".join([f"## {title}", "", *lines])
 
 
-def field_tables() -> str:
-    tables = {
+def field_sections() -> str:
+    sections = {
         "Chat Completions": chat.REQUEST,
         "Responses": responses.REQUEST,
         "Messages": messages.REQUEST,
         "Headers": common.HEADERS,
         "Query parameters": common.QUERY,
     }
-    return "\n\n".join(fields_table(title, rules) for title, rules in tables.items())
+    return "\n\n".join(fields_section(title, rules) for title, rules in sections.items())
 
 
 def with_parts(name: str, parts: list[str]) -> str:
@@ -147,10 +155,10 @@ def with_parts(name: str, parts: list[str]) -> str:
 def generated_files() -> dict[str, str]:
     parts = {
         "bridge/protocol.md": [cloud_fields_table(), state_diagram()],
-        "docs/acp.md": [acp_table()],
+        "docs/acp.md": [acp_list()],
         "docs/settings.md": [settings_table(of_times=False), settings_table(of_times=True)],
         "docs/scenarios.md": scenario_tables(),
-        "docs/serve-fields.md": [field_tables()],
+        "docs/serve-fields.md": [field_sections()],
     }
     pages = {name: with_parts(name, each) for name, each in parts.items()}
     return pages | {"hosts/node/protocol.d.ts": typescript()}

@@ -3,13 +3,13 @@
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
 from bridge.testing import options, outcome, rules, sdk_options
-from bridge.testing.builtin_forms import TOOLS, signature
 from bridge.testing.converter import alternatives
 from bridge.testing.report import RunRecord
 from bridge.testing.scenario import Scenario
@@ -20,9 +20,8 @@ from bridge.testing.steps.tools import ToolCall
 _MAX_VALUES = 6
 
 
-def _table(head: str, rows: Iterable[Iterable[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (head.split(", "), *rows)]
-    return "\n".join([lines[0], "|---" * (head.count(",") + 1) + "|", *lines[1:]])
+def _list(rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- {names}: {meaning}" for names, meaning in rows)
 
 
 def _summary(cls: type) -> str:
@@ -63,32 +62,33 @@ def _grouped(cls: type) -> list[tuple[str, str]]:
 
 
 def _keys(parts: dict[str, type]) -> str:
-    rows = []
+    lines = []
     for path, cls in parts.items():
-        grouped = _grouped(cls)
         covered = sum(len(names) for names, _ in _commented(inspect.getsource(cls)))
         if covered < len(attrs.fields(cls)):
-            grouped = [(_fields(cls), _summary(cls))]
-        rows += [("" if number else path, *row) for number, row in enumerate(grouped)]
-    return _table("In, Keys, Meaning", rows)
+            lines.append(f"- {path} has {_fields(cls)}. {_summary(cls)}")
+        else:
+            lines += [f"- {path} has:", textwrap.indent(_list(_grouped(cls)), "  ")]
+    return "\n".join(lines)
 
 
 def _steps() -> str:
+    """List the steps, each with the first sentence of its docstring. The schema has the rest."""
     order = {module.__name__: place for place, module in enumerate((output, asks))}
     order |= {module.__name__: place for place, module in enumerate((faults, base, sdk), 3)}
     steps = sorted(ScenarioStep.members.items(), key=lambda item: order.get(item[1].__module__, 2))
-    rows = []
+    lines = []
     for name, cls in steps:
-        rows.append((f"`{name}`", _fields(cls), _summary(cls)))
+        effect = re.split(r"(?<=\.) ", _summary(cls))[0]
+        fields = f" It takes {_fields(cls)}." if attrs.fields(cls) else ""
+        lines.append(f"- `{name}`: {effect}{fields}")
         if name == "tools":
-            rows.append(("", _fields(ToolCall), _summary(ToolCall)))
-    return _table("Step, Fields, Effect", rows)
+            lines.append(f"  Each call may have {_fields(ToolCall)}.")
+    return "\n".join(lines)
 
 
-def _rules(name: str, head: str) -> str:
-    source = inspect.getsource(rules).partition(f"{name} = Literal[\n")[2].partition("\n]")[0]
-    rows = ((", ".join(f"`{n}`" for n in names), text) for names, text in _commented(source))
-    return _table(head, rows)
+def _names(literal: Any) -> str:
+    return ", ".join(f"`{name}`" for name in get_args(literal))
 
 
 def scenario_tables() -> list[str]:
@@ -97,10 +97,10 @@ def scenario_tables() -> list[str]:
         "`service`": options.Service,
         "`connections`": options.Connections,
         "`listing`": options.Listing,
-        "its `rows`": options.ModelRow,
+        "Each of its `rows`": options.ModelRow,
         "`catalogue`": options.Catalogue,
-        "its `models`": options.CatalogueRow,
-        "their `variants`": options.Variant,
+        "Each of its `models`": options.CatalogueRow,
+        "Each of their `variants`": options.Variant,
         "`config`": options.Config,
         "`quota`": options.Quota,
         "`auth`": options.Auth,
@@ -108,19 +108,16 @@ def scenario_tables() -> list[str]:
     }
     cloud = {
         "`cloud`": options.Cloud,
-        "its `script`": options.Beat,
-        "its `cuts`": options.StreamCut,
-        "its `faults`": options.RouteFault,
+        "Each item of its `script`": options.Beat,
+        "Each of its `cuts`": options.StreamCut,
+        "Each of its `faults`": options.RouteFault,
     }
-    routes = ", ".join(f"`{route}`" for route in get_args(options.Route))
     return [
         _keys(file),
         _steps(),
-        " ".join(f"`{name}({signature(name)})`" for name in TOOLS),
         _keys(settings),
-        f"{_keys(cloud)}\n\nThe routes are {routes}.",
-        _keys({"`sdk`": sdk_options.Sdk, "its `faults`": sdk_options.CallFault}),
-        f"{_rules('HardRule', 'Violation, The client must')}\n\n"
-        + _rules("SoftRule", "Warning, The client"),
-        _table("A run's fields, Content", _grouped(RunRecord)),
+        f"{_keys(cloud)}\n\nThe routes are {_names(options.Route)}.",
+        _keys({"`sdk`": sdk_options.Sdk, "Each of its `faults`": sdk_options.CallFault}),
+        f"- Violations: {_names(rules.HardRule)}.\n- Warnings: {_names(rules.SoftRule)}.",
+        _list(_grouped(RunRecord)),
     ]
