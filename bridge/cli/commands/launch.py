@@ -16,7 +16,7 @@ from attrs import evolve
 from bridge.cli.arguments import UsageError
 from bridge.cli.launch.clients import CLIENTS, TOKEN_VARIABLE, Account, Client, Session
 from bridge.cli.launch.foreground import run_in_foreground
-from bridge.cli.output import give_up_stdout, say, tell
+from bridge.cli.output import print_result, tell
 from bridge.cli.terminal import run_query
 from bridge.cli.wiring import Opening, run_command
 from bridge.fronts.http.front import HttpFront
@@ -169,9 +169,4 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     settings = _with_stand_ins(settings, client, account)
     if not arguments.print:
         return _launch(settings, client, account, program, arguments.passed_on)
-    try:
-        say(_lasting(settings, client, account))
-    except OSError as error:
-        give_up_stdout(error)
-        return 1
-    return 0
+    return print_result(_lasting(settings, client, account))

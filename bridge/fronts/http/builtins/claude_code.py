@@ -20,7 +20,7 @@ from bridge.fronts.http.builtins.relays import (
     usable_tools,
 )
 from bridge.fronts.http.builtins.rewrites import Reads, as_edit
-from bridge.fronts.http.builtins.scripts import asked_lines, script_for
+from bridge.fronts.http.builtins.scripts import TOO_LONG, asked_lines, escaped, script_for
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.model.content import JsonObject, present
 
@@ -64,7 +64,6 @@ _FILES_FOUND = re.compile(r"\AFound \d+ files?( (limit|offset): .*)?\n")
 _MORE_FILES = re.compile(r"\n\((Showing \d+ of|Results are truncated).*\)\Z")
 _GREP_OPTIONS = {"path": "path", "glob": "glob", "type": "type", "offset": "offset"}
 _GREP_OPTIONS |= {"ignore_case": "-i", "multiline": "multiline"}
-_TOO_LONG = "The result is too long to come back whole."
 
 
 def _file(shown: str, first: int, limit: int | None) -> str:
@@ -83,7 +82,7 @@ def _file(shown: str, first: int, limit: int | None) -> str:
         lines.append(text)
     if len(lines) > (limit or _ALL_LINES):
         if not limit:
-            raise UnmappableError(_TOO_LONG)
+            raise UnmappableError(TOO_LONG)
         lines[limit:] = [""]
     return exact_text("\n".join(lines))
 
@@ -102,7 +101,7 @@ def _command_failed(text: str) -> None:
 
 def _whole(text: str) -> str:
     if text.startswith(_SAVED_ELSEWHERE):
-        raise UnmappableError(_TOO_LONG)
+        raise UnmappableError(TOO_LONG)
     return text
 
 
@@ -122,7 +121,7 @@ def _paths(text: str, given: JsonObject) -> str:
     paths, is_cut = _MORE_FILES.subn("", _whole(text))
     asked = "" if _NOTHING_FOUND.fullmatch(paths) else asked_lines(paths, given)
     if is_cut and len(asked.splitlines()) != given.get("limit"):
-        raise UnmappableError(_TOO_LONG)
+        raise UnmappableError(TOO_LONG)
     return asked
 
 
@@ -235,9 +234,7 @@ class ClaudeCode:
         pattern = given["pattern"]
         arguments = {theirs: given[ours] for ours, theirs in _GREP_OPTIONS.items() if ours in given}
         arguments |= {
-            "pattern": re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", pattern)
-            if given.get("literal")
-            else pattern,
+            "pattern": escaped(pattern) if given.get("literal") else pattern,
             "output_mode": given.get("output_mode", "content"),
             # Its default is 250, and 0 is no limit.
             "head_limit": given.get("limit", 0),

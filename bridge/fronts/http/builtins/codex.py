@@ -19,7 +19,7 @@ from bridge.fronts.http.builtins.relays import (
     read_failed,
     usable_tools,
 )
-from bridge.fronts.http.builtins.scripts import asked_lines, quoted_path, script_for
+from bridge.fronts.http.builtins.scripts import TOO_LONG, asked_lines, quoted_path, script_for
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.model.content import JsonObject, present
 from bridge.model.limits import KIB
@@ -72,7 +72,7 @@ def _lines(text: str, given: JsonObject, *, none_found: int = 0) -> str:
     output, code = _ended(text)
     command_output(output, 0 if code == none_found and not output else code)
     if output.startswith(_CUT):
-        raise UnmappableError("The result is too long to come back whole.")
+        raise UnmappableError(TOO_LONG)
     return asked_lines(output, given)
 
 

@@ -20,6 +20,7 @@ from bridge.fronts.http.builtins.relays import (
     usable_tools,
 )
 from bridge.fronts.http.builtins.rewrites import Reads, as_edit
+from bridge.fronts.http.builtins.scripts import escaped
 from bridge.fronts.http.completion_request import ClientTool
 from bridge.model.content import JsonObject, present
 from bridge.model.limits import MIB
@@ -104,11 +105,6 @@ def _output(text: str) -> str:
 
 def _marked(mark: str, text: str, end: str = "") -> list[str]:
     return [mark + line + end for line in text.split("\n")]
-
-
-def _literal(text: str) -> str:
-    """Escape a text for ripgrep, as a pattern or a glob."""
-    return re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", text)
 
 
 def _ending(matches: str, number: int, line: str) -> str | None:
@@ -207,9 +203,9 @@ class Opencode:
             return self._patch("Update", path, hunk)
 
         search = {
-            "pattern": f"^({_literal(lines[sample])}|{_literal(lines[-1])})\\r?$",
+            "pattern": f"^({escaped(lines[sample])}|{escaped(lines[-1])})\\r?$",
             "path": path,
-            "include": "/" + _literal(re.split(r"[/\\]", path)[-1]),
+            "include": "/" + escaped(re.split(r"[/\\]", path)[-1]),
         }
         return Relay(self._tools["grep"], search, then=patch)
 

@@ -6,11 +6,17 @@ import shlex
 from bridge.fronts.http.builtins.relays import UnmappableError
 from bridge.model.content import JsonObject
 
+TOO_LONG = "The result is too long to come back whole."
 _GREP_SWITCHES = {"ignore_case": "-i", "literal": "-F", "multiline": "-U"}
 _GREP_OPTIONS = {"glob": "-g", "type": "-t"}
 _GREP_MODES = {"files_with_matches": "-l", "count": "-c"}
 # The arguments of a listing or a search that the scripts cannot honour.
 _NO_FORM = {"context_before", "context_after", "sort", "ignore"}
+
+
+def escaped(text: str) -> str:
+    """Escape a text for ripgrep, as a pattern or a glob."""
+    return re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", text)
 
 
 def quoted_path(given: JsonObject) -> str:
