@@ -251,7 +251,9 @@ def _misfit(error: jsonschema.ValidationError) -> Misfit:
     return Misfit(detail, rule[:_SHOWN_CHARACTERS])
 
 
-def misfits(schema: JsonObject, instance: object, limit: int) -> list[Misfit]:
+def misfits(
+    schema: JsonObject, instance: object, limit: int, *, formats: bool = True
+) -> list[Misfit]:
     """Return the first ways in which a value breaks a vetted schema. Raises UncheckableError."""
     deadline = time.thread_time() + _CHECK_SECONDS
 
@@ -272,7 +274,9 @@ def misfits(schema: JsonObject, instance: object, limit: int) -> list[Misfit]:
     keywords = draft.VALIDATORS | ours | by_name
     keywords = {name: bounded(keyword) for name, keyword in keywords.items()}
     checker = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]  # in its stubs
-    validator = checker(_plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS)
+    validator = checker(
+        _plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS if formats else None
+    )
     return _blaming_schema(
         lambda: [_misfit(error) for error in islice(validator.iter_errors(instance), limit)]
     )
