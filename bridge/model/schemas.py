@@ -187,8 +187,10 @@ def _plain(value: Any) -> Any:
 
 
 def _draft(schema: JsonObject) -> Any:
-    named = schema if isinstance(schema.get("$schema"), str) else {}
-    return validators.validator_for(named, default=jsonschema.Draft202012Validator)
+    # The old drafts are named with http, but are often written with https.
+    named = str(schema.get("$schema"))
+    named = named.replace("https://json-schema.org/draft-", "http://json-schema.org/draft-")
+    return validators.validator_for({"$schema": named}, default=jsonschema.Draft202012Validator)
 
 
 def _vet_parts(resource: Any, resolver: Any) -> None:

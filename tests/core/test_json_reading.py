@@ -83,8 +83,13 @@ def test_anything_else_is_refused_with_its_reason(text, why):
             {"aa": 1},
             {"a" * 10_000 + "!": 1},
         ),
+        (
+            {"dependencies": {"a": ["b"]}, "$schema": "https://json-schema.org/draft-07/schema#"},
+            {"a": 1, "b": 2},
+            {"a": 1},
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_check_is_exact_and_linear(schema, good, bad):
     schemas.vet(schema)
