@@ -1,1 +1,1 @@
-"""Runs caret-bridge and opencode-cursor-oauth, interleaved, against one backend. Linux only."""
+"""Runs caret-bridge and its peers, interleaved, against one backend. Linux only."""

@@ -1,121 +1,109 @@
-"""Compare caret-bridge with opencode-cursor-oauth, in a loopback-only network namespace."""
+"""Compare caret-bridge with its peers over stdio, in a loopback-only network namespace."""
 
 import argparse
-import statistics
+import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from functools import partial
 from pathlib import Path
 
 import trio
 
+from tests.support.host import COMMAND
 from tests.support.namespace import loopback_only
-from tools.benchmark import measures, peer, report
-from tools.benchmark.contenders import Answer, Backend, Contender, Http, Peer, Stdio
-from tools.benchmark.report import Row
+from tools.benchmark import measures, opencodex, report
+from tools.benchmark.contenders import Answer, Backend, Contender
+from tools.benchmark.report import FASTEST_PEER, OURS
+from tools.conformance.peers import oh_my_pi
 
-_FIRST_TOKEN = {"http": 0.1, "stdio": 0.05}
-# A row, its measure, and whether the service is reached over TLS.
-_COMPARISONS = [
-    (Row("First token, warm process", "ms", _FIRST_TOKEN), measures.first_token, False),
-    (Row("First token, over TLS", "ms", _FIRST_TOKEN), measures.first_token, True),
-    (Row("CPU for one short request", "ms", {"http": 0.1}), measures.request_cpu, False),
-    (Row("CPU for one short request, over TLS", "ms", {"http": 0.1}), measures.request_cpu, True),
-    (Row("Memory with 50 open streams", "MiB", {"http": 0.12}), measures.memory, False),
-    (Row("50 requests at once: last first token", "ms", {"http": 0.15}), measures.burst, False),
-    (Row("CPU for one 16 MiB message", "ms", {"http": 0.1}), measures.big_message_cpu, False),
-    (Row("CPU per delta, 5 ms apart", "µs", {"http": 1.4}), measures.paced_delta_cpu, False),
-    (Row("CPU per delta, in a flood", "µs", {"http": 1.0}), measures.flood_delta_cpu, False),
+_HERE = Path(__file__).parent
+_MANUAL = _HERE.parents[1] / "docs" / "performance.md"
+_OPENCODEX, _BARE = "opencodex", "Bare loop"
+_WARM_UP_REQUESTS = 100
+# A title, its unit and measure, and those who cannot do it. No measure means a new process.
+_ROWS = [
+    ("CPU for a short request", "ms", measures.request_cpu, []),
+    ("First token", "ms", measures.first_token, []),
+    ("First token, over TLS", "ms", measures.first_token, [_BARE]),
+    ("CPU for a turn with tools", "ms", measures.real_turn_cpu, [_OPENCODEX, _BARE]),
+    ("CPU per delta, 25 ms apart", "µs", measures.slow_delta_cpu, []),
+    ("CPU per delta, 5 ms apart", "µs", measures.paced_delta_cpu, []),
+    ("CPU per delta, in a flood", "µs", measures.flood_delta_cpu, []),
+    ("Memory with 50 streams", "MiB", measures.memory, []),
+    ("CPU to start", "ms", None, []),
 ]
-# Added memory below this is the allocator's noise, and counts as this much.
-_LEAST_ADDED_BYTES = 256 * 1024
+
+
+def _commands() -> dict[str, list]:
+    *bun, installed = oh_my_pi()
+    return {
+        OURS: [COMMAND],
+        FASTEST_PEER: [*bun, shutil.copy(_HERE / "oh_my_pi_lines.mjs", Path(installed).parent)],
+        _OPENCODEX: [*bun, shutil.copy(_HERE / "opencodex.mjs", opencodex.install())],
+        _BARE: [sys.executable, _HERE / "bare.py"],
+    }
 
 
 @asynccontextmanager
-async def _warm(start: Callable[[], Contender], backend: Backend) -> AsyncIterator[Contender]:
-    with closing(start()) as contender:
+async def _warm(command: list, backend: Backend, *, tls: bool) -> AsyncIterator[Contender]:
+    with closing(Contender(command, backend, tls=tls)) as contender:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(contender.serve)
-            for _ in range(3):
+            for _ in range(_WARM_UP_REQUESTS):
                 await measures.complete(contender, backend, Answer())
             yield contender
             tasks.cancel_scope.cancel()
 
 
-async def _compare(backend: Backend, peer_command: list, rounds: int, only: str) -> list[Row]:
-    kinds = {"peer": partial(Peer, peer_command), "http": Http, "stdio": Stdio}
-    chosen = [each for each in _COMPARISONS if only in each[0].title]
-    for row, measure, tls in chosen:
-        print(f"{row.title} ...", file=sys.stderr)
-        async with AsyncExitStack() as stack:
-            contenders = {
-                name: await stack.enter_async_context(
-                    _warm(partial(kind, backend, tls=tls), backend)
-                )
-                for name, kind in kinds.items()
-            }
-            for _ in range(rounds):
-                for name, contender in contenders.items():
-                    row.samples.setdefault(name, []).append(await measure(contender, backend))
-    return [row for row, _, _ in chosen]
-
-
-async def _own_rows(backend: Backend, rounds: int) -> list[list[str]]:
-    def row(title: str, pairs: list[tuple[float, float]], unit: str, target: float) -> list[str]:
-        scale = 1e3 if unit == "ms" else 2**-20
-        large, small = (statistics.median(side) * scale for side in zip(*pairs, strict=True))
-        ratios = [one / other for one, other in pairs]
-        shown = f"{large:,.1f} against {small:,.1f} {unit}"
-        return [title, shown, report.spread(ratios), report.verdict(ratios, target)]
-
-    starts = [measures.start_up(backend) for _ in range(rounds)]
-    rows = [row("Spawn to `ready`, against a bare import", starts, "ms", 1.4)]
-    # Both sizes are past that at which an answer is no longer fingerprinted, so they compare.
-    async with _warm(partial(Http, backend, tls=False), backend) as http:
-        pairs = [
-            tuple([await measures.big_message_cpu(http, backend, size) for size in (30, 5)])
-            for _ in range(rounds)
-        ]
-    rows.append(row("CPU for a message of 30 MiB, against 5 MiB (HTTP)", pairs, "ms", 6 * 1.2))
-    for name, (size, load) in measures.LOADS.items():
-        times, memories = [], []
+async def _samples(
+    commands: dict[str, list], backend: Backend, measure: object, rounds: int, *, tls: bool
+) -> dict[str, list[float]]:
+    """Each row has processes of its own, so that none pays for the garbage of another."""
+    samples = {name: [] for name in commands}
+    async with AsyncExitStack() as stack:
+        warm = {
+            name: await stack.enter_async_context(_warm(command, backend, tls=tls))
+            for name, command in commands.items()
+            if measure
+        }
         for _ in range(rounds):
-            costs = []
-            for count in (10 * size, size):
-                async with _warm(partial(Stdio, backend, tls=False), backend) as stdio:
-                    costs.append(await measures.cost_of(stdio, backend, partial(load, count)))
-            times.append(tuple(seconds for seconds, _ in costs))
-            memories.append(tuple(max(added, _LEAST_ADDED_BYTES) for _, added in costs))
-        title = f"{10 * size:,} {name}, against {size:,}"
-        rows += [
-            row(f"{title}: time", times, "ms", 12),
-            row(f"{title}: memory", memories, "MiB", 12),
-        ]
-    return rows
+            for name, command in commands.items():
+                if measure:
+                    samples[name].append(await measure(warm[name], backend))
+                else:
+                    with closing(Contender(command, backend, tls=tls)) as new:
+                        samples[name].append(new.cpu_seconds())
+    return samples
 
 
-async def _measure(arguments: argparse.Namespace, peer_command: list) -> tuple[list[Row], list]:
+async def _compare(commands: dict[str, list], rounds: int, only: list[str] | None) -> str:
+    rows = []
     with tempfile.TemporaryDirectory() as folder, closing(Backend(Path(folder))) as backend:
-        rows = await _compare(backend, peer_command, arguments.rounds, arguments.only)
-        wants_own = not (arguments.only and rows)
-        return rows, await _own_rows(backend, arguments.rounds) if wants_own else []
+        for title, unit, measure, unable in _ROWS:
+            if not only or any(words in title for words in only):
+                able = {name: commands[name] for name in commands if name not in unable}
+                samples = await _samples(able, backend, measure, rounds, tls="TLS" in title)
+                figures = [report.figure(samples.get(name, ()), unit) for name in commands]
+                rows.append([f"{title} ({unit})", *figures, report.ratio(samples)])
+                print(*rows[-1], sep="\t", file=sys.stderr)
+    return report.table(["Measure", *commands, f"Ratio to {FASTEST_PEER}"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="Words of a measure's title, or 'own'")
-    parser.add_argument("--chart", type=Path, help="Write the chart to this SVG file")
+    rows = parser.add_mutually_exclusive_group()
+    rows.add_argument("--only", action="append", help="Words of a measure's title. Repeatable")
+    rows.add_argument("--write", action="store_true", help="Put the table in docs/performance.md")
     arguments = parser.parse_args()
-    rows, own_rows = loopback_only(trio.run)(_measure, arguments, peer.install())
-    if rows:
-        print(report.comparison(rows), end="\n\n")
-    if own_rows:
-        print(report.table(["Measure", "Figures", "Ratio", "Target ratio"], own_rows))
-    if arguments.chart:
-        arguments.chart.write_text(report.chart(rows), encoding="utf-8")
+    table = loopback_only(trio.run)(_compare, _commands(), arguments.rounds, arguments.only)
+    print(table)
+    if arguments.write:
+        parts = _MANUAL.read_text(encoding="utf-8").split("\n\n")
+        [place] = [at for at, part in enumerate(parts) if part.startswith(f"| Measure | {OURS} |")]
+        parts[place] = table
+        _MANUAL.write_text("\n\n".join(parts), encoding="utf-8")
 
 
 if __name__ == "__main__":
