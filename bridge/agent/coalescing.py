@@ -1,7 +1,8 @@
 """Evens out the sizes of deltas, before the Turn decodes them.
 
 The small ones of one read are joined, which cuts the CPU time of a flood to a quarter. A huge one
-is split, so that other runs get turns, and a host that is behind holds the rest back.
+is split, so that other runs get turns, and a host that is behind holds the rest back. A Flow says
+which deltas may wait for those of the next read.
 """
 
 from collections.abc import Iterator
@@ -21,6 +22,29 @@ _HEADS = {
     for tag, kind in _KINDS.items()
     for size in range(1, 124)
 }
+# An envelope's flags and length, and a whole message that only counts under 128 tokens.
+_PREFIX_BYTES = 5
+_TOKEN_COUNT = bytes([0, 0, 0, 0, 6, 0x0A, 4, 0x42, 2, 0x08])
+
+
+class Flow:
+    """The kind of delta that an attempt has just shown. More of that kind is not urgent."""
+
+    def __init__(self) -> None:
+        # Empty if something else has come since, or a message has only partly come.
+        self.kind = ""
+
+    def may_wait(self, data: bytes) -> bool:
+        """Whether these are whole envelopes, with only short deltas of that kind, and counts."""
+        at = 0
+        while self.kind and at < len(data):
+            start = at + _PREFIX_BYTES
+            size = int.from_bytes(data[at:start])
+            is_delta = _HEADS.get(data[start : start + _HEAD_BYTES]) == (self.kind, size)
+            if not (is_delta or data.startswith(_TOKEN_COUNT, at)):
+                return False
+            at = start + size
+        return at == len(data)
 
 
 def _joined(kind: str, payloads: list[bytes]) -> bytes:

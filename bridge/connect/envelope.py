@@ -56,6 +56,10 @@ class EnvelopeDecoder:
         """The start of an unfinished frame, or of one that was refused."""
         return bytes(self._buffer)
 
+    @property
+    def is_between_frames(self) -> bool:
+        return not self._buffer
+
     def feed(self, data: bytes | bytearray) -> Iterator[tuple[bool, bytes]]:
         """Yield (is end-stream, payload). Lazy, so one read never inflates all at once."""
         buffer = self._buffer

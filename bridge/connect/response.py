@@ -70,6 +70,11 @@ class StreamDecoder:
         """Whether no message can follow. An error's body or the trailers still can."""
         return self.ended_cleanly or self._refusal is not None
 
+    @property
+    def expects_message(self) -> bool:
+        """Whether the next bytes would be the start of a message."""
+        return self._envelopes.is_between_frames and not self.decided
+
     def feed(self, part: ResponsePart) -> Iterator[bytes]:
         match part:
             case bytearray() if self._refusal:

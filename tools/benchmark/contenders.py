@@ -135,7 +135,8 @@ class Contender:
         lines, stdout = _Lines(), self._popen.stdout
         while True:
             await trio.lowlevel.wait_readable(stdout)
-            assert (data := stdout.read1(2**20)), "the process has gone"
+            data = stdout.read1(2**20)
+            assert data, "the process has gone"
             for event in map(json.loads, lines.feed(data)):
                 match event:
                     case {"type": "text", "id": run}:

@@ -3,25 +3,38 @@
 Three tasks serve it. The reader feeds the session, which fills the stream's Inbox. The writer is
 the only task that sends, so callers just queue and wake it. The watcher sends a PING when a call
 goes quiet, and closes a connection that is dead or long idle.
+
+Every read is looked at as it comes. One that the caller says may wait, such as more of a text, is
+held for a moment if it follows closely on another, so that h2, the caller and the host wake once
+for several. Any other read goes on at once, after what was held.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
 from bridge.connect.response import ResponsePart
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import Code, Failure, FailureError
+from bridge.model.limits import KIB
 from bridge.model.settings import Settings
 from bridge.net.http2.session import Http2Session, NotHttp2Error, Stream
-from bridge.net.link import DROPPED, READ_BYTES, Link
+from bridge.net.link import DROPPED, Link
 from bridge.net.wire import SOCKET_ERRORS
 from bridge.system.awake import sleep_tick, tick_for
 
 _IDLE_SECONDS = 300
 # One read can hold thousands of frames. After this many, the other runs get a turn.
 _FRAMES_PER_TURN = 256
+# Each read allocates this much. From 128 KiB, glibc would map and unmap memory each time.
+_READ_BYTES = 120 * KIB
+# Timers are rounded up to a millisecond, and nothing may be held for over 20.
+_HOLD_SECONDS = 0.019
+_MAX_HELD_BYTES = 4 * KIB
+
+# Says whether some bytes of a response's body may be held for a moment.
+MayWait = Callable[[bytes], bool]
 
 
 class Connection(Link):
@@ -39,6 +52,10 @@ class Connection(Link):
         # By Trio's clock and by the wall clock. Only the wall clock runs while a laptop sleeps.
         self._last_read = (trio.current_time(), time.time())
         self.spoke_otherwise = False
+        # While a caller waits in `receive`: its judge, and the scope that ends a hold.
+        self._waiting: tuple[MayWait, trio.CancelScope] | None = None
+        self._held = b""
+        self._holds_until = 0.0
 
     @property
     def reusable(self) -> bool:
@@ -55,6 +72,7 @@ class Connection(Link):
             nursery.start_soon(self._watch)
 
     def _fail_request(self, failure: Failure) -> None:
+        self._release()
         if self._session.stream:
             self._session.stream.inbox.fail(failure)
         self._changed.unpark_all()
@@ -97,8 +115,16 @@ class Connection(Link):
         while stream.unsent > leaving and not stream.inbox.ended:
             await self._changed.park()
 
-    async def receive(self, stream: Stream) -> list[ResponsePart]:
-        parts = await stream.inbox.take()
+    async def receive(self, stream: Stream, may_wait: MayWait) -> list[ResponsePart]:
+        parts: list[ResponsePart] = []
+        while not parts:
+            with trio.CancelScope() as hold:
+                self._waiting = may_wait, hold
+                try:
+                    parts = await stream.inbox.take()
+                finally:
+                    self._waiting = None
+                    self._release()
         if self._session.credit(stream):
             self._wake_writer()
         return parts
@@ -110,6 +136,31 @@ class Connection(Link):
             self._wake_writer()
         while not self._flushed and not self.failure:
             await self._changed.park()
+
+    def _hold(self, read: bytes | bytearray, now: float) -> bool:
+        """Keep a read for later if it may wait, and return whether nothing else is to be done."""
+        if not self._waiting or len(self._held) + len(read) > _MAX_HELD_BYTES:
+            return False
+        may_wait, hold = self._waiting
+        if not ((data := self._session.plain_data(read)) and may_wait(data)):
+            return False
+        was_empty, self._held = not self._held, self._held + data
+        if now >= self._holds_until:
+            self._release()
+        elif was_empty:
+            hold.deadline = now + _HOLD_SECONDS
+        return True
+
+    def _release(self) -> None:
+        if held := self._held:
+            self._held, self._waiting = b"", None
+            self._holds_until = trio.current_time() + _HOLD_SECONDS
+            try:
+                self._session.receive_plain(held)
+            except FailureError as error:
+                self.close(error.failure)
+            if self._session.has_output:
+                self._wake_writer()
 
     def _wake_writer(self) -> None:
         self._flushed = False
@@ -131,9 +182,14 @@ class Connection(Link):
 
     async def _read(self) -> None:
         try:
-            while data := await self._wire.receive_some(READ_BYTES):
+            while data := await self._wire.receive_some(_READ_BYTES):
                 self._reads += 1
-                self._last_read = (trio.current_time(), time.time())
+                self._last_read = (now := trio.current_time(), time.time())
+                if self._hold(data, now):
+                    continue
+                self._release()
+                # The caller has yet to read this, which may change what can wait.
+                self._waiting = None
                 is_behind = self._session.receive(data, _FRAMES_PER_TURN)
                 while is_behind:
                     await trio.lowlevel.checkpoint()

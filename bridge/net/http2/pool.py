@@ -17,7 +17,7 @@ from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
 from bridge.net.call import CLOSE_SECONDS, unary_answer
 from bridge.net.dial import Dialler, unreachable
-from bridge.net.http2.connection import Connection
+from bridge.net.http2.connection import Connection, MayWait
 from bridge.net.http2.session import Http1Required
 from bridge.net.link import LinkPool
 
@@ -93,8 +93,14 @@ class Http2Call:
     """A Call on one stream. It takes over the lease of `connection`, even if it cannot open."""
 
     def __init__(
-        self, pool: Pool, connection: Connection, path: str, headers: Mapping[str, str]
+        self,
+        pool: Pool,
+        connection: Connection,
+        path: str,
+        headers: Mapping[str, str],
+        may_wait: MayWait | None = None,
     ) -> None:
+        self._may_wait = may_wait or (lambda _: False)
         self._pool = pool
         self._content_type = headers["content-type"]
         self._connection = connection
@@ -123,7 +129,7 @@ class Http2Call:
         await self._connection.wait_until_sent(self._stream, leaving)
 
     async def receive(self) -> list[ResponsePart]:
-        return await self._connection.receive(self._stream)
+        return await self._connection.receive(self._stream, self._may_wait)
 
     async def unary(self, message: bytes) -> bytes:
         """Send one message, return the answer or raise, and close. The caller sets the deadline."""

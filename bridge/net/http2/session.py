@@ -10,6 +10,7 @@ import struct
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import h2.events
 from h2.config import H2Configuration
@@ -17,6 +18,7 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes, Settings
+from hpack import Encoder
 
 from bridge.connect.envelope import protocol_error
 from bridge.connect.response import EndOfBody, Head, Trailers
@@ -31,6 +33,8 @@ _WRITE_BYTES = 256 * KIB
 _MAX_UNSENT_CONTROL_BYTES = 4 * MIB
 
 _FRAME_HEADER_BYTES = 9
+# What follows the length in a frame's header: its kind, its flags and its stream.
+_FRAME_LABEL = struct.Struct(">BBI")
 _DATA, _SETTINGS, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = 0x0, 0x4, 0x7, 0x8, 0x9
 _STREAM_ID_BITS = 0x7FFFFFFF
 _CONNECTION_CREDIT = struct.pack(">3sBBI", (4).to_bytes(3), _WINDOW_UPDATE, 0, 0)
@@ -65,6 +69,13 @@ class NotHttp2Error(Exception):
     """The peer's first bytes were not those of an HTTP/2 server."""
 
 
+class _PlainEncoder(Encoder):
+    """Huffman coding in Python takes longer than to send the bytes that it saves."""
+
+    def encode(self, headers: Any, huffman: bool = False) -> bytes:
+        return super().encode(headers, huffman)
+
+
 class Stream:
     """The buffers of one call: what has come, and what flow control has not let out yet."""
 
@@ -78,6 +89,8 @@ class Stream:
         self.writable = True
         self.was_reset = False
         self.uncredited = 0
+        # Of a DATA frame of this stream that has no padding, and does not end it.
+        self.plain_label = _FRAME_LABEL.pack(_DATA, 0, stream_id)
 
 
 class Http2Session:
@@ -93,6 +106,7 @@ class Http2Session:
                 SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
             },
         )
+        self._h2.encoder = _PlainEncoder()
         self._h2.initiate_connection()
         # h2 keeps a table of its own bound methods. That cycle would outlive the connection.
         weakref.finalize(self, vars(self._h2).clear)
@@ -104,6 +118,22 @@ class Http2Session:
         # No new stream may be opened.
         self.retiring = False
         self._top_up_connection_window()
+
+    def plain_data(self, read: bytes | bytearray) -> bytes | None:
+        """Return the stream's data in a read, if that is whole frames which say nothing else."""
+        stream, data, at = self.stream, b"", 0
+        while stream and not self._received and at < len(read):
+            start = at + _FRAME_HEADER_BYTES
+            if read[at + 3 : start] != stream.plain_label:
+                return None
+            at = start + int.from_bytes(read[at : at + 3])
+            data += read[start:at]
+        return data if at == len(read) else None
+
+    def receive_plain(self, data: bytes) -> None:
+        """Take in what `plain_data` gave, as one frame. Raises as `receive` does."""
+        assert self.stream
+        self.receive(len(data).to_bytes(3) + self.stream.plain_label + data)
 
     def receive(self, data: bytes | bytearray, most_frames: float = math.inf) -> bool:
         """Take in bytes. Return True if it stopped at `most_frames`, and must be called again.
@@ -243,13 +273,16 @@ class Http2Session:
             size = min(window, budget, self._h2.max_outbound_frame_size)
             if size <= 0:
                 return
-            chunk = stream.outbox.popleft()
-            if len(chunk) > size:
-                stream.outbox.appendleft(chunk[size:])
-                chunk = chunk[:size]
-            self._h2.send_data(stream.id, bytes(chunk))
-            stream.unsent -= len(chunk)
-            budget -= len(chunk)
+            # Small messages share a frame, since h2 takes as long for any size.
+            data = bytearray()
+            while stream.outbox and (room := size - len(data)):
+                chunk = stream.outbox.popleft()
+                if len(chunk) > room:
+                    stream.outbox.appendleft(chunk[room:])
+                data += chunk[:room]
+            self._h2.send_data(stream.id, bytes(data))
+            stream.unsent -= len(data)
+            budget -= len(data)
         if stream.writable and stream.end_when_sent:
             self._h2.end_stream(stream.id)
             stream.writable = False

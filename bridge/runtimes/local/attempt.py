@@ -13,7 +13,7 @@ import trio
 from attrs import frozen
 
 from bridge.agent import effects, service_files
-from bridge.agent.coalescing import coalesced
+from bridge.agent.coalescing import Flow, coalesced
 from bridge.agent.effects import Effect, Send
 from bridge.agent.states import Ending, Phase, Stop
 from bridge.agent.turn import Turn
@@ -41,6 +41,7 @@ _TURN_SECONDS = 0.005
 _LARGE_CALL_BYTES = 16 * KIB
 # The first byte of a message that holds an exec: its field's number, and the type for bytes.
 _EXEC_TAG = AgentServerMessage.EXEC_SERVER_MESSAGE_FIELD_NUMBER << 3 | 2
+_DELTA_OF: dict[type, str] = {Text: "text_delta", Thinking: "thinking_delta"}
 
 _NO_END_STREAM = Notice(
     "no_end_stream", "The turn is complete, but the service did not end its stream cleanly."
@@ -74,6 +75,7 @@ class Attempt:
         steering: Steering,
         blobs: Blobs,
         call: Call,
+        flow: Flow,
     ) -> None:
         self._backlog = context.backlog
         self._conversation = context.conversation
@@ -84,6 +86,7 @@ class Attempt:
         self._steering = steering
         self._blobs = blobs
         self._call = call
+        self._flow = flow
         self._uplink = Uplink(call, turn)
         self._send = self._uplink.send
         self._decoder = StreamDecoder()
@@ -140,6 +143,7 @@ class Attempt:
         self._backlog.put(event)
         if isinstance(event, Text):
             self._transcript.said(event.text)
+        self._flow.kind = _DELTA_OF.get(type(event), "")
 
     async def _beat(self) -> None:
         while True:
@@ -161,6 +165,8 @@ class Attempt:
                     return self._conclude(Stop.LINK_LOST, error.failure)
                 self._watchdog.listening = False
                 await self._digest(parts, tasks)
+                if self._turn.is_resting or not decoder.expects_message:
+                    self._flow.kind = ""
                 self._backlog.note_progress()
                 if self._turn.phase is Phase.DRAINING and not in_grace and not decoder.decided:
                     in_grace = True
@@ -206,6 +212,7 @@ class Attempt:
 
     async def _apply(self, effect: Effect, tasks: trio.Nursery) -> None:
         self._log.write("debug", "effect", kind=type(effect).__name__)
+        self._flow.kind = ""
         match effect:
             case Text() | Thinking() | Notice():
                 self._output(effect)

@@ -18,7 +18,7 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.model.settings import Settings
 from bridge.net.call import STREAM_HEADERS, UNARY_HEADERS, Call, Refresh
 from bridge.net.dial import Dialler
-from bridge.net.http2.connection import Connection
+from bridge.net.http2.connection import Connection, MayWait
 from bridge.net.http2.pool import Http2Call, NoHttp2Error, Pool
 from bridge.net.http2.session import Http1Required
 
@@ -117,12 +117,13 @@ class Client:
         path: str,
         headers: Mapping[str, str],
         refresh: Refresh | None = None,
+        may_wait: MayWait | None = None,
     ) -> Call:
         """Open a run's stream, which the caller must `close`. Cancelling leaves nothing open."""
         call: Call
         reopen = None
         if connection := await self._lease_http2(endpoint):
-            call = Http2Call(self._pool, connection, path, {**headers, **STREAM_HEADERS})
+            call = Http2Call(self._pool, connection, path, {**headers, **STREAM_HEADERS}, may_wait)
             if self._settings.transport == "auto":
                 reopen = partial(self._reopen_on_http1, endpoint, headers, refresh)
         else:

@@ -14,6 +14,7 @@ import trio
 from attrs import evolve
 
 from bridge.agent import rpc, tool_filter
+from bridge.agent.coalescing import Flow
 from bridge.agent.request_context import request_context, tools_in_words, tools_rule
 from bridge.agent.run_request import run_request
 from bridge.agent.tools import ToolSet
@@ -240,16 +241,19 @@ class LocalExecution:
         if Quirk.TOOL_FILTER in quirks:
             allowed = tool_filter.allowed_tools(policy, self._demanded_tools)
             headers.setdefault(tool_filter.HEADER, allowed)
+        flow = Flow()
         try:
             call = await services.client.open_call(
-                plan.host, rpc.RUN, headers, services.credentials.refreshed
+                plan.host, rpc.RUN, headers, services.credentials.refreshed, flow.may_wait
             )
         except FailureError as error:
             return error.failure
         if services.recorder:
             call = services.recorder.watch(call, self._run, token, context.backlog.put)
         context.log.write("info", "stream_open", bytes=len(request.message))
-        attempt = Attempt(context, services.settings, self._turn, self._steering, start.blobs, call)
+        attempt = Attempt(
+            context, services.settings, self._turn, self._steering, start.blobs, call, flow
+        )
         return await attempt.run(request)
 
     async def _remedy(self, setback: Setback, retries: Retries, plan: Plan) -> Retry | None:

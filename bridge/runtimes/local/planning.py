@@ -45,9 +45,11 @@ async def plan_attempt(
     quirks = await services.routing.quirks(credential.account, services.settings.quirk)
     models = await services.catalog.of(credential.account)
     hosts = services.routing.hosts(credential, quirks)
-    async with trio.open_nursery() as tasks:
-        if hosts:
+    if hosts and not hosts.is_fresh:
+        async with trio.open_nursery() as tasks:
             tasks.start_soon(hosts.warm, credential)
+            await models.warm(credential, wishes)
+    else:
         await models.warm(credential, wishes)
     host = services.routing.host(credential, quirks)
     unreachable = None
