@@ -13,6 +13,7 @@ Tool-call syntax that a model writes as text stays text, and draws a notice.
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from bridge.model.events import Notice, Text, Thinking
 from bridge.model.limits import MIB
@@ -43,12 +44,16 @@ def _partial(text: str, tags: Iterable[str]) -> str:
     return text[start:] if start >= 0 and any(t.startswith(text[start:]) for t in tags) else ""
 
 
+@cache
+def _tokens_for(tags: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(["`+|~~~+", *map(re.escape, tags)]))
+
+
 class _Finder:
     """Finds the first of some tags that stands outside Markdown code, in text that is split."""
 
     def __init__(self, tags: tuple[str, ...]) -> None:
         self._tags = tags
-        self._tokens = re.compile("|".join(["`+|~~~+", *map(re.escape, tags)]))
         # The run of ` or ~ that opened the code we are in.
         self._code = ""
         self._unread = ""
@@ -66,7 +71,7 @@ class _Finder:
         end = len(text) - len(self.held) if self.held else len(text.rstrip("`~"))
         end, position = max(end, len(text) - _MAX_HELD_SPACE), 0
         self._unread = text[end:]
-        for token in self._tokens.finditer(text):
+        for token in _tokens_for(self._tags).finditer(text):
             if token.start() >= end and token[0] not in self._tags:
                 break
             self._pass(text[position : token.start()])

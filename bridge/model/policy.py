@@ -76,8 +76,9 @@ class Policy:
 
     def offers(self, group: str, *names: str) -> bool:
         """Whether a built-in with these names could be granted at some point of the run."""
-        if not self.lists(*names, *(f"builtin/{name}" for name in names)):
-            return False
+        return self._grants(group) and self.lists(*names, *(f"builtin/{name}" for name in names))
+
+    def _grants(self, group: str) -> bool:
         if group == "subagent":
             return self.has_subagents
         if group == "todos":

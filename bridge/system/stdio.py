@@ -2,10 +2,12 @@
 
 Raw reads and writes in threads, which are abandoned at exit. Trio's own FdStream would set
 O_NONBLOCK on a file that the parent shares, and it handles neither regular files nor Windows.
+A pipe or socket that polls as ready needs no thread.
 """
 
 import os
 import select
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +21,8 @@ from bridge.system.threads import in_thread
 
 T = TypeVar("T")
 
-_READ_BYTES = 256 * KIB
+# Each read allocates this much. From 128 KiB, glibc would map and unmap memory each time.
+_READ_BYTES = 120 * KIB
 # A pipe that polls as writable takes this much without blocking (POSIX's least PIPE_BUF).
 _ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
 _END_OF_TRANSMISSION = b"\x04"
@@ -56,15 +59,21 @@ def write_all(descriptor: int, data: bytes | bytearray) -> None:
 class Input:
     """Reads a descriptor, such as standard input, for one task. It never closes it."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, *, is_claimed: bool = False) -> None:
         self._descriptor = descriptor
         self._is_terminal = os.isatty(descriptor)
         self._ended = False
+        # With a second reader, a read could block even after a poll.
+        kind = stat.S_IFMT(os.fstat(descriptor).st_mode) if is_claimed else None
+        self._can_poll = sys.platform != "win32" and kind in (stat.S_IFIFO, stat.S_IFSOCK)
 
     async def read(self) -> bytes:
         """Return the next bytes, or none at the end. Cancel it only to exit: a read is lost."""
         if self._ended:
             return b""
+        if self._can_poll:
+            await trio.lowlevel.wait_readable(self._descriptor)
+            return self._read()
         data = await _in_thread(self._read)
         if self._is_terminal:
             # Outside line mode, a terminal passes its end-of-file key on as a byte.
@@ -148,4 +157,4 @@ def claim_stdio() -> Iterator[tuple[Input, Output]]:
     os.close(null)
     os.dup2(2, 1)
     with _whole_lines(reading):
-        yield Input(reading), Output(writing)
+        yield Input(reading, is_claimed=True), Output(writing)

@@ -164,14 +164,16 @@ class Connection(Link):
 
     def _wake_writer(self) -> None:
         self._flushed = False
-        self._writer.unpark_all()
+        if self._writer:
+            self._writer.unpark_all()
 
     async def _write(self) -> None:
         # The only sender, and cancelled only at the end: a cancelled send breaks TLS.
         while True:
             output = self._session.take_output()
             self._flushed = not output
-            self._changed.unpark_all()
+            if self._changed:
+                self._changed.unpark_all()
             if not output:
                 await self._writer.park()
                 continue

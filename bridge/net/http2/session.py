@@ -10,7 +10,6 @@ import struct
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import h2.events
 from h2.config import H2Configuration
@@ -18,7 +17,6 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes, Settings
-from hpack import Encoder
 
 from bridge.connect.envelope import protocol_error
 from bridge.connect.response import EndOfBody, Head, Trailers
@@ -69,13 +67,6 @@ class NotHttp2Error(Exception):
     """The peer's first bytes were not those of an HTTP/2 server."""
 
 
-class _PlainEncoder(Encoder):
-    """Huffman coding in Python takes longer than to send the bytes that it saves."""
-
-    def encode(self, headers: Any, huffman: bool = False) -> bytes:
-        return super().encode(headers, huffman)
-
-
 class Stream:
     """The buffers of one call: what has come, and what flow control has not let out yet."""
 
@@ -106,7 +97,6 @@ class Http2Session:
                 SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
             },
         )
-        self._h2.encoder = _PlainEncoder()
         self._h2.initiate_connection()
         # h2 keeps a table of its own bound methods. That cycle would outlive the connection.
         weakref.finalize(self, vars(self._h2).clear)
