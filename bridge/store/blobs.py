@@ -118,6 +118,12 @@ class BlobPool:
         for data in self._shelves.pop(revision, _Shelf()).blobs.values():
             self.free(data)
 
+    @property
+    def next_expiry(self) -> float:
+        """The earliest time at which `expire` can have something to forget."""
+        used = (shelf.used for shelf in self._shelves.values())
+        return next(used, trio.current_time()) + self.settings.blob_idle
+
     def expire(self) -> bool:
         """Forget what has been idle for too long, and return whether any copies are left."""
         for revision, shelf in list(self._shelves.items()):

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 # Closing only tidies the write-ahead log, so it need not finish.
 _CLOSE_SECONDS = 0.1
-# How often idle blobs are looked for, within the time that they may stay.
-_SWEEPS = 4
 # To stop and save a run takes about 2 ms of CPU, and the machine may be busy.
 _SECONDS_FOR_EACH = 0.02
 # The saved turns of transient conversations may take so many times `blob_memory`.
@@ -98,7 +96,7 @@ class Conversations:
     async def _expire(self) -> None:
         """Free idle blobs, for as long as there are any or a job may leave some."""
         while self._is_expiring:
-            await trio.sleep(self._settings.blob_idle / _SWEEPS)
+            await trio.sleep_until(self.pool.next_expiry)
             self._is_expiring = self.pool.expire() or bool(self._queues)
 
     async def close(self) -> None:

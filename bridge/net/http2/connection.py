@@ -146,6 +146,7 @@ class Connection(Link):
             return False
         was_empty, self._held = not self._held, self._held + data
         if now >= self._holds_until:
+            self._holds_until = now + _HOLD_SECONDS
             self._release()
         elif was_empty:
             hold.deadline = now + _HOLD_SECONDS
@@ -154,7 +155,6 @@ class Connection(Link):
     def _release(self) -> None:
         if held := self._held:
             self._held, self._waiting = b"", None
-            self._holds_until = trio.current_time() + _HOLD_SECONDS
             try:
                 self._session.receive_plain(held)
             except FailureError as error:
