@@ -55,7 +55,6 @@ class Connection(Link):
         # While a caller waits in `receive`: its judge, and the scope that ends a hold.
         self._waiting: tuple[MayWait, trio.CancelScope] | None = None
         self._held = b""
-        self._holds_until = 0.0
 
     @property
     def reusable(self) -> bool:
@@ -137,19 +136,20 @@ class Connection(Link):
         while not self._flushed and not self.failure:
             await self._changed.park()
 
-    def _hold(self, read: bytes | bytearray, now: float) -> bool:
+    def _hold(self, read: bytes | bytearray, now: float, gap: float) -> bool:
         """Keep a read for later if it may wait, and return whether nothing else is to be done."""
         if not self._waiting or len(self._held) + len(read) > _MAX_HELD_BYTES:
             return False
         may_wait, hold = self._waiting
         if not ((data := self._session.plain_data(read)) and may_wait(data)):
             return False
-        was_empty, self._held = not self._held, self._held + data
-        if now >= self._holds_until:
-            self._holds_until = now + _HOLD_SECONDS
+        due = hold.deadline if self._held else now + _HOLD_SECONDS
+        self._held += data
+        if now + gap >= due:
+            # At this pace the next read comes too late, and a timer would be one more wake-up.
             self._release()
-        elif was_empty:
-            hold.deadline = now + _HOLD_SECONDS
+        elif hold.deadline != due:
+            hold.deadline = due
         return True
 
     def _release(self) -> None:
@@ -186,8 +186,9 @@ class Connection(Link):
         try:
             while data := await self._wire.receive_some(_READ_BYTES):
                 self._reads += 1
-                self._last_read = (now := trio.current_time(), time.time())
-                if self._hold(data, now):
+                before, now = self._last_read[0], trio.current_time()
+                self._last_read = (now, time.time())
+                if self._hold(data, now, now - before):
                     continue
                 self._release()
                 # The caller has yet to read this, which may change what can wait.

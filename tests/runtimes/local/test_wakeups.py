@@ -50,7 +50,7 @@ def test_text_waits_for_20_ms_at_most_and_the_first_not_at_all(simulate, gap):
     waits = [at - gap * letters.index(one) for at, event in seen for one in event["text"]]
     assert waits[0] == 0
     assert max(waits) <= (0.02 if gap < 0.02 else 1e-9)
-    assert len(seen) <= 3 + len(letters) * gap / 0.019
+    assert len(seen) <= 2 + len(letters) / max(1, 0.018 // gap)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_all_else_goes_at_once_after_the_text_that_waited(simulate, last, kind):
     world = simulate([*paced(*map(text, "abcd")), PAUSE, *last])
     *texts, (at, event) = arrivals(world, tools=TOOLS)
     assert (at, event["type"]) == (pytest.approx(5 * GAP), kind)
-    assert [event["text"] for _, event in texts] == ["a", "b", "cd"]
+    assert [event["text"] for _, event in texts] == ["a", "bcd"]
 
 
 @pytest.mark.parametrize(
