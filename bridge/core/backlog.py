@@ -50,7 +50,7 @@ class Backlog:
         self.closed = isinstance(event, End)
         self._events.append(event)
         if len(self._events) == 1 or self.closed:
-            self._changed.unpark_all()
+            self.note_progress()
             if self.on_news:
                 self.on_news()
         if self.closed:
@@ -83,7 +83,8 @@ class Backlog:
 
     def note_progress(self) -> None:
         """End a `wait_for_news`, since the run's Progress may have changed with no event."""
-        self._changed.unpark_all()
+        if self._changed:
+            self._changed.unpark_all()
 
     async def wait_for_news(self) -> None:
         """Wait until there are events to take, or the run's Progress may have changed."""

@@ -54,5 +54,6 @@ class LineWriter:
         deferred, self._deferred = self._deferred, {}
         lines = [make() for make in deferred.values()]
         queued, self._queued = self._queued, bytearray()
-        self._room.unpark_all()
+        if self._room:
+            self._room.unpark_all()
         return b"".join([queued, *lines])

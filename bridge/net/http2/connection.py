@@ -9,6 +9,7 @@ held for a moment if it follows closely on another, so that h2, the caller and t
 for several. Any other read goes on at once, after what was held.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -52,9 +53,10 @@ class Connection(Link):
         # By Trio's clock and by the wall clock. Only the wall clock runs while a laptop sleeps.
         self._last_read = (trio.current_time(), time.time())
         self.spoke_otherwise = False
-        # While a caller waits in `receive`: its judge, and the scope that ends a hold.
-        self._waiting: tuple[MayWait, trio.CancelScope] | None = None
+        # Set only while the caller waits in `receive`, and has read all that went before.
+        self._may_wait: MayWait | None = None
         self._held = b""
+        self._timer = trio.CancelScope()
 
     @property
     def reusable(self) -> bool:
@@ -69,6 +71,11 @@ class Connection(Link):
             nursery.start_soon(self._write)
             nursery.start_soon(self._read)
             nursery.start_soon(self._watch)
+            while True:
+                with self._timer:
+                    await trio.sleep_forever()
+                self._timer = trio.CancelScope()
+                self._release()
 
     def _fail_request(self, failure: Failure) -> None:
         self._release()
@@ -114,16 +121,12 @@ class Connection(Link):
         while stream.unsent > leaving and not stream.inbox.ended:
             await self._changed.park()
 
-    async def receive(self, stream: Stream, may_wait: MayWait) -> list[ResponsePart]:
-        parts: list[ResponsePart] = []
-        while not parts:
-            with trio.CancelScope() as hold:
-                self._waiting = may_wait, hold
-                try:
-                    parts = await stream.inbox.take()
-                finally:
-                    self._waiting = None
-                    self._release()
+    async def receive(self, stream: Stream, may_wait: MayWait | None) -> list[ResponsePart]:
+        self._may_wait = may_wait
+        try:
+            parts = await stream.inbox.take()
+        finally:
+            self._release()
         if self._session.credit(stream):
             self._wake_writer()
         return parts
@@ -138,23 +141,24 @@ class Connection(Link):
 
     def _hold(self, read: bytes | bytearray, now: float, gap: float) -> bool:
         """Keep a read for later if it may wait, and return whether nothing else is to be done."""
-        if not self._waiting or len(self._held) + len(read) > _MAX_HELD_BYTES:
+        is_small = len(self._held) + len(read) <= _MAX_HELD_BYTES
+        if not (self._may_wait and is_small and gap < _HOLD_SECONDS):
             return False
-        may_wait, hold = self._waiting
-        if not ((data := self._session.plain_data(read)) and may_wait(data)):
+        if not ((data := self._session.plain_data(read)) and self._may_wait(data)):
             return False
-        due = hold.deadline if self._held else now + _HOLD_SECONDS
-        self._held += data
-        if now + gap >= due:
-            # At this pace the next read comes too late, and a timer would be one more wake-up.
+        is_first, self._held = not self._held, self._held + data
+        if is_first:
+            self._timer.deadline = now + _HOLD_SECONDS
+        elif now + gap >= self._timer.deadline:
+            # At this pace the next read comes too late, and the timer would be one more wake-up.
             self._release()
-        elif hold.deadline != due:
-            hold.deadline = due
         return True
 
     def _release(self) -> None:
+        """Pass on what is held, and hold no more until the caller is back for more."""
+        self._may_wait = None
         if held := self._held:
-            self._held, self._waiting = b"", None
+            self._held, self._timer.deadline = b"", math.inf
             try:
                 self._session.receive_plain(held)
             except FailureError as error:
@@ -191,8 +195,6 @@ class Connection(Link):
                 if self._hold(data, now, now - before):
                     continue
                 self._release()
-                # The caller has yet to read this, which may change what can wait.
-                self._waiting = None
                 is_behind = self._session.receive(data, _FRAMES_PER_TURN)
                 while is_behind:
                     await trio.lowlevel.checkpoint()

@@ -100,7 +100,7 @@ class Http2Call:
         headers: Mapping[str, str],
         may_wait: MayWait | None = None,
     ) -> None:
-        self._may_wait = may_wait or (lambda _: False)
+        self._may_wait = may_wait
         self._pool = pool
         self._content_type = headers["content-type"]
         self._connection = connection
