@@ -86,6 +86,14 @@ def test_the_first_token_after_thinking_does_not_wait(simulate, thoughts):
     assert (at, event["text"]) == (pytest.approx((len(thoughts) + 1) * GAP), "Yes")
 
 
+def test_the_rest_of_a_message_is_not_taken_for_text_that_may_wait(simulate):
+    like_text = "\0\0\0\0\7\n\5\n\3\n\1x"
+    start_of_thinking = do("envelope", text='\n\x10"\x0e\n\x0c', length=18)
+    steps = paced(text("a"), start_of_thinking, do("raw", text=like_text))
+    at, event = arrivals(simulate([*steps, HANG]))[-1]
+    assert (at, event["type"], event["text"]) == (pytest.approx(3 * GAP), "thinking", like_text)
+
+
 class Steps(trio.abc.Instrument):
     def __init__(self):
         self.names = []
