@@ -33,7 +33,7 @@ from bridge.agent.tools import ToolSet
 from bridge.agent.usage import UsageMeter
 from bridge.connect.envelope import protocol_error
 from bridge.model.content import Content, JsonObject
-from bridge.model.events import Notice
+from bridge.model.events import Notice, Text
 from bridge.model.markup import Output
 from bridge.model.policy import Policy
 from bridge.model.quirks import Quirk, Quirks
@@ -167,7 +167,10 @@ class Turn:
         return self._noted(events + self.speech.flush())
 
     def _noted(self, events: list[Output]) -> list[Output]:
-        if self.phase is Phase.WAITING and self.speech.has_text:
+        # Only new text counts: what came before a call was announced is no answer.
+        if self.phase is Phase.WAITING and any(
+            isinstance(event, Text) and not event.text.isspace() for event in events
+        ):
             self._move(Trigger.TEXT)
         return events
 

@@ -140,6 +140,7 @@ def test_the_services_summaries_are_progress(simulate):
 
 
 THINKING = do("thinking", text="Hm.")
+ANNOUNCED = do("message", json={"interaction_update": {"partial_tool_call": {"call_id": "a"}}})
 REFUSED = do("exec", kind="read", args={"path": "a"})
 
 
@@ -158,6 +159,8 @@ REFUSED = do("exec", kind="read", args={"path": "a"})
         ([THINKING, do("text", text="\n")], "completed", ["answer_in_thinking"]),
         ([TEXT, "tools", do("text", text="\n"), "end"], "protocol_error", []),
         ([TEXT, do("tools", calls=[], listed=2), "end"], "protocol_error", []),
+        ([TEXT, ANNOUNCED, "end"], "protocol_error", []),
+        ([TEXT, ANNOUNCED, THINKING, "end"], "protocol_error", []),
         ([THINKING, "end"], "protocol_error", []),
         ([TEXT, "tools", "end"], "protocol_error", []),
         ([TEXT, "tools", THINKING, "end"], "protocol_error", []),
