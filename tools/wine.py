@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 from environment import LOCK, ROOT, SCRIPTS, VENV, prepare, run
 
@@ -84,7 +86,7 @@ def install() -> None:
     stamp.write_bytes(pins)
 
 
-def under_wine(home: Path, *arguments: str) -> int:
+def under_wine(home: Path, *arguments: str, output: BinaryIO = sys.stdout.buffer) -> int:
     """Run Windows Python in a copy of the project, and return its exit status."""
     project = home / "prefix" / "drive_c" / "project"
     variables = {
@@ -98,7 +100,7 @@ def under_wine(home: Path, *arguments: str) -> int:
         "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",
     }
     left_out = shutil.ignore_patterns("__pycache__", "node_modules")
-    for name in ("bridge", "docs", "tests"):
+    for name in ("bridge", "docs", "tests", "tools"):
         shutil.copytree(ROOT / name, project / name, ignore=left_out, dirs_exist_ok=True)
     shutil.copy(ROOT / "pyproject.toml", project)
     # Under Wine, Python's standard streams must be pipes. Ending the prefix's server ends the rest.
@@ -106,9 +108,16 @@ def under_wine(home: Path, *arguments: str) -> int:
     command = [*LOOPBACK_ONLY, "sh", "-c", script, "sh", WINE, WINDOWS / "python.exe", *arguments]
     with subprocess.Popen(command, cwd=project, env=variables, stdout=subprocess.PIPE) as wine:
         while data := wine.stdout.read1():
-            sys.stdout.buffer.write(data)
-            sys.stdout.flush()
+            output.write(data)
+            output.flush()
     return wine.returncode
+
+
+def _pytest(arguments: list[str], output: BinaryIO) -> int:
+    # UTF-8 only for the tests themselves: the bridges that they start keep the usual code page.
+    pytest = ["-X", "utf8", "-m", "pytest", "-m", "not outside", "-rfEs"]
+    with tempfile.TemporaryDirectory(prefix="wine-", ignore_cleanup_errors=True) as home:
+        return under_wine(Path(home), *pytest, *arguments, output=output)
 
 
 def main() -> int:
@@ -116,11 +125,15 @@ def main() -> int:
         sys.exit("The tests under Wine need Debian's package wine64.")
     prepare(development=True)
     install()
-    # Only for the tests themselves: the bridges that they start keep the usual code page.
-    pytest = ["-X", "utf8", "-m", "pytest", "-m", "not outside", "-rfEs"]
-    chosen = sys.argv[1:] or ["--numprocesses=3", "--dist=worksteal", *CHOSEN.read_text().split()]
-    with tempfile.TemporaryDirectory(prefix="wine-") as home:
-        return under_wine(Path(home), *pytest, *chosen)
+    if sys.argv[1:]:
+        return _pytest(sys.argv[1:], sys.stdout.buffer)
+    # Each paragraph has a Wine of its own. With xdist, each worker would import every file.
+    parts = [part.split() for part in CHOSEN.read_text().split("\n\n")]
+    outputs = [io.BytesIO() for _ in parts]
+    with ThreadPoolExecutor() as pool:
+        statuses = list(pool.map(_pytest, parts, outputs))
+    sys.stdout.buffer.writelines(output.getvalue() for output in outputs)
+    return int(any(statuses))
 
 
 if __name__ == "__main__":
