@@ -4,11 +4,11 @@ A conversation has one folder, with a folder for its agent inside. They are a ca
 conversation's text, so they are private, and go when the conversation does. These calls block.
 """
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from bridge.store.records import digest
+from bridge.system.files import remove_folder
 
 
 def folder_of(state: Path, conversation: str) -> Path:
@@ -17,13 +17,13 @@ def folder_of(state: Path, conversation: str) -> Path:
 
 def remove(folder: Path) -> None:
     with suppress(FileNotFoundError):
-        shutil.rmtree(folder)
+        remove_folder(folder)
 
 
 def make_room(folder: Path) -> None:
     """Remove all that a conversation has. The child makes the folders of its new agent."""
     # A child that is still stopping the last agent may write there, and that is removed later.
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_folder(folder, ignore_errors=True)
     folder.parent.mkdir(mode=0o700, exist_ok=True)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import trio
 
@@ -98,6 +98,24 @@ def write_private(path: Path, data: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def remove_folder(folder: Path, *, ignore_errors: bool = False) -> None:
+    """Delete a folder and all in it. Windows refuses a read-only file, such as each of Git's."""
+    import shutil
+
+    if sys.platform == "win32":
+
+        def again(function: Callable[..., object], name: str, raised: tuple[object, ...]) -> None:
+            with suppress(*[OSError] * ignore_errors):
+                if function is not os.unlink:
+                    raise cast(OSError, raised[1])
+                Path(name).chmod(0o600)
+                once_released(Path(name), Path(name).unlink, 0 if ignore_errors else _HELD_SECONDS)
+
+        shutil.rmtree(folder, onerror=again)
+    else:
+        shutil.rmtree(folder, ignore_errors)
 
 
 def remove_unfinished(path: Path) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bridge.system.files import remove_folder
 from tests.support.acp_client import Client
 from tests.support.calls import call, texts, until, use
 from tests.support.family import living
@@ -179,6 +180,16 @@ def test_a_held_file_is_tried_again_and_then_named(agent, fields, workspace):
         time.sleep(0.2)
     assert agent.host.finish(run).of_type("activity")[-1]["status"] == "completed"
     assert path.read_text() == "new"
+
+
+def test_a_folder_with_a_read_only_file_is_removed(workspace):
+    (workspace / "pack").write_text("")
+    (workspace / "pack").chmod(0o400)
+    remove_folder(workspace)
+    assert not workspace.exists()
+    remove_folder(workspace, ignore_errors=True)
+    with pytest.raises(FileNotFoundError):
+        remove_folder(workspace)
 
 
 def test_what_the_command_line_prints_is_utf_8(backend, command):

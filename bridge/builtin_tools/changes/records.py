@@ -5,7 +5,6 @@ calls block, and raise OSError.
 """
 
 import json
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +18,7 @@ from bridge.builtin_tools.changes.objects import Objects
 from bridge.builtin_tools.changes.states import State, is_file, is_folder, is_uncopied
 from bridge.builtin_tools.changes.survey import SKIPPED
 from bridge.model.limits import MIB
-from bridge.system.files import write_private
+from bridge.system.files import remove_folder, write_private
 
 MAX_TURNS = 200
 MAX_TURNS_BYTES = 1024 * MIB
@@ -214,4 +213,4 @@ class Shelf:
                 with suppress(Timeout), FileLock(folder / "lock", 0, mode=0o600):
                     # First what would name copies that are gone.
                     (folder / "survey").unlink(missing_ok=True)
-                    shutil.rmtree(folder, ignore_errors=True)
+                    remove_folder(folder, ignore_errors=True)

@@ -7,7 +7,6 @@ command can write inside each NAME and never above it, so the bridge can trust t
 import hashlib
 import os
 import secrets
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,7 @@ from attrs import frozen
 
 from bridge.builtin_tools.paths import real
 from bridge.model.settings import Settings
-from bridge.system.files import state_folder
+from bridge.system.files import remove_folder, state_folder
 
 _DAY = 24 * 3600
 _UNUSED_SECONDS = 7 * _DAY
@@ -33,7 +32,7 @@ def remove_tree(root: Path) -> None:
             with suppress(OSError):
                 if not path.is_symlink():
                     path.chmod(0o700)
-    shutil.rmtree(root, ignore_errors=True)
+    remove_folder(root, ignore_errors=True)
 
 
 def _lock(descriptor: int, *, shared: bool) -> None:

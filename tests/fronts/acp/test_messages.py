@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -95,7 +96,7 @@ def server(**fields):
         ("initialize", {"protocolVersion": "1"}, "protocolVersion"),
         ("authenticate", {"methodId": "other"}, "methodId"),
         ("session/new", {"cwd": "relative"}, "absolute"),
-        ("session/new", {"cwd": "/no/such/folder"}, "no such folder"),
+        ("session/new", {"cwd": str(Path("/no/such/folder").absolute())}, "no such folder"),
         ("session/new", {"additionalDirectories": ["/"]}, "additionalDirectories"),
         ("session/new", server(), "mcpServers[0].command"),
         ("session/new", server(type="acp", url="http://127.0.0.1:9"), "'acp' is not supported"),
