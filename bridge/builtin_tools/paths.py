@@ -140,8 +140,6 @@ class Workspace:
             ours = {each.drive.lower() for each in (self.root, self.scratch, *self.skills)}
             if path.drive.startswith("\\\\") and path.drive.lower() not in ours:
                 raise ToolError(f"{given} leads outside the workspace.", "refused")
-            if any(map(_WINDOWS_ALIAS.search, set(path.parts[1:]) - {".."})):
-                raise ToolError(f"On Windows, {given} is a device, or another name for a file.")
         return path
 
     def names_of(self, given: str, *, follow: bool = True) -> list[Path]:
@@ -158,6 +156,8 @@ class Workspace:
         Without `follow`, a link in its last part is not followed.
         """
         path = self._joined(given)
+        if sys.platform == "win32" and any(map(_WINDOWS_ALIAS.search, {*path.parts[1:]} - {".."})):
+            raise ToolError(f"On Windows, {given} is a device, or another name for a file.")
         path = real(path) if follow else unfollowed(path)
         # At a loop of links, realpath gives up and leaves the rest unresolved.
         if real(path.parent) != path.parent or (follow and os.path.islink(path)):  # noqa: PTH114

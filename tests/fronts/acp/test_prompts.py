@@ -36,7 +36,8 @@ def test_a_long_answer_arrives_whole_in_short_lines(client, session):
 
 def test_images_and_resources_reach_the_service_and_are_replayed(client, session, folder):
     data = base64.b64encode(PNG).decode()
-    attached = {"type": "resource", "resource": {"uri": "file:///w/a.py", "text": "unsaved = 1"}}
+    uri = (folder / "a.py").as_uri()
+    attached = {"type": "resource", "resource": {"uri": uri, "text": "unsaved = 1"}}
     image = {"type": "image", "mimeType": "image/png", "data": data}
     link = {"type": "resource_link", "name": "b c.py", "uri": "file:///w/b%20c.py#L3"}
     blob = {"type": "resource", "resource": {"uri": "file:///w/p.png", "blob": data}}
