@@ -7,9 +7,15 @@ import pytest
 
 _NO_SIGNALS = "Windows cannot signal another process"
 _NO_FIFOS = "Windows has no FIFOs"
+_NO_SH = "its command is for a POSIX shell"
 _NO_GIT = "Wine has no Git"
 # By a part of the test's id.
 _SKIPPED = {
+    "test_a_buffer_that_is_or_gets_saved_is_no_conflict": _NO_SH,
+    "test_without_a_terminal_the_output_is_the_calls_content": _NO_SH,
+    "test_a_flag_keeps_commands_out_of_the_clients_terminal": _NO_SH,
+    "test_the_end_of_input_or_a_signal_cancels_the_prompt[143]": _NO_SIGNALS,
+    "test_a_client_that_does_not_read_holds_the_service_back": _NO_SIGNALS,
     "test_a_command_runs_in_the_clients_terminal": "cmd.exe gets a file: see test_windows.py",
     "test_flags_change_what_is_asked_and_denied_servers": _NO_FIFOS,
     "test_the_directory_carries_over": "cmd.exe does not report its last folder",

@@ -40,7 +40,7 @@ def test_an_edit_saves_the_buffer_as_the_file_was_saved(play, workspace):
 def test_a_buffer_neither_hides_nor_overwrites_a_later_change_on_disk(play, workspace, before):
     lay_out(workspace, before)
     steps = call("read", path="a"), edit("a", ("typed", "x")), call("delete", path="a")
-    played = play(call("shell", command="echo new > a"), *steps, buffers={"a": "typed\n"})
+    played = play(call("shell", command="echo new> a"), *steps, buffers={"a": "typed\n"})
     assert ["changed on disk" in each["text"] for each in played.activities("failed")] == [True] * 3
     assert (workspace / "a").read_text() == "new\n"
 

@@ -102,7 +102,7 @@ def test_a_cancel_withdraws_the_permission_and_a_late_yes_does_nothing(client, s
 
 def test_a_call_that_the_service_withdraws_takes_its_request_back(client, session):
     unanswered = write("a") | {"wait": False}
-    wait = {"do": "expect", "path": "exec_heartbeats", "at_least": 1, "within": 50}
+    wait = {"do": "expect", "path": "exec_heartbeats", "at_least": 15, "within": 50}
     prompt = client.begin(session, unanswered, wait, "abort", "hang")
     asked = client.expect(ASK)
     assert client.expect("$/cancel_request")["params"] == {"requestId": asked["id"]}

@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from tests.support.host import WINDOWS
+
 DEEP = "[" * 201 + "]" * 201
 
 
@@ -68,7 +70,7 @@ INVALID_RUNS = [
     ({"prompt": [{"type": "secret"}]}, "prompt[0]: type must be one of text, image, "),
     ({"prompt": [{"type": "image", "mime_type": "a", "data": "secret!"}]}, "not valid base64"),
     ({"prompt": [{"type": "image", "path": "/no/such.png"}]}, "no such file"),
-    ({"prompt": [{"type": "image", "path": "/dev/zero"}]}, "not a regular file"),
+    ({"prompt": [{"type": "image", "path": "NUL" if WINDOWS else "/dev/zero"}]}, "not a regular"),
     ({"prompt": [{"type": "image", "path": __file__}]}, "not a PNG"),
     ({"prompt": "secret", "tools": "secret"}, "tools: expected a list, not a string."),
     ({"prompt": "secret", "tools": [{}]}, "tools[0].name: missing."),
