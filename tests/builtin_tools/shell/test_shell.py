@@ -176,9 +176,7 @@ def test_a_command_gets_heartbeats_and_the_service_can_abort_it(agent, fields):
 
 
 def test_a_run_that_has_run_a_command_is_not_tried_again(agent, fields, workspace):
-    agent.play(
-        call("shell", command="echo x>> count"), "drop", outcome="connection_lost", **fields
-    )
+    agent.play(call("shell", command="echo x>> count"), "drop", outcome="connection_lost", **fields)
     assert (workspace / "count").read_text() == "x\n"
 
 

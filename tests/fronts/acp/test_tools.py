@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -320,5 +321,6 @@ def test_with_no_sandbox_each_command_in_the_clients_terminal_is_asked_about(new
     offer_terminal(client)
     turn = client.play(client.new(folder), *[call("shell_stream", command="make")] * 2, DONE)
     assert option_kinds(turn) == [["allow_once", "reject_once"]] * 2
-    assert "bubblewrap is not installed" in str(turn.params(ASK)[0]["toolCall"]["content"])
+    cause = "bubblewrap is not installed" if sys.platform == "linux" else "only for Linux"
+    assert cause in str(turn.params(ASK)[0]["toolCall"]["content"])
     assert len(turn.params("terminal/create")) == 2
