@@ -8,9 +8,12 @@ import pytest
 _NO_SIGNALS = "Windows cannot signal another process"
 _NO_FIFOS = "Windows has no FIFOs"
 _NO_SH = "its command is for a POSIX shell"
+_NO_LINKS = "Wine makes no symbolic links"
 _NO_GIT = "Wine has no Git"
 # By a part of the test's id.
 _SKIPPED = {
+    # It would be skipped in the middle of a run, which would stay open.
+    "test_what_changes_during_a_permission_is_not_overwritten[linked]": _NO_LINKS,
     "test_a_buffer_that_is_or_gets_saved_is_no_conflict": _NO_SH,
     "test_without_a_terminal_the_output_is_the_calls_content": _NO_SH,
     "test_a_flag_keeps_commands_out_of_the_clients_terminal": _NO_SH,
@@ -30,7 +33,7 @@ _SKIPPED = {
 def _link(path, *_, **__):
     # pytest itself links to its latest temporary folder.
     if not path.name.endswith("current"):
-        pytest.skip("Wine makes no symbolic links")
+        pytest.skip(_NO_LINKS)
 
 
 @pytest.fixture(autouse=True)
