@@ -39,15 +39,39 @@ _SHOWN_CHARACTERS = 400
 # An escape or a class in a pattern, in which a bracket or a bar has no special meaning.
 _ATOM = r"\\.|\[(?:\\.|[^\]\\])*+\]?"
 _LEADING_LOOKAHEAD = re.compile(rf"\^\(\?([=!])((?:{_ATOM}|[^()])*+)\)(?![*+?{{])")
-_JAVASCRIPT_PIECE = rf"\\[pPu]\{{[\w=]*+\}}|{_ATOM}|\{{\d++(?:,\d*+)?\}}|[{{}}]"
+_ESCAPE = r"\\[pPux]\{[\w=:^ -]*+\}|\\[pP]\w|\\u\w{4}|\\x\w\w|\\."
+_IN_CLASS = r"(?:\\.|[^\[\]\\])*+"
+# Such as [[:alpha:]] or [^]], from pydantic. To JavaScript, its last bracket would be an error.
+_RUST_CLASS = rf"\[\^?+(?:\]|{_IN_CLASS}(?=\[)(?:{_IN_CLASS}\[{_IN_CLASS}\])++){_IN_CLASS}\]"
+_PIECE = rf"(?s)(?P<rust>{_RUST_CLASS})|{_ESCAPE}|{_ATOM}|\{{\d++(?:, ?\d*+)?\}}|[{{}}.]"
 # Zod's pattern for a duration, and one that matches the same with its lookaheads at the start.
 _REWRITTEN = {
     r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?"
     r"(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$": r"^(?!P$|.*T$)"
     r"P(\d+W|(\d+Y)?(\d+M)?(\d+D)?(T(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$"
 }
-# JSON Schema takes these from JavaScript, where they are ASCII. In Rust they are not.
-_ASCII_CLASSES = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
+_SPACES = r"\t-\r\p{Z}\uFEFF"
+# JSON Schema takes its patterns from JavaScript. In Rust, these mean something else.
+_ANYWHERE = {
+    r"\d": "[0-9]",
+    r"\D": "[^0-9]",
+    r"\w": "[0-9A-Za-z_]",
+    r"\W": "[^0-9A-Za-z_]",
+    r"\s": f"[{_SPACES}]",
+    r"\S": f"[^{_SPACES}]",
+    r"\<": "<",
+    r"\>": ">",
+}
+_WITHIN_CLASS = _ANYWHERE | {r"\b": r"\x08"} | {sign: f"\\{sign}" for sign in "[&~-"}
+_OUTSIDE_CLASS = _ANYWHERE | {
+    ".": r"[^\n\r\u2028\u2029]",
+    r"\b": r"(?-u:\b)",
+    r"\B": r"(?-u:\B)",
+    "{": r"\{",
+    "}": r"\}",
+    "[^]": r"[\s\S]",
+    "[]": r"[^\s\S]",
+}
 _NOTHING_REMOTE: referencing.Registry[Any] = referencing.Registry()
 _FORMATS = jsonschema.FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
 # The rest of the formats that OpenAI or Anthropic promise. Every repeat is bounded or possessive.
@@ -125,13 +149,28 @@ def _has_branches(pattern: str) -> bool:
     return False
 
 
-def _as_javascript_reads(piece: re.Match[str]) -> str:
-    """Escape a brace that is no repeat, and a bracket within a class."""
-    if piece[0] in ("[^]", "{", "}"):
-        return r"[\s\S]" if piece[0] == "[^]" else f"\\{piece[0]}"
-    if not piece[0].startswith("["):
-        return piece[0]
-    return "[" + re.sub(r"(\\.)|[\[&~]", lambda one: one[1] or f"\\{one[0]}", piece[0][1:])
+def _class_member(member: re.Match[str]) -> str:
+    """Translate a character or a range. Next to a set such as `\\w`, a dash is only a dash."""
+    ends = [end for end in member.groups() if end]
+    dash = r"\-" if any(re.match(r"(?i)\\[dwsp]", end) for end in ends) else "-"
+    return dash.join(_WITHIN_CLASS.get(end, end) for end in ends)
+
+
+def _in_rust(pattern: str) -> str:
+    """Return a pattern that matches in Rust what this one matches in JavaScript."""
+    has_dot_all = re.search(r"(?<!\\)\(\?[a-zU]{0,5}s[a-zU-]{0,6}[:)]", pattern)
+    outside = _OUTSIDE_CLASS | ({".": "."} if has_dot_all else {})
+
+    def translated(piece: re.Match[str]) -> str:
+        text = piece[0]
+        if piece["rust"]:
+            return re.sub(r"\\.", lambda escape: _ANYWHERE.get(escape[0], escape[0]), text)
+        if text in outside or not (whole := re.fullmatch(r"(?s)(\[\^?)(.*)\]", text)):
+            return outside.get(text, text)
+        members = re.sub(rf"(?s)({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", _class_member, whole[2])
+        return f"{whole[1]}{members}]"
+
+    return re.sub(_PIECE, translated, pattern)
 
 
 @lru_cache(_REMEMBERED_PATTERNS)
@@ -141,13 +180,9 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     if (ahead := _LEADING_LOOKAHEAD.match(pattern)) and not _has_branches(pattern):
         first, rest = _matcher(f"^(?:{ahead[2]})"), _matcher(f"^{pattern[ahead.end() :]}")
         return lambda text: first(text) == (ahead[1] == "=") and rest(text)
-    # pydantic writes Rust's syntax. Zod writes JavaScript's, which needs fewer escapes.
-    escaped = re.sub(_JAVASCRIPT_PIECE, _as_javascript_reads, pattern)
-    for spelling in (pattern, escaped):
-        in_ascii = re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), spelling)
-        with suppress(pydantic_core.SchemaError):
-            schema = pydantic_core.core_schema.str_schema(pattern=in_ascii)
-            return pydantic_core.SchemaValidator(schema).isinstance_python
+    with suppress(pydantic_core.SchemaError):
+        schema = pydantic_core.core_schema.str_schema(pattern=_in_rust(pattern))
+        return pydantic_core.SchemaValidator(schema).isinstance_python
     raise UncheckableError("a pattern is invalid, or has a lookaround or a backreference")
 
 
@@ -173,13 +208,27 @@ def _additional_properties(validator: Any, rule: Any, value: Any, schema: Any) -
     return check(validator, rule, value, {"properties": schema.get("properties", {})})
 
 
+class _Plain(dict[str, Any]):
+    """An object of a schema as it is checked, which knows how it was written."""
+
+    written: JsonObject
+
+
+def _as_written(keyword: str, validator: Any, _: Any, value: Any, schema: _Plain) -> Any:
+    """Check `const` or `enum`. They hold data, in which no key has a special meaning."""
+    check = jsonschema.Draft202012Validator.VALIDATORS[keyword]
+    return check(validator, schema.written[keyword], value, schema)
+
+
 def _plain(value: Any) -> Any:
     """Return a schema without `$schema`, at which jsonschema would go back to its own keywords."""
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if not isinstance(value, dict):
         return value
-    plain = {k: _plain(v) for k, v in value.items() if k != "$schema" or not isinstance(v, str)}
+    kept = (key for key, item in value.items() if key != "$schema" or not isinstance(item, str))
+    plain = _Plain({key: _plain(value[key]) for key in kept})
+    plain.written = value
     # OpenAPI's spelling, which some schema libraries write for these APIs.
     if plain.get("nullable") is True and isinstance(plain.get("type"), str):
         plain["type"] = [plain["type"], "null"]
@@ -273,7 +322,8 @@ def misfits(
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
     }
-    keywords = draft.VALIDATORS | ours | by_name
+    data = {key: partial(_as_written, key) for key in ("const", "enum") if key in draft.VALIDATORS}
+    keywords = draft.VALIDATORS | ours | by_name | data
     keywords = {name: bounded(keyword) for name, keyword in keywords.items()}
     checker = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]  # in its stubs
     validator = checker(

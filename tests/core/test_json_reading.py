@@ -97,6 +97,38 @@ def test_a_check_is_exact_and_linear(schema, good, bad):
     assert [one.rule for one in schemas.misfits(schema, bad, 1)] == [f"#/{next(iter(schema))}"]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        ("^a.b$", "a\x85b", "a\rb"),
+        (r"^\[.*]$", "[é]", "[\u2028]"),
+        ("^[.]$", ".", "a"),
+        (r"^\S$", "\x85", "\ufeff"),
+        (r"^[^\s]$", "\x85", "\ufeff"),
+        (r"^[\s,]+$", "\ufeff\u2029,\xa0\v ", "\x85"),
+        (r"a\b", "aé", "ab"),
+        (r"a\B", "ab", "aé"),
+        (r"^[\b]$", "\b", "b"),
+        (r"^\<a\>$", "<a>", "a"),
+        ("^[^a&&b]$", "c", "&"),
+        ("^[^a~~a]$", "c", "a"),
+        ("^[+--]$", ",", "."),
+        (r"^[\w--]+$", "a-", "."),
+        (r"^[.-\d]+$", ".-1", "/"),
+        (r"^[\u0041-\x43-\p{Nd}]+$", "B-\u0663", "D"),
+        ("^[[][a]$", "[a", "a"),
+        ("^(a|[])$", "a", "]"),
+        # Rust's own spellings, which pydantic passes on.
+        ("^[[:alpha:]_]+$", "a_", "1"),
+        ("^[^]]+$", "ab", "a]"),
+        ("(?s)^a.b$", "a\nb", "ab"),
+    ],
+)
+def test_a_pattern_matches_as_in_javascript(pattern, good, bad):
+    assert not schemas.misfits({"pattern": pattern}, good, 1)
+    assert schemas.misfits({"pattern": pattern}, bad, 1)
+
+
 @pytest.mark.parametrize("pattern", ["^(?!a)b|c", "a(?=b)", "^(?!a)?b", r"(a)\1"])
 def test_any_other_lookaround_is_refused(pattern):
     with pytest.raises(schemas.UncheckableError, match="lookaround"):
@@ -119,3 +151,11 @@ def test_zods_duration_matches_what_a_backtracking_engine_does():
     for pieces in itertools.product(["", "T", "1W", "2M", "3.5S"], repeat=3):
         text = "P" + "".join(pieces)
         assert bool(schemas.misfits({"pattern": pattern}, text, 1)) != bool(re.match(pattern, text))
+
+
+@pytest.mark.parametrize("data", [{"$schema": "a"}, {"nullable": True, "type": "string"}])
+def test_the_data_in_const_and_enum_is_compared_as_written(data):
+    for rule in ({"const": data}, {"enum": [data]}):
+        schema = {"$defs": {"const": rule}, "$ref": "#/$defs/const"}
+        assert not schemas.misfits(schema, data, 1)
+        assert schemas.misfits(schema, {}, 1)
