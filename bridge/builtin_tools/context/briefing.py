@@ -142,7 +142,10 @@ class _Reader:
             if (text := self._read(file)) is not None:
                 self._take(file, text)
         except (OSError, ToolError, NotTextError) as error:
-            self.problems.append(f"{self._workspace.shown(file.path)} is left out. {_why(error)}")
+            self.leave_out(file.path, error)
+
+    def leave_out(self, path: Path, error: Exception) -> None:
+        self.problems.append(f"{self._workspace.shown(path)} is left out. {_why(error)}")
 
     def _read(self, file: ProjectFile) -> str | None:
         given, workspace = str(file.path), self._workspace
@@ -214,7 +217,7 @@ def _brief(workspace: Workspace, git: GitSettings, kept: Survey | None) -> tuple
     survey = kept if kept and kept.is_current(basis) else Survey.of(workspace, gate, git, basis)
     if survey.problem:
         reader.problems.append(f"Rules in subfolders may be left out. {survey.problem}")
-    for file in survey.files(workspace):
+    for file in survey.files(workspace, reader.leave_out):
         reader.add(file)
     return reader, survey
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -22,6 +22,8 @@ _MAX_FOLDERS_OF_RULES = 2000
 
 Kind = Literal["instructions", "rule", "skill", "subagent"]
 _Stamp = tuple[int, int, int] | None
+# Is told of a folder that is not looked into, and why.
+LeaveOut = Callable[[Path, Exception], None]
 
 
 class ProjectFile(NamedTuple):
@@ -38,7 +40,9 @@ def _stamp(path: str) -> _Stamp:
     return None
 
 
-def _files_below(start: Path, wanted: str, within: Path | None = None) -> Iterator[Path]:
+def _files_below(
+    start: Path, wanted: str, within: Path | None = None, leave_out: LeaveOut = lambda *_: None
+) -> Iterator[Path]:
     """Yield the files that match `wanted`. Links are followed if they stay `within`.
 
     A folder that leads elsewhere is given like a file, so that the failure to read it is told.
@@ -47,7 +51,7 @@ def _files_below(start: Path, wanted: str, within: Path | None = None) -> Iterat
     seen: set[Path] = set()
     while waiting and len(seen) < _MAX_FOLDERS_OF_RULES:
         folder = waiting.popleft()
-        with suppress(OSError):
+        try:
             paths, target = sorted(folder.iterdir()), real(folder)
             if target in seen:
                 continue
@@ -60,6 +64,13 @@ def _files_below(start: Path, wanted: str, within: Path | None = None) -> Iterat
             # What is below a skill is its own material.
             if not (found and wanted == "SKILL.md"):
                 waiting += filter(os.path.isdir, paths)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            leave_out(folder, error)
+    if waiting:
+        limit = f"Only {_MAX_FOLDERS_OF_RULES:,} folders are looked into."
+        leave_out(waiting[0], ToolError(f"{limit} Those after it are left out too."))
 
 
 def users_skills(hidden: tuple[Path, ...]) -> tuple[Path, ...]:
@@ -124,7 +135,7 @@ class Survey:
         stamps = self._stamps.items()
         return basis == self.basis and all(_stamp(path) == stamp for path, stamp in stamps)
 
-    def files(self, workspace: Workspace) -> Iterator[ProjectFile]:
+    def files(self, workspace: Workspace, leave_out: LeaveOut) -> Iterator[ProjectFile]:
         """Yield the files, the root's first, so that the nearer of two has the last word."""
         root = workspace.root
         for name in _AT_THE_ROOT:
@@ -140,7 +151,7 @@ class Survey:
             if place == root / ".cursor":
                 wanted.append(("subagent", "agents", "*.md"))
             for kind, folder, name in wanted:
-                for path in _files_below(place / folder, name, root):
+                for path in _files_below(place / folder, name, root, leave_out):
                     if real(path) not in workspace.skills:
                         yield ProjectFile(kind, path, scope)
         for skill in workspace.skills:

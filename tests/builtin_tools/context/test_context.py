@@ -235,6 +235,20 @@ def test_front_matter_may_have_keys_of_any_spelling(agent, workspace):
     assert (rule["content"], list(rule["type"])) == ("Good.", ["always"])
 
 
+def test_a_folder_of_rules_that_cannot_be_listed_is_named_in_a_notice(agent, workspace):
+    lay_out(workspace, {".cursor/other": ""})
+    (workspace / ".cursor/rules").symlink_to("rules")
+    [notice] = play(agent, workspace).events.of_type("notice")
+    assert notice["message"].startswith(".cursor/rules is left out. The cause:")
+
+
+def test_rules_past_the_limit_of_folders_are_named_in_a_notice(agent, workspace):
+    for number in range(2000):
+        (workspace / f".cursor/rules/{number:04}").mkdir(parents=True)
+    [notice] = play(agent, workspace).events.of_type("notice")
+    assert notice["message"].startswith(".cursor/rules/1999 is left out. Only 2,000 folders")
+
+
 def test_rules_behind_a_link_out_of_the_workspace_are_named_in_a_notice(agent, workspace):
     lay_out(workspace, {"../shared/a.mdc": "Outside.", ".cursor/other": ""})
     (workspace / ".cursor/rules").symlink_to(workspace.parent / "shared")
