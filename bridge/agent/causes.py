@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from bridge.connect.causes import MAX_SCANNED, Cause, Explanation
 from bridge.connect.errors import Detail, ServiceError
+from bridge.model.content import member
 from bridge.model.json_text import whole_unicode
 from bridge.model.redaction import MAX_SHOWN
 from bridge.pb.errors_pb2 import ErrorDetails
@@ -39,14 +40,8 @@ _CAUSE_OF_KIND = {
 }
 
 
-def _member(value: Any, *path: str) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def _string(value: Any, *path: str) -> str:
-    return found if isinstance(found := _member(value, *path), str) else ""
+    return found if isinstance(found := member(value, *path), str) else ""
 
 
 def _joined(sentences: Iterable[str]) -> str:
@@ -60,10 +55,10 @@ def _read(detail: Detail, sentences: list[str]) -> Explanation:
         decoded = ErrorDetails.FromString(detail.value)
     except DecodeError:
         decoded = ErrorDetails()
-    binary, debug = decoded.details, _member(detail.debug, "details")
+    binary, debug = decoded.details, member(detail.debug, "details")
     names = {number: name for name, number in ErrorDetails.Kind.items() if number}
     name = names.get(decoded.error) or _string(detail.debug, "error")
-    is_retryable = _member(debug, "isRetryable")
+    is_retryable = member(debug, "isRetryable")
     if binary.HasField("is_retryable"):
         is_retryable = binary.is_retryable
     sentences += [

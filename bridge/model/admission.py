@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from bridge.model.policy import Policy
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 MAX_OPEN_CALLS = 256
 TOO_MANY = "Too many calls at once. Wait for results, then retry."
 TURN_OVER = "The turn has already ended."
+# A host's read that fails with one of these words is reported as a missing file. The agent reads a
+# file before it creates it, and goes on only if it is told that there is none.
+SOUNDS_MISSING = re.compile(r"(?i)not found|no such file|does not exist|ENOENT")
 
 
 class Refusal(NamedTuple):

@@ -216,5 +216,12 @@ def estimate_tokens(characters: int) -> int:
     return -(-characters // 4)
 
 
+def member(value: Any, *path: str) -> Any:
+    """Return the value at a path of JSON objects, or None if the path leads nowhere."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
 def present(**fields: Any) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}

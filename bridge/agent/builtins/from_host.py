@@ -9,13 +9,12 @@ from typing import Any
 
 from bridge.model import operations as ops
 from bridge.model import outcomes as out
+from bridge.model.admission import SOUNDS_MISSING
 from bridge.model.content import Content, JsonObject, images_of, text_of
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 
 _MATCH = re.compile(r"(.+?):(\d{1,9}):(.*)")
-# The agent reads a file before it creates it, and goes on only if it is told that there is none.
-_MISSING = re.compile(r"(?i)not found|no such file|does not exist|ENOENT")
 _EXIT_CODE = re.compile(r"\[Exit code (-?[1-9]\d{0,9})\.\]\s*\Z")
 _COUNT = re.compile(r"(.+):(\d{1,9})")
 
@@ -79,9 +78,9 @@ def _is_missing(operation: ops.Operation, error: str) -> bool:
     """Whether an error says that a file is missing, in words that are not a part of its name."""
     if not isinstance(operation, ops.Read):
         return False
-    if _MISSING.search(operation.path):
+    if SOUNDS_MISSING.search(operation.path):
         error = error.replace(operation.path, "")
-    return bool(_MISSING.search(error))
+    return bool(SOUNDS_MISSING.search(error))
 
 
 def host_outcome(operation: ops.Operation, content: Content, *, is_error: bool) -> out.ToolOutcome:

@@ -7,11 +7,11 @@ from attrs import evolve
 
 from bridge.core.conversations.view import ConversationView, TurnSummary
 from bridge.model.cloud import AGENT_ID
-from bridge.model.content import JsonObject, Message, present
+from bridge.model.content import JsonObject, Message, member, present
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.requests import AUTO_MODEL, Run
 from bridge.runtimes.cloud.api import Api
-from bridge.runtimes.cloud.objects import Agent, RunRef, member, text_at
+from bridge.runtimes.cloud.objects import Agent, RunRef, text_at
 from bridge.runtimes.cloud.submission import Identity
 from bridge.store.records import digest
 

@@ -16,6 +16,7 @@ from bridge.model.content import (
     JsonObject,
     TextPart,
     images_of,
+    member,
     present,
     secrets_in,
     text_of,
@@ -24,7 +25,7 @@ from bridge.model.failure import Code, failed
 from bridge.model.limits import MIB
 from bridge.model.requests import AUTO_MODEL, ModelChoice, Run
 from bridge.model.run_fields import CLOUD_HONOURS, CLOUD_REFUSES
-from bridge.runtimes.cloud.objects import list_at, member, text_at
+from bridge.runtimes.cloud.objects import list_at, text_at
 
 _MAX_IMAGE_BYTES = 15 * MIB
 _BUILT_IN_SUBAGENTS = ("explore", "debug", "shell", "computerUse")

@@ -6,19 +6,13 @@ from typing import Any
 from attrs import frozen
 
 from bridge.model.cloud import AGENT_ID
-from bridge.model.content import JsonObject, present
+from bridge.model.content import JsonObject, member, present
 from bridge.model.events import Usage
 from bridge.model.failure import Code, FailureError, failed
 from bridge.model.results import AgentSummary, Branch
 
 ENDED = frozenset({"FINISHED", "ERROR", "CANCELLED", "EXPIRED"})
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
-
-
-def member(value: Any, *path: str) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
 
 
 def text_at(value: Any, *path: str) -> str | None:

@@ -12,11 +12,12 @@ from typing import Any
 
 from cachetools import FIFOCache
 
+from bridge.model.content import member
 from bridge.model.events import Activity, Event, Text, Thinking
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 from bridge.model.limits import KIB, MIB
-from bridge.runtimes.cloud.objects import ENDED, RunState, malformed, member, text_at
+from bridge.runtimes.cloud.objects import ENDED, RunState, malformed, text_at
 from bridge.runtimes.cloud.sse import Frame
 
 # `interaction_update` repeats these in another form, so only its id is read.

@@ -4,7 +4,6 @@ A call to one of the client's own tools passes unchanged. For a built-in call, t
 Translator makes a Relay: the client's call that does the same, and the way to read its result.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 from typing import NoReturn, Protocol
@@ -12,14 +11,13 @@ from typing import NoReturn, Protocol
 from attrs import frozen
 
 from bridge.fronts.http.completion_request import ClientTool
+from bridge.model.admission import SOUNDS_MISSING
 from bridge.model.content import Content, JsonObject, TextPart, ToolMessage, attachments_of, text_of
 from bridge.model.events import ToolCall
 from bridge.model.refusal_loops import RefusalLoops
 from bridge.model.requests import ToolResult
 from bridge.model.workspace import Access
 
-# The runtime reports a read's error with one of these as a missing file.
-_SOUNDS_MISSING = re.compile(r"(?i)not found|no such file|does not exist|ENOENT")
 _QUOTED_CHARACTERS = 2000
 _GROUPS = {
     "read": ("read", "ls", "grep", "glob"),
@@ -98,7 +96,7 @@ def read_failed(said: str, *, is_missing: bool) -> NoReturn:
     if is_missing:
         raise ToolFailedError("File not found.")
     said = said[:_QUOTED_CHARACTERS]
-    raise UnmappableError("The read failed." if _SOUNDS_MISSING.search(said) else said)
+    raise UnmappableError("The read failed." if SOUNDS_MISSING.search(said) else said)
 
 
 def exact_text(text: str) -> str:
