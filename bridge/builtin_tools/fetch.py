@@ -70,6 +70,8 @@ async def _body(response: httpx2.Response) -> bytes:
         body += inflater.decompress(data, room) if inflater else data[:room]
         if len(body) > _MAX_BODY_BYTES or (inflater and inflater.eof):
             break
+    if inflater and not inflater.eof and 0 < len(body) <= _MAX_BODY_BYTES:
+        raise ToolError("The page is incomplete: its compressed data ends too early.")
     return bytes(body)
 
 

@@ -36,6 +36,8 @@ class Pages(BaseHTTPRequestHandler):
             status, headers = 302, {"location": "/loop"}
         elif self.path == "/huge":
             headers, body = {"content-encoding": "gzip"}, gzip.compress(b"x" * 20_000_000)
+        elif self.path == "/cut":
+            headers, body = {"content-encoding": "gzip"}, gzip.compress(b"x" * 100_000)[:-20]
         elif self.path == "/binary":
             body = b"\0\1"
         elif self.path in SAVED:
@@ -132,6 +134,7 @@ async def test_a_page_is_cut_as_it_inflates(network):
     [
         ("http://public.test/loop", "redirects more than 5"),
         ("http://public.test/binary", "not text"),
+        ("http://public.test/cut", "ends too early"),
         ("http://public.test/to/ftp://public.test/a", "http or https"),
         ("public.test", "http or https"),
         ("http://public.test:99999", "http or https"),
