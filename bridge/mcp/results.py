@@ -14,6 +14,7 @@ from mcp import types
 
 from bridge.model import schemas
 from bridge.model.content import (
+    IMAGE_TYPES,
     PDF,
     Content,
     DocumentPart,
@@ -31,7 +32,6 @@ from bridge.model.text import decode_text
 
 _MAX_TEXT_CHARACTERS = 512 * KIB
 _MAX_BINARY_BYTES = 8 * MIB
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml|yaml|toml|javascript)")
 
 _Part = TextPart | ImagePart | DocumentPart
@@ -71,7 +71,7 @@ def _binary_part(mime_type: str | None, encoded: str) -> _Part:
     kind = "image/jpeg" if kind == "image/jpg" else kind
     if (data := _from_base64(encoded)) is None:
         return TextPart(f"[Data of {kind} that is not valid base64.]")
-    if kind in _IMAGE_TYPES and data:
+    if kind in IMAGE_TYPES and data:
         return ImagePart(kind, data)
     if kind == PDF:
         flaw = pdf_problem(data)

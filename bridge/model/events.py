@@ -51,11 +51,6 @@ class FileChange:
     new_text: str | None
 
 
-def _change(event: "Permission | Activity") -> FileChange | None:
-    sides = event.old_text, event.new_text
-    return None if sides == (None, None) else FileChange(*sides)
-
-
 @frozen
 class Permission:
     """Asks the host to allow a call. Its later `activity` events have the same `call`."""
@@ -78,8 +73,6 @@ class Permission:
     covers: str | None = field(default=None, kw_only=True)
     # The key that those calls share.
     scope: str = field(default="", kw_only=True, metadata={"in_lines": False})
-
-    change = property(_change)
 
 
 @frozen
@@ -158,8 +151,6 @@ class Activity:
     # As in a Permission, once the change is made.
     old_text: str | None = field(default=None, kw_only=True)
     new_text: str | None = field(default=None, kw_only=True)
-
-    change = property(_change)
 
 
 TodoStatus = Literal["pending", "in_progress", "completed", "cancelled"]

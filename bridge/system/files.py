@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -107,7 +107,7 @@ def remove_folder(folder: Path, *, ignore_errors: bool = False) -> None:
     if sys.platform == "win32":
 
         def again(function: Callable[..., object], name: str, raised: tuple[object, ...]) -> None:
-            with suppress(*[OSError] * ignore_errors):
+            with suppress(OSError) if ignore_errors else nullcontext():
                 if function is not os.unlink:
                     raise cast(OSError, raised[1])
                 Path(name).chmod(0o600)

@@ -6,7 +6,7 @@ from bridge.cli.wiring import open_bridge
 from bridge.model.content import TextPart
 from bridge.model.editor import Editor
 from bridge.model.endpoint import Endpoint
-from bridge.model.events import FileChange, Permission
+from bridge.model.events import Permission
 from bridge.model.outcomes import Exited
 from bridge.model.requests import Answer, Run
 from bridge.model.settings import Settings
@@ -51,7 +51,7 @@ async def test_an_editor_reads_writes_and_runs_after_the_checks(backend, workspa
     fake = backend(["handshake", edit, call("shell", command="make"), call("write", path="../b")])
     played = await play(fake, workspace, lambda runtime, run: runtime.start(run, editor), "ask")
     change, command = played.events
-    assert change.change == FileChange("unsaved", "not saved")
+    assert (change.old_text, change.new_text) == ("unsaved", "not saved")
     assert (buffers, (workspace / "a").read_text()) == (
         {str(workspace / "a"): "not saved"},
         "saved",
