@@ -66,9 +66,13 @@ async def _body(response: httpx2.Response) -> bytes:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 16) if encoding == "gzip" else None
     body = bytearray()
     async for data in response.aiter_raw():
-        room = _MAX_BODY_BYTES + 1 - len(body)
-        body += inflater.decompress(data, room) if inflater else data[:room]
-        if len(body) > _MAX_BODY_BYTES or (inflater and inflater.eof):
+        while data and (room := _MAX_BODY_BYTES + 1 - len(body)):
+            # A gzip body may have several members.
+            if inflater and inflater.eof:
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            body += inflater.decompress(data, room) if inflater else data[:room]
+            data = inflater.unused_data if inflater else b""
+        if len(body) > _MAX_BODY_BYTES:
             break
     if inflater and not inflater.eof and 0 < len(body) <= _MAX_BODY_BYTES:
         raise ToolError("The page is incomplete: its compressed data ends too early.")

@@ -183,7 +183,7 @@ class _Spill:
 class BlobSet:
     """The blobs that one attempt can read: its own, and the stored ones that `behind` gives.
 
-    A lease owns it until the turn is saved. A transient conversation keeps it between runs.
+    A lease owns it until the turn is saved.
     """
 
     def __init__(self, pool: BlobPool, behind: Reader | None = None) -> None:

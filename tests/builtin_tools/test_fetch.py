@@ -38,6 +38,8 @@ class Pages(BaseHTTPRequestHandler):
             headers, body = {"content-encoding": "gzip"}, gzip.compress(b"x" * 20_000_000)
         elif self.path == "/cut":
             headers, body = {"content-encoding": "gzip"}, gzip.compress(b"x" * 100_000)[:-20]
+        elif self.path == "/members":
+            headers, body = {"content-encoding": "gzip"}, gzip.compress(b"a") + gzip.compress(b"b")
         elif self.path == "/binary":
             body = b"\0\1"
         elif self.path in SAVED:
@@ -81,6 +83,10 @@ class Network:
 @pytest.fixture
 def network(port):
     return Network(port)
+
+
+async def test_every_member_of_a_gzip_body_is_read(network):
+    assert (await network.fetch("http://public.test/members")).text == "ab"
 
 
 async def test_it_dials_the_address_that_it_vetted_and_follows_redirects(network):
