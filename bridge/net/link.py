@@ -107,6 +107,9 @@ class Link(ABC):
         self._fail_request(self.failure)
         self._scope.cancel()
 
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
+
     async def wait_if_closing(self) -> None:
         """Wait briefly, shielded, so that a failed link's socket closes before the run ends."""
         if self.failure:

@@ -88,7 +88,7 @@ def _holds(term: bytes) -> str:
 def _put(
     connection: Connection, conversation: int | None, position: int, words: set[bytes]
 ) -> None:
-    text = b" ".join(words)
+    text = b" ".join(sorted(words))
     bits = _bits(text) if len(text) <= _LONGEST_HASHED else [-1] * len(BITS)
     row = [conversation, position, *bits, text]
     connection.execute(f"INSERT OR REPLACE INTO words VALUES ({', '.join('?' * len(row))})", row)

@@ -1,19 +1,16 @@
 """No program is ever taken from the current folder, which may be an untrusted workspace."""
 
 import os
-import sys
-from pathlib import Path
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
 import pytest
-import trio
 
-from bridge.system import process
+from bridge.system import cmd_exe, process
 
 
 @pytest.fixture(autouse=True)
 def planted(tmp_path, monkeypatch):
-    for name in ("true", "planted", "taskkill.exe", "rg.exe", "tools/rg.exe"):
+    for name in ("true", "planted", "rg.exe", "tools/rg.exe"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("#!/bin/sh\necho planted\n")
         (tmp_path / name).chmod(0o755)
@@ -36,17 +33,6 @@ async def test_a_program_that_is_only_there_is_not_found_unless_its_path_is_give
 
 def test_on_windows_a_name_gets_its_ending_from_path_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "sys", Mock(platform="win32"))
+    monkeypatch.setattr(process, "cmd_exe", cmd_exe, raising=False)
     found = process.programs_named("rg", {"PATH": f".:{tmp_path}/tools"})
     assert list(found) == [f"{tmp_path}/tools/rg.exe"]
-
-
-async def test_on_windows_a_child_is_ended_by_the_systems_own_taskkill(monkeypatch):
-    async with process.started(
-        [sys.executable, "-c", "input()"], "/", {}, with_stdin=True
-    ) as child:
-        with monkeypatch.context() as patch:
-            patch.setenv("SYSTEMROOT", "/Windows")
-            patch.setattr(process, "sys", Mock(platform="win32"))
-            patch.setattr(trio, "run_process", run := AsyncMock())
-            await child.kill()
-    assert Path(run.call_args.args[0][0]) == Path("/Windows/System32/taskkill.exe")

@@ -35,6 +35,7 @@ _MAX_LINE_BYTES = 64 * KIB
 _CALL_SECONDS = 60
 # A connection breaks a moment before its process is seen to have ended.
 _DEATH_SECONDS = 0.25
+_LAST_WORDS_SECONDS = 0.5
 _REMOVE_SECONDS = 0.3
 _NO_SUCH_TOOL = "caret-bridge-no-such-tool"
 _DROPPED = Failure(Code.CONNECTION_LOST, "Cursor's SDK Bridge dropped the connection. Try again.")
@@ -152,6 +153,14 @@ class Child:
         """Fail the open calls, and have the process killed. The first reason stands."""
         self.failure = self.failure or failure
         self.died.set()
+
+    async def read_last_words(self) -> None:
+        """Wait briefly for the open calls to read what the process sent before it died."""
+        with trio.move_on_after(_LAST_WORDS_SECONDS):
+            await self._client.wait_for_links()
+
+    def close(self) -> None:
+        self.end(_STOPPED)
         self._client.close()
 
     async def answer_doubts(self, seconds: float) -> None:
@@ -256,7 +265,7 @@ class Children:
         async with move_on_after_awake(seconds) as waiting:
             address = await _address(await _ready_line(spawned, said))
             child = Child(self._links, address, program, folders)
-            stack.callback(child.end, _STOPPED)
+            stack.callback(child.close)
             # From here on stderr may quote a prompt, so it is never shown.
             tasks.start_soon(process.keep_tail, spawned.stderr, bytearray())
             tasks.start_soon(_report_exit, spawned.process, child)
@@ -269,6 +278,7 @@ class Children:
         tasks.start_soon(child.answer_doubts, settings.ping_timeout)
         await child.died.wait()
         log.write("warning", "sdk_died")
+        await child.read_last_words()
         tasks.cancel_scope.cancel()
 
     async def _spawn(self, stack: AsyncExitStack) -> tuple[str, Folders, process.Child]:

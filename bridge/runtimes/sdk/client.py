@@ -95,6 +95,11 @@ class Client:
         for link in self._open:
             link.close()
 
+    async def wait_for_links(self) -> None:
+        """Return once the link of each open call has ended. The caller sets the deadline."""
+        for link in list(self._open):
+            await link.wait_closed()
+
     async def call(self, method: str, body: JsonObject, secrets: Sequence[str]) -> JsonObject:
         """Make a unary call. The caller sets the deadline."""
         async with self._posted(method, _UNARY, encode_json(body).encode()) as link:
