@@ -44,13 +44,17 @@ class LoopRouter:
         self._answered = TTLCache[str, Segment](
             _KEPT_ANSWER_BYTES, _ANSWER_SECONDS, trio.current_time, lambda kept: kept.size + KIB
         )
+        self._has_kept = trio.Event()
 
     def stats(self) -> JsonObject:
         return {"pauses": len(self._paused), "kept_answers": len(self._answered)}
 
     async def sweep(self) -> None:
-        """Drop what has expired, for as long as the server runs."""
+        """Drop what has expired, for as long as the server runs. With nothing kept, it sleeps."""
         while True:
+            if not (self._paused or self._answered):
+                self._has_kept = trio.Event()
+                await self._has_kept.wait()
             await trio.sleep(min(_SWEEP_SECONDS, max(self._settings.tool_timeout, 1)))
             self._answered.expire()
             for loop, expiry in list(self._paused.items()):
@@ -82,9 +86,11 @@ class LoopRouter:
                     # An answer that is larger than the whole cache is not kept.
                     with suppress(ValueError):
                         self._answered[key] = segment
+                    self._has_kept.set()
 
     def pause(self, loop: ToolLoop) -> None:
         self._paused[loop] = trio.current_time() + self._settings.tool_timeout
+        self._has_kept.set()
         loop.run.backlog.on_news = partial(self._release_if_failed, loop)
         self._release_if_failed(loop)
         if len(self._paused) > self._settings.max_pauses:
