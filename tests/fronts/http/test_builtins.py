@@ -206,6 +206,12 @@ def test_a_write_is_refused_after_a_read_that_may_not_be_the_file(rig, steps, re
     assert (len(made), "error" in results[-1]) == (len(steps), True)
 
 
+def test_a_rewrite_that_would_keep_a_newline_that_the_model_took_away_is_refused(rig):
+    write = call("write", path="a", file_text="two")
+    made, results, _ = play(rig, [READ, write], [shown("1: one")])
+    assert (len(made), "last newline" in str(results[-1])) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("matches", "hunk"),
     [

@@ -162,6 +162,8 @@ class Opencode:
             return self._write_by_patch(path, old, content)
         if old is None:
             return Relay(self._tools["write"], {"filePath": path, "content": content}, _change)
+        if not content.endswith("\n"):
+            raise UnmappableError("The user's tool cannot take away a file's last newline.")
         return self._edit(path, *as_edit(old.removesuffix("\n"), content.removesuffix("\n")))
 
     def _edit(self, path: str, old: str, new: str) -> Relay:
