@@ -30,6 +30,8 @@
 ;; Else Emacs compiles a stub for the function that is replaced, and runs at once clash over it.
 (setq comp-enable-subr-trampolines nil native-comp-enable-subr-trampolines nil)
 (defalias 'read-string #'conform-allows)
+;; The working folder is the workspace, even if the temporary folder is inside a project.
+(setq project-find-functions nil)
 (plist-put (plist-get caret-bridge-run-fields :builtin_tools) :plan "ask")
 
 (let ((steer (getenv "CONFORM_STEER"))

@@ -30,6 +30,8 @@ _CODEX_OFFLINE = """
 check_for_update_on_startup = false
 approval_policy = "never"
 sandbox_mode = "workspace-write"
+# Else it makes a /tmp/.git while a command runs, and other tests would be in a repository.
+sandbox_workspace_write.exclude_slash_tmp = true
 analytics.enabled = false
 features.plugins = false
 features.apps = false
