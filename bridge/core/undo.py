@@ -6,6 +6,7 @@ from pathlib import Path
 from bridge.builtin_tools.changes.journal import recover
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError, changed_unseen
+from bridge.builtin_tools.changes.trash import KEPT_DAYS, new_trash
 from bridge.core.changes import folder_of, named, remember_undo
 from bridge.core.conversations.lease import unknown_conversation
 from bridge.core.job import Job
@@ -16,7 +17,7 @@ from bridge.model.failure import Code, FailureError, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.requests import Undo
 from bridge.model.results import StoredTurn, UndoResult
-from bridge.system.files import cause, on_disk
+from bridge.system.files import cause, on_disk, state_folder
 
 
 def _untracked(turn: int) -> FailureError:
@@ -24,11 +25,21 @@ def _untracked(turn: int) -> FailureError:
     return failed(Code.INVALID_REQUEST, f"turn: turn {turn} cannot be undone. {why}")
 
 
-def _restore(shelf: Shelf, plan: Plan) -> None:
+def _where_kept(trash: Path) -> str:
+    return (
+        f"The files that the undo removed or overwrote are kept for {KEPT_DAYS} days in "
+        f"{whole_unicode(str(trash))}. Look there for anything of your own, such as a file that "
+        "you saved while a command ran."
+    )
+
+
+def _restore(shelf: Shelf, plan: Plan, trash: Path) -> None:
     try:
-        Restoration(plan, shelf.objects).run()
+        Restoration(plan, shelf.objects, trash).run()
     except RestoreError as error:
         after = f"Check {named(error.stuck)}." if error.stuck else "Nothing was changed."
+        if error.stuck and trash.exists():
+            after += f" {_where_kept(trash)}"
         problem = f"Cannot put back {named([error.path])}: {error.why}. {after}"
         raise failed(Code.STORAGE_ERROR, problem) from None
 
@@ -69,7 +80,7 @@ class UndoJob(Job):
         try:
             if outcome.status is not Status.COMPLETED:
                 return outcome
-            restored, left = await on_disk(self._undo, STEP_SECONDS)
+            restored, trash, left = await on_disk(self._undo, STEP_SECONDS)
         except OSError as error:
             more = "It may still finish." if isinstance(error, TimeoutError) else ""
             problem = f"The undo failed: {cause(error)}. {more or 'Nothing was changed.'}"
@@ -78,10 +89,14 @@ class UndoJob(Job):
             self._lease.release()
         if left:
             self.backlog.put(Notice("undo_incomplete", left))
-        return End(Status.COMPLETED, result=UndoResult(restored=list(map(whole_unicode, restored))))
+        if trash:
+            self.backlog.put(Notice("undo_kept", _where_kept(trash)))
+        kept = whole_unicode(str(trash)) if trash else None
+        result = UndoResult(restored=list(map(whole_unicode, restored)), kept=kept)
+        return End(Status.COMPLETED, result=result)
 
-    def _undo(self) -> tuple[list[str], str]:
-        """Return the paths that were put back, and in words what was not."""
+    def _undo(self) -> tuple[list[str], Path | None, str]:
+        """Return the paths that were put back, the trash if it was used, and what was left."""
         settings, request = self._services.settings, self._request
         folder = folder_of(settings, request.conversation)
         if not (record := Shelf(folder, "").find(self._began)):
@@ -94,7 +109,7 @@ class UndoJob(Job):
             recover(shelf, workspace)
             plan = self._plan(shelf.find(self._began) or record)
             plan.left.update(changed_unseen(plan.record))
-            _restore(shelf, plan)
+            _restore(shelf, plan, trash := new_trash(state_folder(settings) / "undone"))
             said = unknown_changes(plan.record)
             if plan.left:
                 said.append(f"These could not be undone, and stay as they are: {named(plan.left)}.")
@@ -103,7 +118,7 @@ class UndoJob(Job):
                     remember_undo(folder, self._began, plan.files)
             except OSError as error:
                 said.append(f"The model will not be told of this undo: {cause(error)}.")
-            return plan.files, " ".join(said)
+            return plan.files, trash if trash.exists() else None, " ".join(said)
         finally:
             shelf.close()
 
@@ -113,10 +128,13 @@ class UndoJob(Job):
             problems.append(f"Changed since the turn changed them: {named(plan.conflicts)}.")
         if plan.only_copies:
             names = named(plan.only_copies)
-            problems.append(f"A command may have moved these here, so keep a copy: {names}.")
+            problems.append(f"A command may have moved the only copies of these here: {names}.")
         if missing := shortfall(record):
             problems.append(f"The turn cannot be undone whole. {missing}")
         if problems and not self._request.force:
-            advice = "Nothing was changed. Use force to put back what can be put back."
+            advice = (
+                "Nothing was changed. Use force to put back what can be put back. "
+                f"The files that it replaces are kept for {KEPT_DAYS} days."
+            )
             raise failed(Code.CONFLICT, " ".join([*problems, advice]))
         return plan

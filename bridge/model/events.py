@@ -216,6 +216,7 @@ NoticeCode = Literal[
     "tool_markup",
     "transcript_cut",
     "undo_incomplete",
+    "undo_kept",
     "unknown_denial",
     "unreadable_document",
     "unreadable_image",

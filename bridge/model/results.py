@@ -144,6 +144,8 @@ class ConversationImportResult(ConversationSummary):
 @frozen(kw_only=True)
 class UndoResult(Result):
     restored: list[str]
+    # The folder with the files that the undo removed or overwrote.
+    kept: str | None = None
 
 
 @frozen(kw_only=True)

@@ -765,6 +765,7 @@ export interface ConversationImportResult {
 
 export interface UndoResult {
   restored: Array<string>;
+  kept?: string;
 }
 
 export interface AgentSummary {

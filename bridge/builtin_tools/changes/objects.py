@@ -1,22 +1,18 @@
 """The copies of files, in a Git object store of our own. These calls block, and raise OSError.
 
 Git gets the bytes through a pipe and never sees the workspace, so no attribute, filter or hook of
-the user's applies. It reads none of their config either.
+the user's applies.
 """
 
 import hashlib
 import os
 import shutil
-import subprocess
-import sys
+import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from bridge.system.process import child_environment
-
-_GIT_SECONDS = 120
-_PIPE = subprocess.PIPE
+from bridge.builtin_tools.changes.git_process import GitProcess
 
 
 def object_id(data: bytes) -> str:
@@ -25,72 +21,44 @@ def object_id(data: bytes) -> str:
     return digest.hexdigest()
 
 
-def _start(git: str, arguments: str, folder: Path, **more: str) -> subprocess.Popen[bytes]:
-    inherited = child_environment().items()
-    variables = {name: value for name, value in inherited if name in {"PATH", "SYSTEMROOT"}}
-    variables |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C", **more}
-    return subprocess.Popen(
-        [git, "-c", "core.fsmonitor=", "-c", "core.compression=1", *arguments.split()],
-        stdin=_PIPE,
-        stdout=_PIPE,
-        stderr=_PIPE,
-        cwd=folder,
-        env=variables,
-        umask=-1 if sys.platform == "win32" else 0o077,
-        # A Ctrl-C at the terminal cancels the turn, whose changes must still be recorded.
-        start_new_session=True,
-    )
-
-
-def _finish(process: subprocess.Popen[bytes], given: bytes = b"") -> bytes:
-    try:
-        output, errors = process.communicate(given, _GIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.communicate()
-        raise TimeoutError("Git did not answer in time") from None
-    if process.returncode:
-        said = errors.decode(errors="replace").strip().partition("\n")[0]
-        raise OSError(f"Git failed ({said[:200] or process.returncode})")
-    return output
-
-
-def committed_folders(git: str, checkout: Path) -> set[str]:
-    """Return the folders that hold a file of the checkout's index. It only reads."""
-    try:
-        names = os.fsdecode(_finish(_start(git, "ls-files -z", checkout))).split("\0")
-    except OSError:
-        return set()
-    folders: set[str] = set()
-    for folder in {name.rpartition("/")[0] for name in names}:
-        parts = folder.split("/")
-        folders.update("/".join(parts[: count + 1]) for count in range(len(parts)))
-    return folders
-
-
 class Objects:
     """One conversation's object store. Its user must `flush` after `add` or `read`."""
 
     def __init__(self, git: str, folder: Path) -> None:
-        self.git = git
+        self._git = git
         self._folder = folder
-        self._writer: subprocess.Popen[bytes] | None = None
-        self._reader: subprocess.Popen[bytes] | None = None
+        self._hung = threading.Event()
+        self._writer: GitProcess | None = None
+        self._reader: GitProcess | None = None
 
-    def _start(self, arguments: str, **more: str) -> subprocess.Popen[bytes]:
+    def committed_folders(self, checkout: Path) -> set[str]:
+        """Return the folders that hold a file of a checkout's index. It only reads."""
+        try:
+            listed = GitProcess(self._git, "ls-files -z", checkout, self._hung).finish()
+        except OSError:
+            if self._hung.is_set():
+                raise
+            return set()
+        folders: set[str] = set()
+        for folder in {name.rpartition("/")[0] for name in os.fsdecode(listed).split("\0")}:
+            parts = folder.split("/")
+            folders.update("/".join(parts[: count + 1]) for count in range(len(parts)))
+        return folders
+
+    def _start(self, arguments: str, **more: str) -> GitProcess:
         ours = {"GIT_DIR": self._folder.name, "GIT_DEFAULT_HASH": "sha1", **more}
-        return _start(self.git, arguments, self._folder.parent, **ours)
+        return GitProcess(self._git, arguments, self._folder.parent, self._hung, **ours)
 
     def _create(self) -> None:
         if not (self._folder / "objects" / "pack").exists():
             shutil.rmtree(self._folder, ignore_errors=True)
-            _finish(self._start("init --quiet --bare --template="))
+            self._start("init --quiet --bare --template=").finish()
 
     def _pack(self, oids: Collection[str], **more: str) -> str:
         """Write these objects as one pack, and return its id."""
         name = f"{self._folder.name}/objects/pack/pack"
         packer = self._start(f"pack-objects -q --window=0 {name}", **more)
-        return _finish(packer, "".join(f"{oid}\n" for oid in oids).encode()).decode().strip()
+        return packer.finish("".join(f"{oid}\n" for oid in oids).encode()).decode().strip()
 
     def take(self, shelf: str, oids: Collection[str]) -> None:
         """Copy objects from the shelf of this name. The two stores share nothing afterwards."""
@@ -102,19 +70,11 @@ class Objects:
         if self._writer is None:
             self._create()
             self._writer = self._start("fast-import --quiet --depth=0")
-        assert self._writer.stdin
-        # If Git has failed, `flush` gives its reason.
-        with suppress(BrokenPipeError):
-            self._writer.stdin.writelines([b"blob\ndata %d\n" % len(data), data])
+        self._writer.send(b"blob\ndata %d\n" % len(data), data)
 
     def read(self, oid: str) -> bytes:
         reader = self._reader = self._reader or self._start("cat-file --batch")
-        assert reader.stdin
-        assert reader.stdout
-        reader.stdin.write(f"{oid}\n".encode())
-        reader.stdin.flush()
-        size = reader.stdout.readline().rpartition(b" ")[2].strip()
-        data = reader.stdout.read(int(size) + 1)[:-1] if size.isdigit() else None
+        data = reader.ask(oid)
         if data is None or object_id(data) != oid:
             raise OSError("its copy is missing or damaged")
         return data
@@ -123,9 +83,9 @@ class Objects:
         reader, writer, self._reader, self._writer = self._reader, self._writer, None, None
         if reader:
             with suppress(OSError):
-                _finish(reader)
+                reader.finish()
         if writer:
-            _finish(writer)
+            writer.finish()
 
     def keep_only(self, oids: Collection[str]) -> None:
         """Pack these objects, and delete all others."""

@@ -1,9 +1,10 @@
 """Puts a turn's files back: all of them, or none. These calls block.
 
 Every file is first written under a temporary name, so a full disk is met while nothing has changed.
-Then come renames, each of which can be taken back. What they replace is deleted last.
+Then come renames, each of which can be taken back. What they replace goes to the trash.
 """
 
+import errno
 import os
 import secrets
 import stat
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from bridge.builtin_tools import disk
@@ -27,6 +29,7 @@ from bridge.builtin_tools.changes.states import (
     state_at,
 )
 from bridge.builtin_tools.changes.survey import MAX_ENTRIES
+from bridge.builtin_tools.changes.trash import copy_file
 from bridge.builtin_tools.disk import in_folder
 from bridge.builtin_tools.sandbox.private_folders import remove_tree
 from bridge.system.files import cause
@@ -86,7 +89,7 @@ class Plan:
         self.conflicts = set(record.unsure)
         # What has no copy stays as it is.
         self.left = {*record.lost, *record.left, *record.unsure}
-        # The folders that `force` deletes with the user's files in them.
+        # The folders that `force` removes with the user's files in them.
         self.crowded: set[str] = set()
         has_lost = bool(record.lost)
         for path, entry in record.entries.items():
@@ -143,6 +146,8 @@ class Plan:
 
 
 def _rename(source: Path, target: Path) -> None:
+    if os.path.lexists(target):
+        raise OSError(_OVERTAKEN)
     with in_folder(source) as (here, name), in_folder(target) as (there, new_name):
         os.rename(name, new_name, src_dir_fd=here, dst_dir_fd=there)
 
@@ -180,6 +185,17 @@ def _create(path: Path, mode: int, data: bytes, like: Path | None) -> None:
     _set_mode(path, mode)
 
 
+def _written(path: Path) -> tuple[int, int, int]:
+    """Return what a write changes, and a rename does not."""
+    status = path.lstat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        yield from _files_in(path) if stat.S_ISDIR(path.lstat().st_mode) else [path]
+
+
 def _discard(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         remove_tree(path)
@@ -189,9 +205,10 @@ def _discard(path: Path) -> None:
 
 
 class Restoration:
-    """Carries out one Plan."""
+    """Carries out one Plan. It makes the folder `trash` only if it has a file to put there."""
 
-    def __init__(self, plan: Plan, objects: Objects) -> None:
+    def __init__(self, plan: Plan, objects: Objects, trash: Path) -> None:
+        self._trash = trash
         self._plan = plan
         self._objects = objects
         self._root = plan.root
@@ -230,6 +247,9 @@ class Restoration:
                     take_back()
                 except OSError:
                     stuck.append(path)
+            if not stuck:
+                with suppress(OSError):
+                    _discard(self._trash)
             raise RestoreError(self._path, cause(error), stuck) from None
         finally:
             self._objects.flush()
@@ -250,8 +270,9 @@ class Restoration:
     def _temporary(self) -> Path:
         """Return a new name in the nearest folder that is there both before the undo and after."""
         steps = self._plan.steps
-        lasting = (up for up in _above(self._path) if all(map(is_folder, steps.get(up, ()))))
-        return self._root / next(lasting, "") / f".caret-{secrets.token_hex(8)}.tmp"
+        downwards = reversed(_above(self._path))
+        lasting = takewhile(lambda up: all(map(is_folder, steps.get(up, ()))), downwards)
+        return self._root / ["", *lasting][-1] / f".caret-{secrets.token_hex(8)}.tmp"
 
     def _move(self, source: Path, target: Path) -> None:
         _rename(source, target)
@@ -283,24 +304,50 @@ class Restoration:
             raise OSError(_OVERTAKEN)
 
     def _take_away(self, path: Path, now: State | None, wanted: State | None) -> None:
-        is_kept = is_folder(now) and is_folder(wanted)
-        if now and not is_kept and (not is_file(wanted) or self._path in self._staged):
-            self._move(path, aside := self._temporary())
-            self._replaced.append(aside)
+        if is_folder(now) and not is_folder(wanted):
+            for file in _files_in(path) if self._path in self._plan.crowded else ():
+                self._to_trash(file)
             # All that the plan knows of has left it by now.
-            if is_folder(now) and self._path not in self._plan.crowded and any(aside.iterdir()):
+            if any(_files_in(self._set_aside(path))):
                 raise OSError(_OVERTAKEN)
+        elif is_file(now) and (not is_file(wanted) or self._path in self._staged):
+            self._to_trash(path)
+
+    def _set_aside(self, path: Path) -> Path:
+        """Give a temporary name to what is deleted once all else has been done."""
+        self._move(path, aside := self._temporary())
+        self._replaced.append(aside)
+        return aside
+
+    def _place_in_trash(self, path: Path) -> Path:
+        place = self._trash / path.relative_to(self._root)
+        for folder in (self._trash, place.parent):
+            if not folder.exists():
+                folder.mkdir(mode=0o700, parents=True)
+        return place
+
+    def _to_trash(self, path: Path) -> None:
+        place = self._place_in_trash(path)
+        try:
+            self._move(path, place)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            # The copy comes first, so that no kill leaves the only one under a temporary name.
+            before = _written(path)
+            copy_file(path, place)
+            if _written(self._set_aside(path)) != before:
+                raise OSError(_OVERTAKEN) from None
 
     def _put_back(self, path: Path, now: State | None, wanted: State | None) -> None:
         if self._path in self._staged:
-            if os.path.lexists(path):
-                raise OSError(_OVERTAKEN)
             self._move(self._staged[self._path], path)
         elif is_folder(wanted) and not is_folder(now):
             _make_folder(path)
             self._way_back(_remove_folder, path)
         elif wanted and is_file(wanted):
             data, present = self._objects.read(wanted.oid), disk.read_file(path, MAX_FILE_BYTES)[0]
+            copy_file(path, self._place_in_trash(path))
             disk.write_file(path, data)
             self._way_back(disk.write_file, path, present)
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.builtin_tools.changes.objects import Objects, committed_folders
+from bridge.builtin_tools.changes.objects import Objects
 from bridge.builtin_tools.changes.states import State, changed_at, content_of, identity, is_before
 from bridge.builtin_tools.disk import stop_if_cancelled
 from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
@@ -99,12 +99,14 @@ class Survey:
     def is_committed(self, folder: Path) -> bool:
         """Whether the user's Git tracks a file in this folder, which it then does not ignore."""
         if top := repository_of(folder.parent):
-            with suppress(OSError):
+            try:
                 stamp = hash(identity((git_folder_of(top) / "index").stat()))
-                if self._committed.get(str(top), (0,))[0] != stamp:
-                    self._committed[str(top)] = stamp, committed_folders(self.objects.git, top)
-                    self._is_saved = False
-                return folder.relative_to(top).as_posix() in self._committed[str(top)][1]
+            except OSError:
+                return False
+            if self._committed.get(str(top), (0,))[0] != stamp:
+                self._committed[str(top)] = stamp, self.objects.committed_folders(top)
+                self._is_saved = False
+            return folder.relative_to(top).as_posix() in self._committed[str(top)][1]
         return False
 
     def refresh(self) -> None:

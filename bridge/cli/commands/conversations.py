@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         one.add_argument("name", metavar="NAME", type=argument_text)
     named["rename"].add_argument("title", metavar="TITLE", type=argument_text)
     named["undo"].add_argument("turn", nargs="?", metavar="TURN", type=int, help="If not the last")
-    named["undo"].add_argument("--force", action="store_true", help="Discard your later changes")
+    named["undo"].add_argument("--force", action="store_true", help="Also over later changes")
     named["export"].add_argument("file", metavar="FILE", help="Or - for stdout")
     importing = action("import", "Read one from an exported file")
     importing.add_argument("file", metavar="FILE", help="Or - for stdin")

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from itertools import count
@@ -15,14 +16,15 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from bridge.builtin_tools import disk
-from bridge.builtin_tools.changes import records, survey
+from bridge.builtin_tools.changes import git_process, records, restore, survey
 from bridge.builtin_tools.changes.journal import Journal
-from bridge.builtin_tools.changes.objects import object_id
+from bridge.builtin_tools.changes.objects import Objects, object_id
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
+from bridge.builtin_tools.changes.trash import new_trash
 from bridge.builtin_tools.paths import Workspace
 from bridge.model.outcomes import ToolError
-from tests.support.calls import lay_out
+from tests.support.calls import lay_out, sleeper, until
 from tests.support.trees import tree_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs Git")
@@ -65,6 +67,7 @@ class Turn:
     def __init__(self, top, began="1", name="c"):
         self.root = top / "work"
         self.root.mkdir(exist_ok=True)
+        self.trash = top / "trash"
         self.workspace = Workspace(self.root, (), top / "scratch")
         self.shelf = Shelf(top / "changes" / name, shutil.which("git"))
         self.shelf.open()
@@ -97,7 +100,7 @@ class Turn:
         return Plan(self.shelf.find(self.journal.record.began))
 
     def undo(self):
-        Restoration(self.plan(), self.shelf.objects).run()
+        Restoration(self.plan(), self.shelf.objects, self.trash).run()
 
 
 def differing(one, other):
@@ -132,6 +135,8 @@ def test_an_undo_restores_every_byte_or_is_a_conflict(steps, later):
         turn.undo()
         after = tree_of(turn.root)
         assert users or after == start
+        kept = tree_of(turn.trash) if turn.trash.exists() else {}
+        assert files(now, differing(now, after)).items() <= kept.items()
         agents = originals.keys() - users
         assert files(after, agents) == files({k: v for k, v in originals.items() if v}, agents)
         if not conflicts:
@@ -141,6 +146,62 @@ def test_an_undo_restores_every_byte_or_is_a_conflict(steps, later):
                 assert after.get(path) in (now.get(path), originals.get(path))
 
 
+@pytest.fixture(params=["one disk", "two disks"])
+def disks(request, monkeypatch):
+    """With two, no rename reaches the trash."""
+    real = restore._rename
+
+    def rename(source, target):
+        if "trash" in target.parts:
+            raise OSError(errno.EXDEV, "another disk")
+        real(source, target)
+
+    if request.param == "two disks":
+        monkeypatch.setattr(restore, "_rename", rename)
+
+
+@pytest.mark.usefixtures("disks")
+def test_all_that_an_undo_replaces_is_in_its_trash(tmp_path):
+    turn = Turn(tmp_path.resolve())
+    lay_out(turn.root, {"a": "old", "d": "old", "linked": "old"})
+    (turn.root / "twin").hardlink_to(turn.root / "linked")
+    before = tree_of(turn.root)
+    turn.command([("folder", "d", None), ("write", "d/e/f", b"f"), ("link", "link", "a")])
+    turn.tool(("linked", b"new"))
+    turn.end()
+    turn.user([("write", name, b"mine") for name in ("a", "d/e/mine", "linked")])
+    replaced = files(tree_of(turn.root), ["d/e/f", "d/e/mine", "link", "linked"])
+    turn.undo()
+    assert differing(before, tree_of(turn.root)) == {"a"}
+    assert files(kept := tree_of(turn.trash), kept) == replaced
+
+
+def test_only_old_trash_expires(tmp_path):
+    lay_out(tmp_path, {"old/a": "a", "recent/a": "a"})
+    for name, days in (("old", 31), ("recent", 29)):
+        os.utime(tmp_path / name, (0, time.time() - days * 24 * 3600))
+    new_trash(tmp_path)
+    assert [each.name for each in tmp_path.iterdir()] == ["recent"]
+
+
+def test_a_failed_undo_does_not_overwrite_what_the_user_saved_meanwhile(tmp_path, monkeypatch):
+    turn, real = Turn(tmp_path.resolve()), restore._rename
+    lay_out(turn.root, {"a": "old"})
+    turn.command([("write", "a", b"new")])
+    turn.end()
+
+    def rename(source, target):
+        real(source, target)
+        turn.user([("write", "a", b"mine")] if "trash" in target.parts else [])
+
+    monkeypatch.setattr(restore, "_rename", rename)
+    with pytest.raises(RestoreError) as raised:
+        turn.undo()
+    texts = [(folder / "a").read_text() for folder in (turn.root, turn.trash)]
+    assert (raised.value.stuck, texts) == (["a"], ["mine", "new"])
+
+
+@pytest.mark.usefixtures("disks")
 def test_a_failure_at_any_step_changes_nothing(tmp_path, monkeypatch):
     turn = Turn(tmp_path.resolve())
     lay_out(turn.root, {"a": "old", "b": "old", "d/e/f": "old"})
@@ -165,7 +226,7 @@ def test_a_failure_at_any_step_changes_nothing(tmp_path, monkeypatch):
                 patch.setattr(os, name, failing(getattr(os, name), calls, at))
             turn.undo()
             break
-        assert tree_of(turn.root) == after
+        assert (tree_of(turn.root), turn.trash.exists()) == (after, False)
     assert at > 10
     assert tree_of(turn.root) == before
 
@@ -180,7 +241,7 @@ def test_a_file_that_the_user_makes_during_an_undo_stays(tmp_path, mine):
     turn.user([("write", mine, b"mine")])
     before = tree_of(turn.root)
     with pytest.raises(RestoreError, match="it changed"):
-        Restoration(plan, turn.shelf.objects).run()
+        Restoration(plan, turn.shelf.objects, turn.trash).run()
     assert tree_of(turn.root) == before
 
 
@@ -206,6 +267,32 @@ def test_a_new_conversation_takes_from_another_only_what_is_there_now(
         second.shelf.objects.read(object_id(b"secret"))
     second.undo()
     assert tree_of(second.root) == before
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda objects: objects.add(bytes(1 << 20)),
+        lambda objects: objects.read(object_id(b"")),
+        lambda objects: objects.keep_only([object_id(b"")] * 10_000),
+        lambda objects: objects.committed_folders(Path("/")),
+    ],
+)
+def test_a_hung_git_is_killed_with_its_children_and_not_asked_again(tmp_path, monkeypatch, wait):
+    monkeypatch.setattr(git_process, "_GIT_SECONDS", 0.2)
+    monkeypatch.setattr(git_process, "_WATCH_SECONDS", 0.02)
+    (sleep, alive), threads = sleeper(), set(threading.enumerate())
+    lay_out(tmp_path, {"git": f"#!/bin/sh\n{sleep} &\nwait", "store/objects/pack/x": ""})
+    (tmp_path / "git").chmod(0o700)
+    objects = Objects(str(tmp_path / "git"), tmp_path / "store")
+    with pytest.raises(OSError, match="did not answer"):
+        wait(objects)
+    with suppress(OSError):
+        objects.flush()
+    until(lambda: not alive() and set(threading.enumerate()) <= threads)
+    (tmp_path / "git").unlink()
+    with pytest.raises(OSError, match="did not answer"):
+        wait(objects)
 
 
 def test_a_workspace_past_the_limits_leaves_a_gap(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import shutil
 import stat
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -171,9 +172,28 @@ def test_a_file_that_was_moved_in_is_not_deleted_unasked(talk, workspace, tmp_pa
         os.utime(path, (1, 1))
     first = f"mv out/deep/x x; mv {tmp_path}/downloads/y y; mv {tmp_path}/downloads/z .gitignore"
     talk.turn(shell(f"{first}; cp -p a copy; mv b moved"), shell("mv y renamed"))
-    assert 'keep a copy: ".gitignore", "renamed", "x".' in talk.refusal("conflict")
+    assert 'these here: ".gitignore", "renamed", "x".' in talk.refusal("conflict")
     assert (workspace / "x").read_text() == "only"
     assert talk.restored(force=True) == [".gitignore", "b", "copy", "moved", "renamed", "x"]
+
+
+def test_an_undo_destroys_no_only_copy_and_says_where_each_is(talk, workspace, tmp_path):
+    lay_out(workspace, {".gitignore": "out\n", "out/x": "only\n", "notes": "old"})
+    lay_out(tmp_path, {"y": "only too\n"})
+    moves = f"mv out/x x; mv {tmp_path}/y y; echo edited | tee -a x y"
+    wait = "until grep -q mine notes; do sleep 0.02; done"
+    run = talk.agent.start(shell(f"{moves}; {wait}"), SAY_DONE, **talk.fields)
+    until((workspace / "x").exists)
+    (workspace / "notes").write_text("mine")
+    talk.agent.host.finish(run)
+    events = talk.undo()
+    kept = Path(events.end["result"]["kept"])
+    assert (events.notices[-1], stat.S_IMODE(kept.stat().st_mode)) == ("undo_kept", 0o700)
+    assert str(kept) in events.of_type("notice")[-1]["message"]
+    assert talk.undo().end["result"] == {"restored": []}
+    talk.agent.host.request("conversation_delete", conversation=talk.fields["conversation"])
+    texts = {each.name: each.read_text() for each in kept.iterdir()}
+    assert texts == {"x": "only\nedited\n", "y": "only too\nedited\n", "notes": "mine"}
 
 
 def test_a_pipe_and_the_mode_of_the_workspace_itself_are_undone(talk, workspace):
@@ -282,6 +302,24 @@ def test_a_killed_turn_is_undone_after_a_restart(talk, workspace, tmp_path, is_e
         assert not list((tmp_path / "state/changes").iterdir())
     finally:
         doomed.close()
+        host.close()
+
+
+def test_a_hung_git_does_not_outlive_the_bridge(talk, workspace, tmp_path):
+    sleep, alive = sleeper()
+    hang = f'case "$*" in *fast-import*) {sleep};; esac\nexec {shutil.which("git")} "$@"'
+    lay_out(tmp_path, {"bin/git": f"#!/bin/sh\n{hang}"})
+    (tmp_path / "bin/git").chmod(0o700)
+    lay_out(workspace, {"a": "old"})
+    environment = clean_environment(tmp_path, CARET_BRIDGE_ENDPOINT=talk.agent.fake.url)
+    host = Host([], environment | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
+    try:
+        host.start(prompt=talk.agent.script(write("a")), **talk.fields)
+        until(alive)
+        host.process.terminate()
+        host.process.wait(30)
+        until(lambda: not alive())
+    finally:
         host.close()
 
 
