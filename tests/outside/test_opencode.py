@@ -160,11 +160,13 @@ def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
         call("read", path="win/[id].txt"),
         call("write", path="win/[id].txt", file_text="a(\nB\n\nb2\nc\n"),
         call("read", path="open.txt"),
-        edit("open.txt", ("a", "A")),
+        call("read", path="open-lf.txt"),
         call("write", path="sub dir/a: b.txt", file_text=fresh),
         call("write", path="empty.txt", file_text=""),
         call("delete", path="gone.txt"),
         call("delete", path="gone.txt"),
+        edit("open.txt", ("a", "A")),
+        call("write", path="open-lf.txt", file_text="A\nb\nc\n"),
         call("write", path="no-end.txt", file_text="x"),
         call("write", path="a.txt/inside", file_text="x\n"),
     ]
@@ -175,12 +177,15 @@ def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
         (project / "win").mkdir()
         (project / "win" / "[id].txt").write_bytes(b"\xef\xbb\xbfa(\r\nb\r\nc\r\n")
         (project / "open.txt").write_bytes(b"a\r\nb\r\nc")
+        (project / "open-lf.txt").write_bytes(b"a\nb\nc")
         assert opencode.run("--title", "t", "Work").status == 0
         results = builtin_results(*turns(rig.fake))
-    assert ["success" in result for result in results] == [True] * 11 + [False] * 3, results
+    assert ["success" in result for result in results] == [True] * 11 + [False] * 5, results
+    assert ["has no last newline" in str(result) for result in results[12:14]] == [True] * 2
     assert {path.name: path.read_bytes().decode() for path in project.rglob("*.txt")} == {
         "[id].txt": "\ufeffa(\r\nB\r\n\r\nb2\r\nc\r\n",
-        "open.txt": "A\r\nb\r\nc\r\n",
+        "open.txt": "a\r\nb\r\nc",
+        "open-lf.txt": "a\nb\nc",
         "a.txt": "\ufeff same\nsame\nother\nNEw\nend\n",
         "a: b.txt": fresh,
         "empty.txt": "",

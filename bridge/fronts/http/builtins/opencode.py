@@ -64,6 +64,7 @@ _POSIX_SHELL = re.compile(r"Shell: (ba|z|da|k)?sh\b")
 _WITH_EXIT_CODE = '(\n{}\n) 2>&1; echo "[exit code $?]"'
 _EXIT_CODE = re.compile(r"(\d{1,3})\]\s*")
 _NO_ENDINGS = "The file's line endings are not known, and a patch might change them."
+_ADDS_NEWLINE = "The file has no last newline, and a patch would add one."
 _NOT_WHOLE = "The user's read tool did not give that text whole and unchanged."
 
 
@@ -108,8 +109,11 @@ def _marked(mark: str, text: str, end: str = "") -> list[str]:
 
 
 def _ending(matches: str, number: int, line: str) -> str | None:
-    """Return what grep shows between a line's text and its LF, or None if it lacks the line."""
-    shown = re.search(rf"(?m)^  Line {number}: {re.escape(line)}(\r?)$", matches)
+    """Return the ending that grep shows for a line, or None if it lacks the line.
+
+    Observed: each line is shown with its own ending, and an LF comes between two.
+    """
+    shown = re.search(rf"(?m)^  Line {number}: {re.escape(line)}(\r?\n|\Z)", matches)
     return shown[1] if shown else None
 
 
@@ -186,22 +190,20 @@ class Opencode:
         return self._update(path, old.removesuffix("\n"), new.removesuffix("\n"))
 
     def _update(self, path: str, old: str, new: str) -> Relay:
-        """A patch must spell out each CR, which a read hides. So grep is asked for a line first."""
+        """A read hides each CR, and a missing last newline. So grep is asked for two lines."""
         if "grep" not in self._tools:
             raise UnmappableError(_NO_ENDINGS)
         lines, (found, put) = old.split("\n"), as_edit(old, new)
         first, counts = old.count("\n", 0, old.find(found)), Counter(lines)
-        # The last line may have no ending, and grep stops at 100 matches.
-        near = range(len(lines) - 1)[max(first - 1, 0) : first + found.count("\n") + 1]
+        # Grep stops at 100 matches.
+        near = range(len(lines))[max(first - 1, 0) : first + found.count("\n") + 1]
         sample = min(near, key=lambda n: (counts[lines[n]], n < first), default=0)
 
         def patch(matches: str) -> Relay:
-            if (end := _ending(matches, sample + 1, lines[sample])) is None:
-                raise UnmappableError(_NO_ENDINGS)
-            # A last line without an ending would get a bare LF.
-            is_open = end and _ending(matches, len(lines), lines[-1]) == ""
-            before, after = (old, new) if is_open else (found, put)
-            hunk = ["@@", *_marked("-", before, end), *_marked("+", after, end)]
+            end, last = (_ending(matches, n + 1, lines[n]) for n in (sample, len(lines) - 1))
+            if not (end and last):
+                raise UnmappableError(_ADDS_NEWLINE if last == "" else _NO_ENDINGS)
+            hunk = ["@@", *_marked("-", found, end[:-1]), *_marked("+", put, end[:-1])]
             return self._patch("Update", path, hunk)
 
         search = {
