@@ -87,7 +87,8 @@ def _buffer_of(path: Path, texts: Mapping[Path, str]) -> Path | None:
     return None
 
 
-def _with_buffer(workspace: Workspace, path: Path, text: str, known: set[int]) -> Loaded:
+def with_buffer(workspace: Workspace, path: Path, text: str, known: set[int]) -> Loaded:
+    """Return a file with its unsaved text. Raises ToolError if that conflicts with the disk."""
     try:
         saved = Loaded.from_disk(workspace, path)
     except FileNotFoundError:
@@ -209,7 +210,7 @@ class Files:
         known = self._buffers.known
         if unsaved := await self._unsaved(path):
             key, buffer = unsaved
-            return await in_thread(_with_buffer, self._workspace, path, buffer, known[key])
+            return await in_thread(with_buffer, self._workspace, path, buffer, known[key])
         read_text = self._editor.read_text if path.is_relative_to(self._workspace.root) else None
         try:
             saved = await in_thread(Loaded.from_disk, self._workspace, path)

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 
-from attrs import define, evolve
+from attrs import Factory, define, evolve
 
 from bridge.builtin_tools.disk import read_file, stop_if_cancelled
 from bridge.builtin_tools.files.content import Loaded
@@ -94,12 +94,15 @@ class Sieve:
     began: float
     # The slashed paths of the files whose hits come from a buffer.
     unsaved: frozenset[str] = frozenset()
+    # Those of them that conflict with the disk, and why. A hit in either version fails the search.
+    conflicts: dict[str, str] = Factory(dict)
     # Whether there were more hits than those that `hits` gives.
     is_cut: bool = False
 
     def hits(self, output: bytes, of_buffers: bytes = b"") -> list[Hit]:
         """Return the hits in order, from the first up to one past the page that was asked for."""
-        on_disk = (hit for hit in self._parsed(output) if hit.file not in self.unsaved)
+        replaced = self.unsaved - self.conflicts.keys()
+        on_disk = (hit for hit in self._parsed(output) if hit.file not in replaced)
         every = list(islice(chain(self._parsed(of_buffers), on_disk), _MAX_SORTED_HITS))
         most = self.search.offset + MAX_RESULTS + 1
         kept = list(islice(self._allowed(self._in_order(every)), most))
@@ -154,6 +157,8 @@ class Sieve:
             # A file that the call itself names has been through the gate, and asked about.
             if file != start and (gate.keeps_back(file) or self.ignored.ignores(file, False)):
                 continue
+            if file in self.conflicts:
+                raise ToolError(f"{self.conflicts[file]} Or leave that file out of the search.")
             path, its_hits = Path(file), list(group)
             is_in_doubt = file not in self.unsaved and any(map(has_changed, path.parents))
             if is_in_doubt and not self._are_real(path, its_hits):

@@ -23,7 +23,7 @@ from bridge.builtin_tools.search.hits import (
     matcher,
     name_globs,
 )
-from bridge.builtin_tools.search.unsaved import Copies, unsaved_in
+from bridge.builtin_tools.search.unsaved import Copies, conflicts_in, unsaved_in
 from bridge.model.editor import Buffers, Editor
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
@@ -208,10 +208,15 @@ async def _search(
     git: GitSettings,
     search: Search,
     start: Path,
-    unsaved: Mapping[Path, str],
+    buffers: Buffers,
 ) -> Found:
+    unsaved, known = unsaved_in(start, buffers.texts), buffers.known
     ignored = await in_thread(IgnoreFiles, workspace.root, start, git)
     sieve = Sieve(workspace, search, start, ignored, time.time(), frozenset(map(slashed, unsaved)))
+    if unsaved and isinstance(search, Grep):
+        sieve.conflicts = await in_thread(conflicts_in, workspace, unsaved, known)
+    if problem := sieve.conflicts.get(slashed(start)):
+        raise ToolError(problem)
     is_on_disk = not unsaved or await in_thread(start.is_dir)
     command = await in_thread(_command, sieve, git) if is_on_disk else None
     with trio.move_on_after(_SEARCH_SECONDS):
@@ -234,10 +239,10 @@ async def propose_search(
         if await in_thread(locate) != start:
             raise ToolError("The path changed while this call waited.")
         git = await git_settings(workspace)
-        unsaved = unsaved_in(start, buffers.texts)
         if isinstance(operation, Ls):
+            unsaved = unsaved_in(start, buffers.texts)
             return await in_thread(_list_folder, workspace, git, operation, start, unsaved)
-        return await _search(workspace, editor, git, operation, start, unsaved)
+        return await _search(workspace, editor, git, operation, start, buffers)
 
     name, where = workspace.named(start), whole_unicode(str(start))
     if isinstance(operation, Ls):

@@ -9,14 +9,32 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from bridge.builtin_tools.files.tools import with_buffer
 from bridge.builtin_tools.gate.judge import Gate
-from bridge.builtin_tools.paths import Workspace
+from bridge.builtin_tools.paths import Workspace, slashed
+from bridge.model.outcomes import ToolError
+from bridge.system.files import cause
 
 
 def unsaved_in(start: Path, texts: Mapping[Path, str]) -> dict[Path, str]:
     """Return the buffers that a walk from `start` would come to, if they were saved."""
     below = (path for path in texts if path.is_relative_to(start))
     return {path: texts[path] for path in below if ".git" not in path.relative_to(start).parts}
+
+
+def conflicts_in(
+    workspace: Workspace, texts: Mapping[Path, str], known: Mapping[Path, set[int]]
+) -> dict[str, str]:
+    """Return why a read would fail, by the slashed path of each buffer for which it would."""
+    conflicts = {}
+    for path, text in texts.items():
+        try:
+            with_buffer(workspace, path, text, known[path])
+        except ToolError as error:
+            conflicts[slashed(path)] = error.problem.text
+        except OSError as error:
+            conflicts[slashed(path)] = f"{workspace.shown(path)} cannot be read: {cause(error)}."
+    return conflicts
 
 
 class Copies:

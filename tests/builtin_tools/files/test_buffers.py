@@ -45,6 +45,18 @@ def test_a_buffer_neither_hides_nor_overwrites_a_later_change_on_disk(play, work
     assert (workspace / "a").read_text() == "new\n"
 
 
+def test_a_search_fails_where_a_buffer_that_conflicts_would_decide_it(play, workspace):
+    lay_out(workspace, {"a": "saved\n", "b": "other typed\n", ".gitignore": "out\n"})
+    refused = [{"pattern": "typed"}, {"pattern": "new"}, {"pattern": "none", "path": "a"}]
+    answered = [{"pattern": "other"}, {"pattern": "typed", "glob": "b"}]
+    steps = [call("pi_grep", **each) for each in refused + answered]
+    command = call("shell", command="echo new > a; echo other > out")
+    played = play(command, *steps, buffers={"a": "typed\n", "out": "other too\n"})
+    failures = [each["text"] for each in played.activities("failed")]
+    assert [text.startswith("a has changed on disk") for text in failures] == [True] * 3
+    assert said(played)[1:] == ["b:1:other typed"] * 2
+
+
 def test_a_buffer_that_is_or_gets_saved_is_no_conflict(play, workspace):
     lay_out(workspace, {"a": b"same\r\n", "b": "old\n"})
     steps = call("shell", command="echo new > a; echo typed > b"), call("read", path="a")
