@@ -103,6 +103,8 @@ class Workspace:
     scratch: Path
     # The folders of the user's own skills, which may be read though they are outside.
     skills: tuple[Path, ...] = ()
+    # The folders that may hold more of them, each with why it was not looked into.
+    unlisted: tuple[tuple[Path, str], ...] = ()
 
     @property
     def terminals(self) -> Path:

@@ -41,7 +41,7 @@ def find_workspace(folder: str, settings: Settings) -> Workspace | None:
     with suppress(OSError, ValueError):
         if Path(folder).is_absolute() and Path(folder).is_dir():
             root, hidden = real(folder), hidden_paths(settings)
-            return Workspace(root, hidden, _scratch_for(root), users_skills(hidden))
+            return Workspace(root, hidden, _scratch_for(root), *users_skills(hidden))
     return None
 
 

@@ -12,7 +12,7 @@ from typing import Final
 from attrs import frozen
 from cachetools import LRUCache
 
-from bridge.builtin_tools.context.project_files import ProjectFile, Survey
+from bridge.builtin_tools.context.project_files import ProjectFile, Survey, why
 from bridge.builtin_tools.disk import in_thread, read_file
 from bridge.builtin_tools.gate.judge import Gate
 from bridge.builtin_tools.gate.patterns import GitSettings, escaped
@@ -24,7 +24,6 @@ from bridge.model.limits import MIB
 from bridge.model.outcomes import ToolError
 from bridge.model.text import NotTextError, decode_text
 from bridge.model.workspace import ProjectSubagent
-from bridge.system.files import cause
 
 _OPENING = re.compile(r"\s*+---[ \t]*+(?:\r\n?|\n)")
 _CLOSING = re.compile(r"(?<![^\r\n])---[ \t]*+(?:\r\n?|\n|\Z)")
@@ -96,10 +95,6 @@ class Page:
         return list(filter(None, (item.strip(" \t\"'") for item in found)))
 
 
-def _why(error: Exception) -> str:
-    return f"The cause: {cause(error)}." if isinstance(error, OSError) else str(error)
-
-
 def _scoped(scope: str, globs: list[str]) -> list[str]:
     """Return globs that start at the subfolder `scope`. With none given, all of it is meant."""
     if not scope:
@@ -142,10 +137,10 @@ class _Reader:
             if (text := self._read(file)) is not None:
                 self._take(file, text)
         except (OSError, ToolError, NotTextError) as error:
-            self.leave_out(file.path, error)
+            self.leave_out(file.path, why(error))
 
-    def leave_out(self, path: Path, error: Exception) -> None:
-        self.problems.append(f"{self._workspace.shown(path)} is left out. {_why(error)}")
+    def leave_out(self, path: Path, reason: str) -> None:
+        self.problems.append(f"{self._workspace.shown(path)} is left out. {reason}")
 
     def _read(self, file: ProjectFile) -> str | None:
         given, workspace = str(file.path), self._workspace
@@ -231,6 +226,6 @@ async def briefing_for(workspace: Workspace) -> tuple[Briefing, str]:
         briefing, problems, lacking = reader.briefing, reader.problems, "Git's status is"
         briefing.git = await git_state(workspace)
     except (OSError, ToolError) as error:
-        problems.append(f"{lacking} left out. {_why(error)}")
+        problems.append(f"{lacking} left out. {why(error)}")
     more = len(problems) - _MAX_NAMED_PROBLEMS
     return briefing, " ".join(problems[:_MAX_NAMED_PROBLEMS]) + f" And {more} more." * (more > 0)

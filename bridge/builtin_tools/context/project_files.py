@@ -14,6 +14,7 @@ from bridge.builtin_tools.gate.judge import Gate
 from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
 from bridge.builtin_tools.paths import Workspace, is_within, real, walk, with_home
 from bridge.model.outcomes import ToolError
+from bridge.system.files import cause
 
 _MAX_FOLDERS = 20_000
 _AGENT_FOLDERS = (".cursor", ".agents", ".claude", ".codex")
@@ -23,7 +24,7 @@ _MAX_FOLDERS_OF_RULES = 2000
 Kind = Literal["instructions", "rule", "skill", "subagent"]
 _Stamp = tuple[int, int, int] | None
 # Is told of a folder that is not looked into, and why.
-LeaveOut = Callable[[Path, Exception], None]
+LeaveOut = Callable[[Path, str], None]
 
 
 class ProjectFile(NamedTuple):
@@ -31,6 +32,10 @@ class ProjectFile(NamedTuple):
     path: Path
     # The folder that it applies to, relative to the workspace. Empty for all of it.
     scope: str = ""
+
+
+def why(error: Exception) -> str:
+    return f"The cause: {cause(error)}." if isinstance(error, OSError) else str(error)
 
 
 def _stamp(path: str) -> _Stamp:
@@ -41,7 +46,7 @@ def _stamp(path: str) -> _Stamp:
 
 
 def _files_below(
-    start: Path, wanted: str, within: Path | None = None, leave_out: LeaveOut = lambda *_: None
+    start: Path, wanted: str, within: Path | None, leave_out: LeaveOut
 ) -> Iterator[Path]:
     """Yield the files that match `wanted`. Links are followed if they stay `within`.
 
@@ -63,23 +68,35 @@ def _files_below(
             yield from found
             # What is below a skill is its own material.
             if not (found and wanted == "SKILL.md"):
-                waiting += filter(os.path.isdir, paths)
+                # What cannot be looked at may be a folder, and fails above with its reason.
+                waiting += (it for it in paths if not (it.match(wanted) or os.path.isfile(it)))  # noqa: PTH113 - it never raises
+                waiting += filter(os.path.isdir, found)
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            # An editor's lock file, such as .#name, is a link to nowhere too.
+            if folder.is_symlink() and not folder.exists() and not folder.name.startswith(".#"):
+                leave_out(folder, "It is a link to nothing.")
         except OSError as error:
-            leave_out(folder, error)
+            leave_out(folder, why(error))
     if waiting:
         limit = f"Only {_MAX_FOLDERS_OF_RULES:,} folders are looked into."
-        leave_out(waiting[0], ToolError(f"{limit} Those after it are left out too."))
+        leave_out(waiting[0], f"{limit} Those after it are left out too.")
 
 
-def users_skills(hidden: tuple[Path, ...]) -> tuple[Path, ...]:
-    """Return the folders of the user's own skills. Of the hidden folders, only ~/.cursor counts."""
+def users_skills(hidden: tuple[Path, ...]) -> tuple[tuple[Path, ...], tuple[tuple[Path, str], ...]]:
+    """Return the folders of the user's own skills, and those that were not looked into, with why.
+
+    Of the hidden folders, only ~/.cursor counts.
+    """
+    unlisted: dict[Path, str] = {}
     tops = (with_home("~") / name / "skills" for name in _AGENT_FOLDERS)
-    found = (real(file.parent) for top in tops for file in _files_below(top, "SKILL.md"))
+    files = (it for top in tops for it in _files_below(top, "SKILL.md", None, unlisted.__setitem__))
+    found = dict.fromkeys(real(file.parent) for file in files)
     others = [path for path in hidden if real(path) != real(with_home("~/.cursor"))]
-    kept = (each for each in found if not any(is_within(each, path) for path in others))
-    return tuple(dict.fromkeys(kept))
+
+    def counts(folder: Path) -> bool:
+        return not any(is_within(folder, path) for path in others)
+
+    return tuple(filter(counts, found)), tuple(it for it in unlisted.items() if counts(it[0]))
 
 
 @define
@@ -154,5 +171,7 @@ class Survey:
                 for path in _files_below(place / folder, name, root, leave_out):
                     if real(path) not in workspace.skills:
                         yield ProjectFile(kind, path, scope)
+        for unlisted in workspace.unlisted:
+            leave_out(*unlisted)
         for skill in workspace.skills:
             yield ProjectFile("skill", skill / "SKILL.md")

@@ -204,6 +204,24 @@ def test_skills_of_the_project_and_of_the_user_are_offered(new_agent, tmp_path, 
     assert [list(result) for result in played.results] == [["success"], ["rejected"], ["rejected"]]
 
 
+def test_a_folder_of_the_users_skills_that_cannot_be_listed_is_named(
+    new_agent, tmp_path, workspace
+):
+    lay_out(home := tmp_path / "home", {".cursor/skills/fine/SKILL.md": skill("Fine")})
+    links = {".agents/skills": "skills", ".cursor/skills/moved": "gone", ".claude/skills": "skills"}
+    for name, target in (links | {".cursor/skills/.#lock": "gone"}).items():
+        (home / name).parent.mkdir(exist_ok=True)
+        (home / name).symlink_to(target)
+    with new_agent(home, "--sandbox-hide", home / ".claude") as agent:
+        played = play(agent, workspace)
+    (notice,) = played.events.of_type("notice")
+    assert notice["message"] == (
+        f"{home}/.cursor/skills/moved is left out. It is a link to nothing. "
+        f"{home}/.agents/skills is left out. The cause: too many levels of symbolic links."
+    )
+    assert len(context_in(played.record)["skill_options"]["skill_descriptors"]) == 1
+
+
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
