@@ -15,6 +15,11 @@ def line_count(text: str) -> int:
     return text.count("\n") + (bool(text) and not text.endswith("\n"))
 
 
+def signed_code(code: int) -> int:
+    """Return an exit code for the service's signed field. Windows has codes up to 2**32 - 1."""
+    return (code + 2**31) % 2**32 - 2**31
+
+
 @frozen
 class ToolOutcome:
     text: str

@@ -17,12 +17,12 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from bridge.builtin_tools.disk import read_file
+from bridge.builtin_tools.disk import read_file, to_its_end
 from bridge.builtin_tools.sandbox.environment import Launch
 from bridge.model.json_text import whole_unicode
 from bridge.model.limits import KIB, MIB
 from bridge.model.operations import OnOutput
-from bridge.model.outcomes import Exited, ToolError
+from bridge.model.outcomes import Exited, ToolError, signed_code
 from bridge.system.awake import move_on_after_awake
 from bridge.system.process import OUTPUT_ERRORS, Child, started
 
@@ -76,6 +76,11 @@ def _signal_name(number: int) -> str:
     return f"signal {number}"
 
 
+def _append(log: Path, data: bytearray) -> None:
+    with log.open("ab") as file:
+        file.write(data)
+
+
 class Terminal:
     """One command's process and output. Shells owns it, from the command's start to the run's end.
 
@@ -88,6 +93,8 @@ class Terminal:
         self._all = Clipped()
         self._child: Child | None = None
         self._log: Path | None = None
+        self._unwritten = bytearray()
+        self._writing = trio.StrictFIFOLock()
         self._typing = trio.StrictFIFOLock()
         self._began = trio.current_time()
         self._code: int | None = None
@@ -132,7 +139,7 @@ class Terminal:
             async with move_on_after_awake(_DRAIN_SECONDS):
                 await drained.wait()
             readers.cancel_scope.cancel()
-        self._write_log(f"\n[{self._ending()}]\n", always=True)
+        self._add_to_log(f"\n[{self._ending()}]\n", always=True)
 
     def _ending(self) -> str:
         if self._code is None:
@@ -146,10 +153,27 @@ class Terminal:
         for note in notes:
             self._add(f"\n[{whole_unicode(note)}]\n", True)
 
-    def leave_running(self, log: Path) -> None:
+    async def leave_running(self, log: Path) -> None:
         """Send the output to this file from now on."""
         self._on_output, self._log = None, log
-        self._write_log(self.output)
+        self._add_to_log(self.output)
+        await self.write_log(always=True)
+
+    async def write_log(self, *, always: bool = False) -> None:
+        """Write what the log lacks. The readers wait for this, which bounds that amount."""
+        if not (self._unwritten or always):
+            return
+        with trio.CancelScope(shield=True):
+            async with self._writing:
+                data, self._unwritten = self._unwritten, bytearray()
+                try:
+                    if self._log:
+                        await to_its_end(_append, self._log, data)
+                except OSError:
+                    pass
+                except ToolError:
+                    # The disk hangs, and each further write would cost a thread and a wait.
+                    self._log = None
 
     def exited(self) -> Exited:
         for is_stderr, stream in self._streams.items():
@@ -159,8 +183,7 @@ class Terminal:
         by_signal = self._code is not None and code < 0
         return Exited(
             self.output,
-            # Windows has codes up to 2**32 - 1, and the service's field is signed.
-            128 - code if by_signal else (code + 2**31) % 2**32 - 2**31,
+            128 - code if by_signal else signed_code(code),
             str(self._streams[True]),
             str(self._streams[False]),
             _signal_name(-code) if by_signal else "",
@@ -195,22 +218,22 @@ class Terminal:
         decoder = codecs.getincrementaldecoder("utf-8")(OUTPUT_ERRORS)
         async for data in pipe:
             self._add(decoder.decode(data), is_stderr)
+            await self.write_log()
         self._add(decoder.decode(b"", True), is_stderr)
 
     def _add(self, text: str, is_stderr: bool) -> None:
         self._all.add(text)
-        self._write_log(text)
+        self._add_to_log(text)
         if (live := self._streams[is_stderr].add(text)) and self._on_output:
             self._on_output(live, is_stderr)
 
-    def _write_log(self, text: str, *, always: bool = False) -> None:
+    def _add_to_log(self, text: str, *, always: bool = False) -> None:
         if self._log and (always or self.logged_bytes < _MAX_LOG_BYTES):
             data = text.encode()
             if not always and self.logged_bytes + len(data) >= _MAX_LOG_BYTES:
                 data += b"\n[Further output was cut.]\n"
             self.logged_bytes += len(data)
-            with suppress(OSError), self._log.open("ab") as file:
-                file.write(data)
+            self._unwritten += data
 
 
 def can_carry(shell: str) -> bool:

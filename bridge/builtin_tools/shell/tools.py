@@ -275,6 +275,7 @@ class Shells:
             terminal.scope.cancel()
             if confined:
                 await self._finish(confined, command, terminal)
+            await terminal.write_log()
             terminal.over.set()
 
     async def _watch(self, confined: Confined, terminal: Terminal) -> None:
@@ -312,7 +313,7 @@ class Shells:
                         await terminal.over.wait()
                 stays = may_stay and self._has_room()
                 if stays and not terminal.scope.cancel_called:
-                    return self._leave_running(terminal, command)
+                    return await self._leave_running(terminal, command)
             finally:
                 if not stays:
                     terminal.scope.cancel()
@@ -323,12 +324,12 @@ class Shells:
         running = sum(not terminal.over.is_set() for terminal, _ in self._background.values())
         return running < _MAX_RUNNING and len(self._background) < _MAX_BACKGROUND
 
-    def _leave_running(self, terminal: Terminal, command: _Command) -> Backgrounded:
+    async def _leave_running(self, terminal: Terminal, command: _Command) -> Backgrounded:
         shell_id = len(self._background) + 1
         self._background[shell_id] = terminal, command.terms
         log = self._workspace.terminals / f"{shell_id}.txt"
-        terminal.leave_running(log)
         said = f"{terminal.output}\n[Running in the background as {shell_id}. Output: {log}]"
+        await terminal.leave_running(log)
         folder, cwd = whole_unicode(str(log.parent)), whole_unicode(str(command.cwd))
         return Backgrounded(
             whole_unicode(said.lstrip("\n")), shell_id, folder, cwd, terminal.over.wait

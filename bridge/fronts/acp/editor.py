@@ -11,7 +11,7 @@ from bridge.fronts.shared.fields import Field
 from bridge.model.editor import Editor
 from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
-from bridge.model.outcomes import Exited, ToolError
+from bridge.model.outcomes import Exited, ToolError, signed_code
 from bridge.system.awake import move_on_after_awake
 
 # The time for an answer that needs no person and runs no command.
@@ -119,8 +119,7 @@ class ClientEditor:
             is_cut = output["truncated"].read(bool, False) or len(text) > _OUTPUT_BYTES
             return Exited(
                 ("[The start of the output is cut.]\n" if is_cut else "") + text[-_OUTPUT_BYTES:],
-                # Windows reports codes up to 2**32 - 1, and the service's field is signed.
-                code=(status["exitCode"].read(int, -1) + 2**31) % 2**32 - 2**31,
+                code=signed_code(status["exitCode"].read(int, -1)),
                 signal=status["signal"].read(str, ""),
                 truncated=is_cut,
                 timed_out=waiting.cancelled_caught,
