@@ -1,5 +1,6 @@
 """`run.track_changes`: tells a turn's Journal when a tool or a command begins, and when it ends."""
 
+import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -20,10 +21,10 @@ from bridge.model.events import ChangedFile, Notice
 from bridge.model.failure import Code, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.operations import Acting, Proposal
-from bridge.model.outcomes import Backgrounded, ToolError, ToolOutcome
-from bridge.model.requests import Run
+from bridge.model.outcomes import Backgrounded, Changed, ToolError, ToolOutcome
+from bridge.model.requests import PlacedRun, Run
 from bridge.model.settings import Settings
-from bridge.system.files import cause, on_disk
+from bridge.system.files import cause, on_disk, state_folder
 
 # The first look at a workspace copies all of it.
 STEP_SECONDS = 300
@@ -45,6 +46,15 @@ def shelf_for(settings: Settings, conversation: str, folder: str) -> tuple[Shelf
         problem = "track_changes and undo need Git, which is not on PATH. Install it."
         raise failed(Code.INVALID_REQUEST, problem)
     return Shelf(folder_of(settings, conversation), git), workspace
+
+
+def can_track(settings: Settings, folder: str) -> bool:
+    """Whether there is a Git for this workspace, and a place for its copies. It blocks."""
+    workspace, state = find_workspace(folder, settings), state_folder(settings)
+    with suppress(OSError):
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return bool(workspace and workspace.program("git")) and os.access(state, os.W_OK)
+    return False
 
 
 def unknown_changes(record: Record) -> list[str]:
@@ -134,16 +144,22 @@ class Tracker:
         journal, follow = self._journal, not isinstance(change, ops.Delete)
         async with self._turnstile:
             await self._prepare(partial(journal.before_write, change.path, follow=follow))
-            has_failed = False
+            has_failed = by_editor = False
             try:
-                return await act(acting)
+                outcome = await act(acting)
+                if isinstance(outcome, Changed) and outcome.diff and outcome.written is not None:
+                    editor = self._run.editor if isinstance(self._run, PlacedRun) else None
+                    by_editor = bool(editor and editor.write_text)
+                return outcome
             except Exception:
                 has_failed = True
                 raise
             finally:
                 # After a cancel or a failure, the journal's next step does this.
                 with suppress(OSError):
-                    await self._step(partial(journal.after_write, has_failed=has_failed))
+                    await self._step(
+                        partial(journal.after_write, has_failed=has_failed, by_editor=by_editor)
+                    )
 
     async def keep_unsaved(self, path: Path, data: bytes) -> None:
         """Copy an editor's unsaved text, which the write under way is about to replace."""

@@ -183,12 +183,15 @@ class Journal:
             self._just_kept = path
         self._shelf.save(self.record)
 
-    def after_write(self, *, has_failed: bool = False) -> None:
+    def after_write(self, *, has_failed: bool = False, by_editor: bool = False) -> None:
+        """Note what a tool has written. `by_editor` says that an editor took a changed text."""
         record = self.record
         if not (writing := record.writing):
             return
         for path, old in writing.items():
             new = state_at(self._root / path)
+            if by_editor and new == old:
+                record.in_editor.append(path)
             if not is_folder(new):
                 self._written[path] = new
             if entry := record.note(path, old, new):

@@ -73,6 +73,8 @@ class Record:
     left: dict[str, bool] = Factory(dict)
     # Changed after the turn's process died, so that nobody knows whether the turn touched them.
     unsure: list[str] = Factory(list)
+    # Written through an editor that did not save them.
+    in_editor: list[str] = Factory(list)
     # Files older than the turn that a command brought from where there is no copy.
     brought: list[str] = Factory(list)
     # The skipped folders, and when commands began and ended, by `time.time_ns`.

@@ -88,7 +88,7 @@ class Plan:
         self.steps: dict[str, tuple[State | None, State | None]] = {}
         self.conflicts = set(record.unsure)
         # What has no copy stays as it is.
-        self.left = {*record.lost, *record.left, *record.unsure}
+        self.left = {*record.lost, *record.left, *record.unsure, *record.in_editor}
         # The folders that `force` removes with the user's files in them.
         self.crowded: set[str] = set()
         has_lost = bool(record.lost)

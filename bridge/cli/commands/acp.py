@@ -21,6 +21,9 @@ _LAUNCH_SECONDS = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     usual = ", ".join(f"{group}: {access}" for group, access in DEFAULT_ACCESS.items())
     parser.description = f"{parser.description}. Its groups of tools start as {usual}."
+    parser.add_argument(
+        "--no-track-changes", action="store_true", help="Copy no files, and so give up /undo"
+    )
     # A client can only add arguments to the agent's command.
     parser.add_argument(
         "--login", nargs=argparse.REMAINDER, help="Run `caret-bridge login` with what follows"
@@ -68,6 +71,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         mode=settings.mode,
         sandbox=settings.sandbox,
         client_terminal=not settings.no_client_terminal,
+        track_changes=not arguments.no_track_changes,
         ignored_fields=frozenset(settings.ignore_field),
     )
     with claim_stdio() as (stdin, stdout):

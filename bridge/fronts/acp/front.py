@@ -263,12 +263,16 @@ class Agent:
     async def _prompt(self, rpc: RpcRequest) -> JsonObject:
         content = read_prompt(rpc.params["prompt"])
         session = self._session(rpc.params)
-        command = commands.command_in(content)
+        command, words = commands.command_in(content)
         try:
             async with session.prompting(rpc.scope) as prompt:
                 if command == "compact":
                     await commands.compact(self._bridge, session)
                     return _END_TURN
+                if command == "undo":
+                    await commands.undo(self._bridge, session, words)
+                    return _END_TURN
+                await commands.prepare_undo(self._bridge, session)
                 if command == "retry":
                     run = await commands.retry(self._bridge, session)
                 else:

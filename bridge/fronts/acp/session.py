@@ -23,8 +23,8 @@ MODES: Mapping[Mode, str] = {
     "plan": "Reads, and proposes a plan",
     "ask": "Reads, and answers questions",
 }
-# These report no loss, so they are shown only where the client has a place for notices.
-_ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt")
+# These report no loss, or /undo says it again. They are shown only where notices have a place.
+_ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt", "undo_incomplete")
 # The id and category, and the name, of the option for a parameter that ACP has a category for.
 _KNOWN_PARAMETERS = dict.fromkeys(EFFORT_NAMES, ("thought_level", "Effort")) | {
     "fast": ("speed", "Fast")
@@ -86,6 +86,8 @@ class AcpSession:
     model_params: dict[str, ParamValue] = field(factory=dict)
     system: str
     has_turns: bool = False
+    # Whether its turns can be undone. The first prompt finds that out.
+    is_tracked: bool | None = None
     # For /retry: the last prompt, and the number of its turn if that was stored.
     last_prompt: Content = ()
     last_turn: int | None = None
@@ -252,6 +254,7 @@ class AcpSession:
             conversation=self.id,
             workspace=self.setup.cwd,
             builtin_tools={**asks, **self.defaults.access},
+            track_changes=bool(self.is_tracked),
             sandbox=self.defaults.sandbox,
             mcp_servers=self.setup.servers,
             mcp_reads_unasked=self.defaults.mcp_reads_unasked,

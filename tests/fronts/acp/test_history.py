@@ -1,10 +1,15 @@
-"""Titles, compacting and retrying."""
+"""Titles, compacting, retrying and undoing."""
+
+import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.support.acp_client import text
+from tests.support.acp_client import choose, text
+from tests.support.calls import call
 
 ROOMY = {"do": "text", "text": "Fine."}
+NEEDS_GIT = pytest.mark.skipif(not shutil.which("git"), reason="needs Git")
 FULL = {"do": "error", "code": "resource_exhausted", "title": "Conversation too long"}
 
 
@@ -35,7 +40,7 @@ def test_a_title_can_be_set_before_a_turn_in_one_and_on_a_closed_session(client,
 
 
 def test_a_retry_replaces_the_last_answer(client, session, folder):
-    assert [command["name"] for command in client.commands] == ["compact", "retry"]
+    assert [command["name"] for command in client.commands] == ["compact", "retry", "undo"]
     assert client.say(session, "/retry").error["code"] == -32602
     client.say(session, "one")
     client.say(session, "two")
@@ -53,11 +58,55 @@ def test_a_retry_of_a_prompt_that_was_not_stored_replaces_nothing(client, sessio
     assert load(client, session, folder).said("user_message_chunk").startswith("one")
 
 
-@pytest.mark.parametrize("words", [["/retry logic is broken"], ["Look:", "/compact"]])
+@pytest.mark.parametrize("words", [["/retry logic is broken"], ["Look:", "/compact"], ["/undo it"]])
 def test_what_may_be_a_command_or_a_prompt_is_refused(client, session, words):
     refused = client.call("session/prompt", sessionId=session, prompt=list(map(text, words)))
     assert "is a command" in refused.error["message"]
     assert client.say(session, "/retry.py is broken").result
+
+
+@NEEDS_GIT
+def test_undo_puts_back_a_turns_files_and_says_where_the_others_are(client, session, folder):
+    client.handlers["session/request_permission"] = lambda _: choose("allow_once")
+    assert "no turn yet" in client.say(session, "/undo").error["message"]
+    (folder / "a").write_text("old")
+    client.play(session, call("write", path="a", file_text="new"), ROOMY)
+    client.play(session, call("shell", command="echo made> b"), ROOMY)
+    assert load(client, session, folder).result
+    said = client.say(session, "/undo").said()
+    assert said.startswith('Undid turn 2: "b".')
+    assert Path(said.partition("days in ")[2].partition(". Look")[0], "b").read_text() == "made\n"
+    assert client.say(session, "/undo").said() == "Turn 2 has no file to put back."
+    (folder / "a").write_text("mine")
+    assert "`/undo 1 force`" in client.say(session, "/undo 1").error["message"]
+    assert [client.say(session, f"/undo {n}").error["code"] for n in (0, 3)] == [-32602] * 2
+    assert client.say(session, "/undo 1 force").result == {"stopReason": "end_turn"}
+    assert {each.name: each.read_text() for each in folder.iterdir()} == {"a": "old"}
+
+
+@NEEDS_GIT
+def test_undo_names_a_file_that_the_editor_took_and_did_not_save(client, folder):
+    def write(params):
+        if params["path"].endswith("saved"):
+            Path(params["path"]).write_text(params["content"])
+        return {}
+
+    client.offer(fs={"writeTextFile": True})
+    client.handlers["session/request_permission"] = lambda _: choose("allow_once")
+    client.handlers["fs/write_text_file"] = write
+    steps = [call("write", path=name, file_text="new") for name in ("saved", "buffer")]
+    client.play(session := client.new(folder), *steps, ROOMY)
+    done, left, _ = client.say(session, "/undo").said().split("\n\n")
+    assert (done, left.partition(": ")[2]) == ('Undid turn 1: "saved".', '"buffer".')
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables"), [(["--no-track-changes"], {}), ([], {"PATH": "/no"})]
+)
+def test_an_untracked_session_works_and_cannot_undo(new_client, folder, flags, variables):
+    client = new_client(*flags, **variables)
+    assert client.say(session := client.new(folder), "one").result
+    assert "cannot be undone" in client.say(session, "/undo").error["message"]
 
 
 def test_compact_says_so_and_keeps_the_transcript(client, session, folder):
