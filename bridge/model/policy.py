@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from attrs import define, field
 
 from bridge.model.requests import PlacedRun, Run
+from bridge.model.wildcards import matches
 from bridge.model.workspace import Access, Mode, mode_named
 
 if TYPE_CHECKING:
@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 
 
 def _matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
-    # Only * is special.
-    globs = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
-    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+    return any(matches(pattern, name) for name in names for pattern in patterns)
 
 
 @define

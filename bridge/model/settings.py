@@ -4,7 +4,6 @@ Its flag, its variable, its key in the settings file and its rows in the manual 
 """
 
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -15,6 +14,7 @@ from bridge.model.endpoint import Endpoint
 from bridge.model.limits import MIB
 from bridge.model.quirks import Quirk
 from bridge.model.requests import HomeRuntime
+from bridge.model.wildcards import matches
 from bridge.model.workspace import Access, Mode, SandboxMode
 
 T = TypeVar("T")
@@ -362,11 +362,7 @@ class Settings:
 
     def real_model(self, asked: str) -> str:
         """Return the model that an alias stands for, or `asked` if it is no alias."""
-        for pattern, model in self.model_alias:
-            # Only * is special.
-            if fnmatchcase(asked, pattern.replace("[", "[[]").replace("?", "[?]")):
-                return model
-        return asked
+        return next((real for alias, real in self.model_alias if matches(alias, asked)), asked)
 
 
 def declarations() -> Iterator[Declaration]:

@@ -8,6 +8,9 @@ from bridge.model.limits import MIB
 from bridge.model.markup import Output, OutputSorter
 
 _MAX_KEPT_THOUGHTS = 2 * MIB
+SUMMARISING = Notice(
+    "summarising", "The conversation fills the model's window, so the service is summarising it."
+)
 
 
 class Speech:

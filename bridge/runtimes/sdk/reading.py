@@ -15,7 +15,7 @@ from bridge.model.events import DELTA_BYTES, Notice, Usage
 from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.json_text import whole_unicode
 from bridge.model.markup import Output
-from bridge.model.speech import Speech
+from bridge.model.speech import SUMMARISING, Speech
 from bridge.runtimes.sdk.batch import Batch
 from bridge.runtimes.sdk.errors import DOCTOR, run_failure
 from bridge.runtimes.sdk.options import PROVIDER, WEB_TOOLS, Offer
@@ -34,9 +34,6 @@ _MILESTONES = ("thinking-completed", "step-started", "step-completed", "summary-
 _COPIES = re.compile(rb'\{"sdkMessage": ?\{"type": ?"(?:assistant|thinking)"')
 _decode = json.JSONDecoder().decode
 
-_SUMMARISING = Notice(
-    "summarising", "The conversation fills the model's window, so the service is summarising it."
-)
 _EMPTY_TURN = Failure(
     Code.UPSTREAM_ERROR,
     "The service ended the turn with no text, no thinking and no tool call. It is reported to do "
@@ -223,7 +220,7 @@ class Reading:
                     counts, self._streamed_tokens = _counts(usage), 0
                     self._totals |= {n: self._totals.get(n, 0) + counts[n] for n in counts}
             case "summary-started":
-                effects = [*self._sorted(), _SUMMARISING]
+                effects = [*self._sorted(), SUMMARISING]
             case _ if kind not in _MILESTONES and kind != "summary":
                 return ()
         self.progress += 1
