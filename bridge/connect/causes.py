@@ -109,13 +109,11 @@ _LIMIT_WORDS = (
     (_pattern(r"rate.?limit|too many requests|slow down"), Cause.RATE),
 )
 
-_CODE_OF_STATUS = {
-    401: "unauthenticated",
-    403: "permission_denied",
-    429: "resource_exhausted",
-    502: "unavailable",
-    503: "unavailable",
-    504: "unavailable",
+# Connect specification: a code in the body stands, whatever the status. In these two pairs they
+# agree, and the status says more: a limit was hit, or a gateway gave up.
+_CODE_OF_PAIR: dict[tuple[int | None, str], str] = {
+    (429, "unavailable"): "resource_exhausted",
+    (504, "deadline_exceeded"): "unavailable",
 }
 _CAUSE_OF_CODE = {
     "unauthenticated": Cause.LOGIN,
@@ -231,7 +229,7 @@ def _by_details(said: Explanation) -> Cause | None:
 
 
 def _by_code(error: ServiceError, said: Explanation) -> Cause:
-    code = _CODE_OF_STATUS.get(error.http_status or 200, error.code)
+    code = _CODE_OF_PAIR.get((error.http_status, error.code), error.code)
     if code == "resource_exhausted":
         bare = Cause.RATE if error.http_status == 429 else Cause.EXHAUSTED
         return _by_words(_LIMIT_WORDS, said.text) or _by_words(_LIMIT_WORDS, said.label) or bare

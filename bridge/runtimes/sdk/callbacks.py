@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
 
 _PATH = "/sdk.v1.SdkCustomToolCallbackService/CallCustomTool"
+_JSON = b"application/json"
 _READ_SECONDS = _WRITE_SECONDS = 60
 _REMEMBERED_CALLS = 4096
 
@@ -145,16 +146,22 @@ class Callbacks:
 
     async def _app(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
         status, body = await self._answer(scope, receive)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        headers = [(b"content-type", _JSON), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
     async def _answer(self, scope: "Scope", receive: "Receive") -> tuple[int, bytes]:
-        given = dict(scope["headers"]).get(b"authorization", b"")
+        headers = dict(scope["headers"])
+        given = headers.get(b"authorization", b"")
         if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
             return 401, _refusal("unauthenticated", "Unauthorized")
         if (scope["method"], scope["path"]) != ("POST", _PATH):
-            return 404, _refusal("unimplemented", "There is no such method.")
+            return 501, _refusal("unimplemented", "There is no such method.")
+        # Connect specification, "Unary-Request": so a client learns which form to send.
+        if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != _JSON:
+            return 415, b""
+        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            return 501, _refusal("unimplemented", "The only encoding is identity.")
         body = await _body(receive)
         if not (body and (callback := await aside(partial(_parse, body), len(body)))):
             limits = f"{MAX_MESSAGE_BYTES // MIB} MiB and {MAX_VALUES:,} values"

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bridge.runtimes.sdk.callbacks import Callback
+from bridge.runtimes.sdk.callbacks import Callback, Callbacks
 from bridge.runtimes.sdk.calls import _prepared
 from tests.support.calls import lay_out, until
 from tests.support.mcp_server import PROGRAM
@@ -110,6 +110,26 @@ def test_a_callback_without_the_token_is_refused(rig, headers):
             "POST", "/sdk.v1.SdkCustomToolCallbackService/CallCustomTool", "{}", headers
         )
         assert connection.getresponse().status == 401
+
+
+@pytest.mark.parametrize(
+    ("more", "status"),
+    [
+        ({b"content-type": b"application/proto"}, 415),
+        ({b"content-encoding": b"gzip"}, 501),
+        ({b"content-type": b"Application/JSON; charset=utf-8"}, 200),
+    ],
+)
+async def test_a_callback_in_another_form_is_refused_as_connect_asks(more, status):
+    async def receive():
+        return {"type": "http.request", "body": b"{}"}
+
+    callbacks = Callbacks(None, None)
+    token = f"Bearer {callbacks._token}".encode()
+    headers = {b"authorization": token, b"content-type": b"application/json"} | more
+    path = "/sdk.v1.SdkCustomToolCallbackService/CallCustomTool"
+    scope = {"method": "POST", "path": path, "headers": headers.items()}
+    assert (await callbacks._answer(scope, receive))[0] == status
 
 
 def test_arguments_get_their_order_and_integers_back_and_lost_digits_are_refused(rig):

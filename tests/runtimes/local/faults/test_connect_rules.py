@@ -98,9 +98,21 @@ def test_compression_is_per_message(rig):
     assert rig.play([TEXT, "gzip", TEXT, do("gzip", on=False), TEXT]).text == SAID * 3
 
 
-def test_a_json_code_wins_over_the_status(rig):
-    events = rig.play([http(400, body={"code": "permission_denied", "message": "Not yours"})])
-    assert events.outcome == "permission_denied"
+@pytest.mark.parametrize(
+    ("status", "code", "outcome"),
+    [
+        (400, "permission_denied", "permission_denied"),
+        (401, "permission_denied", "permission_denied"),
+        (403, "unauthenticated", "unauthenticated"),
+        (429, "permission_denied", "permission_denied"),
+        (503, "resource_exhausted", "resource_exhausted"),
+        (502, "invalid_argument", "upstream_error"),
+        (504, "deadline_exceeded", "unavailable"),
+    ],
+)
+def test_a_json_code_wins_over_the_status(rig, status, code, outcome):
+    events = rig.play([http(status, body={"code": code, "message": "Not yours"})])
+    assert events.outcome == outcome
     assert "Not yours" in events.end["error"]["message"]
 
 
