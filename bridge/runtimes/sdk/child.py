@@ -4,6 +4,7 @@ Observed: what we spawn is only a launcher, the server outlives it and us, and a
 waits for open runs. So the child is only ever stopped by killing its whole group.
 """
 
+import errno
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from functools import partial
@@ -37,6 +38,7 @@ _CALL_SECONDS = 60
 _DEATH_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 0.5
 _REMOVE_SECONDS = 0.3
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY)
 _NO_SUCH_TOOL = "caret-bridge-no-such-tool"
 _DROPPED = Failure(Code.CONNECTION_LOST, "Cursor's SDK Bridge dropped the connection. Try again.")
 _STOPPED = Failure(Code.CONNECTION_LOST, "Cursor's SDK Bridge was stopped.")
@@ -46,10 +48,13 @@ _RUNAWAY = Failure(
 )
 
 
-def _not_started(problem: str, said: bytes | bytearray = b"") -> FailureError:
+def _not_started(
+    problem: str, said: bytes | bytearray = b"", *, may_pass: bool = False
+) -> FailureError:
+    """Return why no child runs. It is retryable only if the trouble may pass by itself."""
     quote = redact(said.decode(errors="replace"), ())
     return failed(
-        Code.CONNECT_FAILED,
+        Code.CONNECT_FAILED if may_pass else Code.INVALID_REQUEST,
         f"Cursor's SDK Bridge {problem}{f': {quote}' if quote else ''}. "
         f"To install it again, run: {install_command()}",
     )
@@ -72,7 +77,7 @@ async def _ready_line(spawned: process.Child, said: bytearray) -> JsonObject:
     if not rest.startswith(_READY):
         said += rest
     ending = _how_it_ended(await spawned.process.wait())
-    raise _not_started(f"{ending} before it was ready", said[-MAX_SHOWN:])
+    raise _not_started(f"{ending} before it was ready", said[-MAX_SHOWN:], may_pass=True)
 
 
 async def _address(ready: JsonObject) -> tuple[Endpoint, str]:
@@ -84,7 +89,7 @@ async def _address(ready: JsonObject) -> tuple[Endpoint, str]:
         path = Path(str(ready.get("authTokenFile")))
         token = (await on_disk(partial(read_small_file, path))).decode().strip()
     except (OSError, ValueError):
-        raise _not_started("named no address and token that can be used") from None
+        raise _not_started("named no address and token that can be used", may_pass=True) from None
     if not (is_loopback(endpoint.host) and is_token(token)):
         raise _not_started("named no loopback address, or no token")
     return endpoint, token
@@ -200,7 +205,7 @@ async def _vet(child: Child) -> None:
             return
         problem = f"did not show that it knows the list of allowed tools ({error.connect_code})"
     raise failed(
-        Code.CONNECT_FAILED,
+        Code.INVALID_REQUEST,
         f"{child.program} {problem}. It is not used. To upgrade it, run: {install_command()}",
     )
 
@@ -271,7 +276,7 @@ class Children:
             tasks.start_soon(_report_exit, spawned.process, child)
             await _vet(child)
         if waiting.cancelled_caught:
-            raise _not_started(f"was not ready within {seconds:g} s", said)
+            raise _not_started(f"was not ready within {seconds:g} s", said, may_pass=True)
         log.write("info", "sdk_start", milliseconds=round(1000 * (trio.current_time() - began)))
         start.child = child
         start.over.set()
@@ -298,7 +303,8 @@ class Children:
                 process.started(command, folders.work, variables, private=folders.own)
             )
         except OSError as error:
-            raise _not_started(f"at {program} cannot be run ({cause(error)})") from None
+            problem = f"at {program} cannot be run ({cause(error)})"
+            raise _not_started(problem, may_pass=error.errno in _SHORTAGES) from None
         return program, folders, spawned
 
 

@@ -49,7 +49,7 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
             return str(named.absolute())
         problem = "is not a program" if named.exists() else "does not exist"
         raise failed(
-            Code.CONNECT_FAILED,
+            Code.INVALID_REQUEST,
             f"--sdk-bridge or CURSOR_SDK_BRIDGE_BIN names {named}, which {problem}. "
             f"Correct it, or unset it and run: {install_command()}",
         )
@@ -64,7 +64,7 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
         _refuse(_redirected(settings), " To stay on this machine, use --fake or --sdk-bridge.")
         return program
     raise failed(
-        Code.CONNECT_FAILED,
+        Code.INVALID_REQUEST,
         f"The sdk runtime needs Cursor's program {NAME}, which is not installed. "
         f"Run: {install_command()}",
     )

@@ -1,10 +1,12 @@
 """`serve` on the child: batches of calls, and the agents of transient conversations."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.support.calls import until
 from tests.support.host import clean_environment
-from tests.support.sdk_rig import FakeSdk
+from tests.support.sdk_rig import KEY, FakeSdk
 from tests.support.sdk_runs import RESULTS, calls, update
 from tests.support.serve_process import Server
 from tests.support.steps import TEXT, do
@@ -63,3 +65,15 @@ def test_an_agent_that_cannot_be_resumed_again_is_deleted(served):
     assert server.ask("/v1/chat/completions", body).status >= 500
     agent = fake.wait_idle()["runs"][-1]["agent"]
     until(lambda: agent in [each["agentId"] for each in fake.requests("DeleteAgent")])
+
+
+@pytest.mark.parametrize("program", ["missing", "damaged"])
+def test_a_client_is_told_not_to_retry_without_a_usable_program(tmp_path, program):
+    (tmp_path / "damaged").write_bytes(b"\0\1\2")
+    (tmp_path / "damaged").chmod(0o755)
+    flags = ("--runtime", "sdk", "--sdk-bridge", tmp_path / program, "--port", "0")
+    with closing(Server(clean_environment(tmp_path, CURSOR_API_KEY=KEY), *flags)) as server:
+        body = {"model": "auto", "messages": [{"role": "user", "content": "hi"}]}
+        response = server.ask("/v1/chat/completions", body)
+    assert (response.status, response.headers["x-should-retry"]) == (400, "false"), response.text
+    assert "cursor-sdk>=" in response.text
