@@ -174,6 +174,6 @@ def mismatch(data: Any, schema: JsonObject) -> str | None:
 
     It blocks for a bounded time. As JSON Schema has it, `format` is only a remark.
     """
-    schemas.vet(schema)
+    schemas.vet(schema, formats=False)
     found = schemas.misfits(schema, data, 1, formats=False)
     return found[0].detail if found else None

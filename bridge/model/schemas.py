@@ -27,6 +27,7 @@ from jsonschema import validators
 from bridge.model.content import JsonObject
 from bridge.model.json_text import encode_json
 from bridge.model.limits import KIB
+from bridge.model.schema_formats import FORMATS, UNCHECKED
 
 T = TypeVar("T")
 
@@ -73,16 +74,6 @@ _OUTSIDE_CLASS = _ANYWHERE | {
     "[]": r"[^\s\S]",
 }
 _NOTHING_REMOTE: referencing.Registry[Any] = referencing.Registry()
-_FORMATS = jsonschema.FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
-# The rest of the formats that OpenAI or Anthropic promise. Every repeat is bounded or possessive.
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d++)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_LABEL = r"[a-z\d]([a-z\d-]{0,61}[a-z\d])?"
-_SHAPES = {
-    "time": _TIME,
-    "duration": r"P(\d++W|(?=.)(\d++Y)?(\d++M)?(\d++D)?(T(?=.)(\d++H)?(\d++M)?(\d++S)?)?)",
-    "hostname": rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*+\.?",
-    "uri": r"[a-z][a-z\d+.-]*+:(?!.*%(?![\da-f]{2}))[\w.~:/?#\[\]@!$&'()*+,;=%-]*+",
-}
 
 
 class UncheckableError(Exception):
@@ -97,21 +88,6 @@ class Misfit:
     detail: str
     # The place of the keyword in the schema, such as #/properties/age/type.
     rule: str
-
-
-def _has_shape(shape: str, value: object) -> bool:
-    return not isinstance(value, str) or bool(re.fullmatch(shape, value, re.ASCII | re.IGNORECASE))
-
-
-for _name, _shape in _SHAPES.items():
-    _FORMATS.checks(_name)(partial(_has_shape, _shape))
-
-
-@_FORMATS.checks("date-time")
-def _is_date_time(value: object) -> bool:
-    return not isinstance(value, str) or (
-        _FORMATS.conforms(value[:10], "date") and _has_shape(f"T{_TIME}", value[10:])
-    )
 
 
 def _multiple_of(
@@ -235,33 +211,49 @@ def _plain(value: Any) -> Any:
     return plain
 
 
-def _draft(schema: JsonObject) -> Any:
-    # The old drafts are named with http, but are often written with https.
-    named = str(schema.get("$schema"))
-    named = named.replace("https://json-schema.org/draft-", "http://json-schema.org/draft-")
-    return validators.validator_for({"$schema": named}, default=jsonschema.Draft202012Validator)
+def _draft(schema: JsonObject, default: Any = jsonschema.Draft202012Validator) -> Any:
+    """Return the validator of the draft that `$schema` names. Raises UncheckableError."""
+    named = schema.get("$schema")
+    address = str(named).rpartition("://")[2].removesuffix("#")
+    if not isinstance(named, str) or address == "json-schema.org/schema":
+        return default
+    # Either scheme is often written for the other.
+    for scheme in ("http", "https"):
+        named = {"$schema": f"{scheme}://{address}"}
+        if draft := validators.validator_for(named, default=None):  # type: ignore[arg-type]  # stubs
+            return draft
+    raise UncheckableError("a $schema names no known draft of JSON Schema")
 
 
-def _vet_parts(resource: Any, resolver: Any) -> None:
-    if isinstance(schema := resource.contents, dict):
-        for pattern in schema.get("patternProperties", ()):
-            _matcher(pattern)
-        if "pattern" in schema:
-            _matcher(schema["pattern"])
-        if "$ref" in schema:
-            resolver.lookup(schema["$ref"])
-    for part in resource.subresources():
-        _vet_parts(part, resolver.in_subresource(part))
+def _vet_part(schema: JsonObject, draft: Any, *, formats: bool) -> None:
+    if _draft(schema, draft) is not draft:
+        raise UncheckableError("a subschema's $schema names another draft than the root has")
+    if formats and schema.get("format") in UNCHECKED:
+        raise UncheckableError(f"the format {schema['format']} is not supported")
+    for pattern in schema.get("patternProperties", ()):
+        _matcher(pattern)
+    if "pattern" in schema:
+        _matcher(schema["pattern"])
 
 
 # Every request of a tool loop brings the same schemas again.
-@cached(LRUCache(_REMEMBERED_SCHEMAS), key=lambda digest, _: digest, lock=threading.Lock())
-def _vet(_digest: bytes, schema: JsonObject) -> None:
+@cached(LRUCache(_REMEMBERED_SCHEMAS), key=lambda key, _: key, lock=threading.Lock())
+def _vet(key: tuple[bytes, bool], schema: JsonObject) -> None:
+    """Vet the schema, and all that it refers to. `key` is its digest, and whether formats count."""
     draft = _draft(schema)
     draft.check_schema(schema, format_checker=None)
     dialect = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
     root = dialect.create_resource(schema)
-    _vet_parts(root, _NOTHING_REMOTE.resolver_with_root(root))
+    pending, seen = [(root, _NOTHING_REMOTE.resolver_with_root(root))], set()
+    while pending:
+        resource, resolver = pending.pop()
+        if isinstance(part := resource.contents, dict) and id(part) not in seen:
+            seen.add(id(part))
+            _vet_part(part, draft, formats=key[1])
+            pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+            if "$ref" in part:
+                target = resolver.lookup(part["$ref"])
+                pending.append((dialect.create_resource(target.contents), target.resolver))
 
 
 def _blaming_schema(work: Callable[[], T]) -> T:
@@ -282,7 +274,7 @@ def _blaming_schema(work: Callable[[], T]) -> T:
     raise UncheckableError(why)
 
 
-def vet(schema: JsonObject, room: int = MAX_SCHEMA_BYTES) -> int:
+def vet(schema: JsonObject, room: int = MAX_SCHEMA_BYTES, *, formats: bool = True) -> int:
     """Return the schema's size, which must fit in `room`. Raises UncheckableError."""
     text = encode_json(schema)
     if len(text) > room:
@@ -290,7 +282,7 @@ def vet(schema: JsonObject, room: int = MAX_SCHEMA_BYTES) -> int:
     # For the second, jsonschema matches the first with Python's engine, wherever a $ref leads.
     if '"patternProperties":' in text and '"unevaluatedProperties":' in text:
         raise UncheckableError("it has both patternProperties and unevaluatedProperties")
-    _blaming_schema(partial(_vet, hashlib.sha256(text.encode()).digest(), schema))
+    _blaming_schema(partial(_vet, (hashlib.sha256(text.encode()).digest(), formats), schema))
     return len(text)
 
 
@@ -327,7 +319,7 @@ def misfits(
     keywords = {name: bounded(keyword) for name, keyword in keywords.items()}
     checker = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]  # in its stubs
     validator = checker(
-        _plain(schema), registry=_NOTHING_REMOTE, format_checker=_FORMATS if formats else None
+        _plain(schema), registry=_NOTHING_REMOTE, format_checker=FORMATS if formats else None
     )
     return _blaming_schema(
         lambda: [_misfit(error) for error in islice(validator.iter_errors(instance), limit)]

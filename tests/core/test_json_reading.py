@@ -159,3 +159,58 @@ def test_the_data_in_const_and_enum_is_compared_as_written(data):
         schema = {"$defs": {"const": rule}, "$ref": "#/$defs/const"}
         assert not schemas.misfits(schema, data, 1)
         assert schemas.misfits(schema, {}, 1)
+
+
+UUID = "123e4567-e89b-12d3-A456-426614174000"
+LONG = 300_000
+# For each format, the texts that have it and those that do not.
+FORMATS = {
+    "email": (
+        ["a.b+c@d.example", "a@b", '"a @\\""@c.de', "a@[127.0.0.1]", "a@[IPv6:::1]"],
+        ["@", "a@", "@b.c", "a b@c.de", "a..b@c.de", "a@b@c.de", "a@-b.c", "a@[1.2.3.400]"],
+    ),
+    "uuid": ([UUID], [f"{UUID}-", f"{UUID}\n", UUID.replace("23", "_3"), UUID.replace("-", "")]),
+    "date": (["2024-02-29"], ["2026-02-29", "20260102", "2026-W01-1", "2026-01-02\n"]),
+    "time": (
+        ["23:59:60Z", "15:59:60.5-08:00", "01:29:60+01:30"],
+        ["12:00:60Z", "23:59:60+01:00", "12:00:00", "12:00:60"],
+    ),
+    "date-time": (["2026-01-02T03:04:05Z"], ["2026-01-02 03:04:05Z", "2026-01-02T03:04:60Z"]),
+    "ipv4": (["10.0.0.1"], ["10.0.0", "10.0.0.01", "10.0.0.256"]),
+    "ipv6": (["::1"], ["::1%eth0", "1::2::3"]),
+    "hostname": (["a-b.c"], ["", "a_b", "a" * 64]),
+    "uri": (
+        ["http://u:p@[::1]:80/a?b=/?#c", "mailto:a@b.c", "file:///a", "a:"],
+        ["http://[", "http://[1]/", "http://a:b/", "a:#b#c", "a:/[b]", "http://a@b@c", "//a"],
+    ),
+    "uri-reference": (["", "../a:b", "//a/b", "#c", "a:b"], ["a b", "1:b", "%zz", "\\\\a"]),
+    "json-pointer": (["", "/a~0/ /"], ["a", "/~", "/~2"]),
+    "relative-json-pointer": (["0", "1/a", "2#"], ["", "/a", "01", "-1"]),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_is_checked_by_its_grammar_in_linear_time(name):
+    good, bad = FORMATS[name]
+    long = [start + piece * LONG + "~\0" for start in ("", "a://") for piece in ("a.", "%20", "/")]
+    texts = [*good, 1, *bad, *long]
+    assert [it for it in texts if not schemas.misfits({"format": name}, it, 1)] == [*good, 1]
+
+
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+
+
+@pytest.mark.parametrize(
+    ("part", "why"), [(DRAFT_7, "another draft"), ({"format": "idn-email"}, "format idn-email")]
+)
+def test_a_part_that_would_not_be_checked_as_it_asks_is_refused(part, why):
+    for schema in ({"items": part}, {"$ref": "#/parts/a", "parts": {"a": {"items": part}}}):
+        with pytest.raises(schemas.UncheckableError, match=why):
+            schemas.vet(schema)
+
+
+def test_what_is_only_a_remark_or_a_repeat_is_not_refused():
+    assert schemas.vet(DRAFT_7 | {"items": DRAFT_7 | {"format": "int32"}})
+    assert schemas.vet({"$schema": "http://json-schema.org/schema#", "default": DRAFT_7})
+    assert schemas.vet({"properties": {"$schema": {}, "format": {}}})
+    assert schemas.vet({"format": "regex"}, formats=False)

@@ -118,7 +118,8 @@ def test_a_schema_that_cannot_be_checked_is_refused_and_no_ref_is_fetched(rig):
         remote = f"http://127.0.0.1:{listener.getsockname()[1]}/s.json"
         for schema, why in [
             ({"properties": {"a": {"$ref": remote}}}, "none is ever fetched"),
-            ({"$schema": remote, "type": "objekt"}, "not a valid JSON Schema at $.type"),
+            ({"$schema": remote}, "no known draft"),
+            ({"type": "objekt"}, "not a valid JSON Schema at $.type"),
             ({"properties": {"a": {"pattern": "(?!a)"}}}, "lookaround"),
             ({"patternProperties": {"a": {}}, "unevaluatedProperties": False}, "patternProperties"),
             ({"description": "x" * 300_000}, "256 KiB"),
