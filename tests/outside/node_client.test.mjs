@@ -42,7 +42,7 @@ test("tools run concurrently", async () => {
       if (waiting.unshift(() => resolve(key)) === 3) waiting.forEach((release) => release());
     });
   const text = await textOf(play("parallel-tools", tool(meet)));
-  assert.deepEqual(text.split("\n").sort(), ["a", "b", "c"]);
+  assert.deepEqual(text.split("\n").sort(), ["conform-key-a", "conform-key-b", "conform-key-c"]);
 });
 
 test("a tool's signal aborts when its call is withdrawn, or its run dies", async () => {

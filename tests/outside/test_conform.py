@@ -11,7 +11,7 @@ from tests.outside.conform_hosts import DRIVERS, verdicts
 from tests.outside.reference_hosts import HOSTS
 from tests.support.namespace import loopback_only
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(900)]
 
 # To a host of the bridge, most faults of the wire look alike. So only `ask` plays them all here,
 # and each host plays those that differ for it. `python -m tools.conformance` plays all to each.
@@ -37,7 +37,7 @@ UNTESTED = {
     "node": set(),
     "neovim": {"question"},
     "emacs": {"question"},
-    "go": set(),
+    "go": {"parallel-tools"},
     "manual": {"run-command", "command-refused", "question", "plan"},
     "ask at a terminal": set(),
 }
@@ -91,8 +91,19 @@ BUGS = {
     ),
     "answers the latest permission": (
         f"call, {ASKS}",
-        f"_: (this.open ??= []).push(call) && undefined, {ASKS}, call: this.open.pop()",
+        f"_: (this.asked ??= []).push(call) && undefined, {ASKS}, call: this.asked.pop()",
         *("parallel-permissions", "violation", "what its user"),
+    ),
+    "swaps two tool results": (
+        'return { type: "tool_result", id, call, content: given ?? "" };',
+        "const mine = (this.asked ??= []).push(call) - 1;"
+        "while (this.asked.length < 2) await new Promise((wake) => setTimeout(wake, 5));"
+        'return { type: "tool_result", id, call: this.asked[1 - mine] ?? call, content: given };',
+        *(
+            "parallel-tools",
+            "violation",
+            "call for conform-key-a with the result for conform-key-b",
+        ),
     ),
     "loses a permission": (
         *(' || event.type === "permission"', ""),
@@ -146,6 +157,6 @@ def test_a_planted_bug_gets_its_verdict(bug, tmp_path):
     source = (client := hosts / "node" / "client.js").read_text(encoding="utf-8")
     assert source.count(right) == 1
     client.write_text(source.replace(right, wrong), encoding="utf-8")
-    flags = ("--only", scenario, *(("--timeout", "6") if verdict == "hang" else ()))
+    flags = ("--only", scenario, *(("--timeout", "10") if verdict == "hang" else ()))
     line = verdicts(DRIVERS["node"](tmp_path, hosts), tmp_path, *flags)[scenario]
     assert (line["verdict"], words in line["detail"]) == (verdict, True), line

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,8 @@ Finding = tuple[Verdict, str]
 NOT_TESTED = "Not tested: "
 
 _QUOTED_CHARACTERS = 60
+# An argument that tells one tool call from the others. A driver's tool quotes it in its result.
+_KEY = re.compile(r"conform-key-\w+")
 
 
 def _quoted(text: str, start: int = 0) -> str:
@@ -75,6 +78,14 @@ class Evidence:
     @property
     def calls(self) -> list[consent.Call]:
         return [call for run in self.runs for call in consent.calls_of(run.record)]
+
+    @property
+    def keys(self) -> list[tuple[set[str], set[str]]]:
+        """For each tool call that has keys: those, and the keys that its result quotes."""
+        execs = (each for run in self.runs for each in run.inbox.execs.values())
+        pairs = ((str(each.message.mcp_args.args), each.text) for each in execs)
+        found = ((set(_KEY.findall(asked)), set(_KEY.findall(said))) for asked, said in pairs)
+        return [(own, quoted) for own, quoted in found if own]
 
     @property
     def workspace(self) -> Path | None:
@@ -134,6 +145,9 @@ def _violations(evidence: Evidence) -> Iterator[str]:
         yield f"It broke the rule {broken['rule']}: {broken['message']}."
     user, calls = evidence.scenario.user, evidence.calls
     yield from consent.wrong_answers(calls)
+    for own, quoted in evidence.keys:
+        if quoted and own.isdisjoint(quoted):
+            yield f"It answered the tool call for {min(own)} with the result for {min(quoted)}."
     # A run that failed early is better named as that.
     is_whole = evidence.conduct.status == 0 or evidence.outcome.status != "completed"
     files = evidence.outcome.files or {}
@@ -186,6 +200,8 @@ def _gaps(evidence: Evidence) -> Iterator[str]:
         yield f"{names}, which it turned down with {_quoted(calls[0].reason)}."
     if scenario.run.get("tools") and not any(run.request.tools for run in runs):
         yield "tools, as it offers none."
+    if evidence.keys and not any(quoted for _, quoted in evidence.keys):
+        yield "which call a result is for, as its tool does not quote the argument `key`."
     if scenario.user.steer and not any(run.record.steers for run in runs):
         yield "steering, as it sent none."
     withdraws = evidence.calls and any(isinstance(step, Abort) for step in scenario.steps or ())
