@@ -54,9 +54,11 @@ wire_api = "responses"
 class Client:
     def __init__(self, folder, **variables):
         self.home, self.project = folder / "home", folder / "project"
-        self.home.mkdir(exist_ok=True)
-        self.project.mkdir(exist_ok=True)
-        self.environment = clean_environment(self.home, PWD=self.project, **variables)
+        # In /tmp, clients that run side by side would share caches and unpacked libraries.
+        private = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), folder / "tmp")
+        for each in (self.home, self.project, folder / "tmp"):
+            each.mkdir(exist_ok=True)
+        self.environment = clean_environment(self.home, PWD=self.project, **private | variables)
 
     @property
     def command(self):

@@ -32,7 +32,7 @@ SCRIPTS = {
 @pytest.fixture
 def tmp_path():
     """A short path: acpx has a socket in its home, and a socket's path holds only 107 bytes."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

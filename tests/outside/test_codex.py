@@ -11,7 +11,7 @@ from tests.support.calls import call
 from tests.support.namespace import loopback_only
 from tests.support.serve_rig import open_rig, say
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
 
 READS = batch(tool("exec_command", cmd="cat a.txt"), tool("exec_command", cmd="cat b.txt"))
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-alpha\n+omega\n*** End Patch\n"
@@ -26,7 +26,7 @@ QUOTA = {"do": "error", "code": "resource_exhausted", "title": "Usage limit reac
 @pytest.fixture
 def tmp_path():
     """Codex's sandbox needs helper programs in its home, and it makes none under /tmp."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

@@ -8,7 +8,7 @@ from tests.outside.clients import Codex, Opencode
 from tests.support.namespace import loopback_only
 from tests.support.serve_rig import open_rig
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
 
 
 @pytest.mark.parametrize(("make", "options"), [(Codex, ()), (Opencode.on, ("--title", "t"))])

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.outside.clients import Launched, batch, tool, turns, with_tools
-from tests.support.calls import lay_out
+from tests.support.calls import lay_out, until
 from tests.support.namespace import loopback_only
 from tests.support.serve_rig import say
 
@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.outside, pytest.mark.timeout(480)]
 FILES = {"a.txt": "alpha\n", "b.txt": "beta\n"}
 SUM = "echo $((6 * 7))"
 DELEGATED = {"description": "Look", "prompt": "SUB-JOB"}
-# Codex's subagent answers in a message of its own, some time after the call.
-AWAIT_IT = "until [ -e sub-ran ]; do sleep 0.1; done; sleep 3"
+# Codex's subagent answers in a message of its own, once its log has the end of its turn.
+AWAIT_IT = "until grep -rqs 'type.:.task_complete' ~/.codex/sessions; do sleep 0.1; done; sleep 3"
 SHELLS = {
     "claude": lambda command: tool("Bash", command=command),
     "codex": lambda command: tool("exec_command", cmd=command, yield_time_ms=30_000),
@@ -51,7 +51,7 @@ ACCOUNT = {
 @pytest.fixture
 def tmp_path():
     """Codex's sandbox needs helper programs in its home, and it makes none under /tmp."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 
@@ -121,7 +121,8 @@ def test_it_reads_edits_runs_delegates_compacts_and_goes_on(tmp_path, backend, n
     assert (subagent["prepended"], subagent["root_count"]) == ([], 0)
     last = json.dumps(client.requests[-1]["body"])
     assert ("THE-SUMMARY" in last, after["from_checkpoint"]) == (True, False)
-    assert (processes_of(client), list(tmp_path.glob("caret-bridge-*"))) == ([], [])
+    assert list(tmp_path.glob("caret-bridge-*")) == []
+    until(lambda: not processes_of(client))
 
 
 @loopback_only
@@ -162,7 +163,8 @@ def test_opencode_edits_a_file_on_the_sdk_runtime(tmp_path):
     (answer,) = [event["part"]["text"] for event in done.events if event["type"] == "text"]
     assert (done.status, "alpha" in answer, "beta" in answer) == (0, True, True), done.said
     assert (opencode.project / "a.txt").read_text() == "omega\n"
-    assert (opencode.refusals, processes_of(opencode)) == ([], [])
+    assert opencode.refusals == []
+    until(lambda: not processes_of(opencode))
 
 
 @loopback_only

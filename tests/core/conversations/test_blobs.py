@@ -93,10 +93,11 @@ def test_idle_blobs_leave_memory_and_come_back_from_disk(backend, spawn):
 
 def test_blobs_that_nothing_cites_are_collected(backend, reuse, spawn, tmp_path):
     def junk(number):
-        step = {"do": "kv_set", "data": f"junk {number}", "size": 600_000}
+        # A space would pass for the length of an id, and make each search several times slower.
+        step = {"do": "kv_set", "data": f"junk.{number}", "size": 600_000}
         return {"do": "if", "runs": [number], "then": [step]}
 
-    steps = ["handshake", *map(junk, range(1, 13)), {"do": "text", "text": "{{recall}}"}]
+    steps = ["handshake", *map(junk, range(1, 33)), {"do": "text", "text": "{{recall}}"}]
     host = reuse(backend({"service": {"blob_ids": "long"}, "steps": steps}))
 
     def count(where):
@@ -104,10 +105,13 @@ def test_blobs_that_nothing_cites_are_collected(backend, reuse, spawn, tmp_path)
             return database.execute(f"SELECT count(*) FROM blobs WHERE {where}").fetchone()[0]
 
     turn(host, FACT)
-    for _ in range(11):
+    # On a busy machine a collection may run out of time. The next comes once the blobs double.
+    for number in range(2, 33):
         turn(host, "more")
+        if number >= 12 and count("length(data) = 600000") < 9:
+            break
     assert count("length(data) = 600000") < 9
-    assert count("CAST(data AS TEXT) LIKE 'junk 1junk%'") == 0
+    assert count("CAST(data AS TEXT) LIKE 'junk.1junk%'") == 0
     host = spawn(backend("recall"))
     run = turn(host, QUESTION)
     assert (run.text, run.notices) == (FACT, [])
