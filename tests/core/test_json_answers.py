@@ -210,3 +210,10 @@ def test_ask_prints_only_the_json(backend, command, tmp_path):
     done = command(fake, "ask", "--output-schema", file, "How old?")
     assert (done.returncode, done.stdout) == (2, b"")
     assert b"--output-schema: Not JSON" in done.stderr
+
+
+@pytest.mark.parametrize("runtime", ["local", "sdk"])
+def test_the_fake_makes_up_an_answer_that_fits(command, tmp_path, runtime):
+    (file := tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    done = command(None, "ask", "--fake", "--runtime", runtime, "--output-schema", file, "How old?")
+    assert (done.returncode, json.loads(done.stdout)) == (0, {"age": 1}), done.stderr

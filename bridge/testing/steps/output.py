@@ -15,6 +15,7 @@ from bridge.testing.call import RunCall
 from bridge.testing.converter import bounded
 from bridge.testing.options import headers_field
 from bridge.testing.steps.base import FOREVER, MAX_INT32, MAX_UINT32, ScenarioStep
+from bridge.testing.steps.tools import made_up_answer
 
 _PACK_BYTES = 64 << 10
 _BATCH_DELTAS = 1024
@@ -27,6 +28,7 @@ _PLACEHOLDERS: dict[str, Callable[[RunCall], str]] = {
     "history": memory.transcript,
     "recall": memory.recall,
     "known": memory.known,
+    "json": lambda call: made_up_answer(call.request.prompt),
 }
 
 

@@ -1,5 +1,7 @@
 """Steps that call the client's tools, and the arguments that the fake model makes up for them."""
 
+import json
+import re
 from typing import Any, Literal
 
 import attrs
@@ -246,6 +248,15 @@ def made_up_arguments(schema: Any) -> dict[str, Any]:
     """Make up the required arguments, or all of them where none is required."""
     arguments = _example(schema, schema, 0)
     return arguments if isinstance(arguments, dict) else {}
+
+
+def made_up_answer(prompt: str) -> str:
+    """Make up JSON for the last schema that the prompt shows in a `json_schema` tag."""
+    try:
+        schema = json.loads(re.findall(r"(?m)^<json_schema\S*>\n(.*)", prompt)[-1])
+    except (IndexError, ValueError, RecursionError):
+        return "null"
+    return json.dumps(_example(schema, schema, 0))
 
 
 def _get(schema: dict[str, Any], key: str, kind: Any, default: Any) -> Any:
