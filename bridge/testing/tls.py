@@ -38,8 +38,8 @@ def generated_context(
         import trustme
     except ImportError:
         raise TlsError(
-            "making a certificate needs the package trustme: install 'caret-bridge[tls]', "
-            "or give your own with --cert and --key"
+            "making a certificate needs the package trustme: run `pip install trustme` or "
+            "`pipx inject caret-bridge trustme`, or give your own with --cert and --key"
         ) from None
     authority = trustme.CA()
     context = _context(alpn)

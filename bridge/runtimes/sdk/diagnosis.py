@@ -56,7 +56,8 @@ async def diagnose(
         report(Finding(check, "failed", described(error.failure)))
         return False
     if count:
-        report(Finding(check, "ok", f"{count} models in {milliseconds_since(began)}."))
+        models = "1 model" if count == 1 else f"{count} models"
+        report(Finding(check, "ok", f"{models} in {milliseconds_since(began)}."))
     else:
         report(Finding(check, "warning", "No model is listed. auto may still work."))
     return True
@@ -80,7 +81,7 @@ class Prober:
         if await self._check_output():
             await self._check_callback()
             await self._check_enforcement("no tools", ())
-            await self._check_enforcement("only our tools", (TOOL,))
+            await self._check_enforcement("our tools", (TOOL,))
         return Probed(quirks=[], turns=self._turns)
 
     def _say(self, check: str, status: Literal["ok", "warning", "failed"], detail: str) -> None:
@@ -133,4 +134,5 @@ class Prober:
             problem = "Cursor's own tools ran, though they were off. Do not use the sdk runtime."
             self._say(check, "failed", problem)
         elif not seen.error:
-            self._say(check, "ok", "Asked to read a file, the model used no tool of Cursor's.")
+            given = "With a tool of ours" if tools else "With no tools"
+            self._say(check, "ok", f"{given}, the model read no file through Cursor's own.")

@@ -141,7 +141,7 @@ def test_the_probe_checks_what_only_an_account_can(command, tmp_path):
     with FakeSdk(tmp_path) as fake:
         status, found = doctor(command, fake, "--probe")
         checks = ["sdk bridge", "credential", "listing", "output", "usage", "callback"]
-        checks += ["no tools", "only our tools"]
+        checks += ["no tools", "our tools"]
         assert (status, {found[name]["status"] for name in checks}) == (0, {"ok"}), found
         assert len(fake.report()["runs"]) == 4
 
