@@ -28,7 +28,8 @@ def prepare(*, development: bool) -> None:
     inputs = bytes(ROOT) + LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     digest = hashlib.sha256(inputs).hexdigest()
     stamp = VENV / ("development.stamp" if development else "runtime.stamp")
-    if stamp.exists() and stamp.read_text() == digest:
+    # A development install has everything that a runtime install has.
+    if any(it.exists() and it.read_text() == digest for it in (stamp, VENV / "development.stamp")):
         return
     print("Installing into .venv/ ...", file=sys.stderr, flush=True)
     if not (VENV / "pyvenv.cfg").exists() or not any(SCRIPTS.glob("pip*")):
