@@ -137,7 +137,8 @@ def exec_answer(request: ExecServerMessage, results: Sequence[JsonObject]) -> li
 
 CallEffect = CallTool | Perform | Withdraw | ShowRefusal | ShowHosted
 BlobEffect = GetBlob | SetBlob | ReadServiceFile | WriteServiceFile
-Effect = Text | Thinking | Notice | Send | CallEffect | BlobEffect | SteerSettled
+Action = Send | CallEffect | BlobEffect | SteerSettled
+Effect = Text | Thinking | Notice | Action
 
 HEARTBEAT = Send.of(client_heartbeat={})
 CANCEL = Send.of(conversation_action={"cancel_action": {}})

@@ -61,9 +61,9 @@ def may_add(tool: str) -> bool:
 
 def allowed_tools(policy: Policy, demanded: Collection[str] = ()) -> str:
     """Return the header's value. The service has refused the run without the `demanded` tools."""
-    tools = [*_DECLARED, *(tool for tool in _BUILT_IN if offers(policy, tool))]
-    if len(tools) > len(_DECLARED):
-        tools += _TODOS
+    tools = list(_DECLARED)
+    if policy.has_builtins and (offered := [tool for tool in _BUILT_IN if offers(policy, tool)]):
+        tools += [*offered, *_TODOS]
     if policy.has_servers:
         tools += _RESOURCES
     return ",".join(f"{tool}_tool_call" for tool in dict.fromkeys([*tools, *demanded]))

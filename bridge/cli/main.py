@@ -28,13 +28,10 @@ _TAKE_WORDS = ("launch", "conform", "completion")
 
 
 def _load(name: str) -> tuple[Command, argparse.ArgumentParser]:
-    # What an import builds lives for good. Collecting among it slows the start and the exit.
-    gc.disable()
-    try:
-        return commands.load(name)
-    finally:
-        gc.freeze()
-        gc.enable()
+    loaded = commands.load(name)
+    # What an import builds lives for good. Collecting among it slows each run and the exit.
+    gc.freeze()
+    return loaded
 
 
 def _help(name: str | None, words: Sequence[str]) -> int:

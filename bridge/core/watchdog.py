@@ -44,14 +44,20 @@ class Watchdog:
         self.host_is_behind = False
         self.listening = False
 
-    async def wait_for_timeout(self) -> Failure:
+    async def wait_for_timeout(self, on_tick: Callable[[float], None] | None = None) -> Failure:
+        """Return the first timeout. `on_tick` is given the seconds until it is called again."""
         settings, turn = self._settings, self._turn
         tick = tick_for(
-            settings.first_progress_timeout, settings.progress_timeout, settings.tool_timeout
+            settings.first_progress_timeout,
+            settings.progress_timeout,
+            settings.tool_timeout,
+            settings.heartbeat_interval,
         )
         idle, next_notice, progress = 0.0, _NOTICE_SECONDS, turn.progress
         while True:
             elapsed = await sleep_tick(tick)
+            if on_tick:
+                on_tick(tick)
             idle += elapsed
             call = self._calls.age(elapsed)
             if call and call.waited >= settings.tool_timeout + tick:

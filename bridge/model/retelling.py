@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from html import escape
 
 from attrs import frozen
 
@@ -68,6 +67,9 @@ def tagged(tag: str, text: str, **attributes: str) -> str:
 
     Otherwise a fetched page could end its own entry, and go on in the user's name.
     """
+    # Imported here, since its table of entities takes 400 KB.
+    from html import escape
+
     if f"</{tag}" in text:
         tag += f"-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     about = "".join(f" {name}={json.dumps(escape(value))}" for name, value in attributes.items())

@@ -21,6 +21,7 @@ _HERE = Path(__file__).parent
 _MANUAL = _HERE.parents[1] / "docs" / "performance.md"
 _OPENCODEX, _BARE = "opencodex", "Bare loop"
 _WARM_UP_REQUESTS = 100
+_WARM_UP_CONVERSATIONS = 15
 # A title, its unit and measure, and those who cannot do it. No measure means a new process.
 _ROWS = [
     ("CPU for a short request", "ms", measures.request_cpu, []),
@@ -67,6 +68,10 @@ async def _samples(
             for name, command in commands.items()
             if measure
         }
+        # A peer's compiler takes this many turns to bring its cost down.
+        for _ in range(_WARM_UP_CONVERSATIONS if measure is measures.real_turn_cpu else 0):
+            for contender in warm.values():
+                await measure(contender, backend)
         for _ in range(rounds):
             for name, command in commands.items():
                 if measure:

@@ -113,9 +113,9 @@ async def read_lines(read: Read, serve: Callable[[Line], Awaitable[None]]) -> No
     splitter = LineSplitter()
     while True:
         data = await read()
-        for line in splitter.feed(data):
+        for count, line in enumerate(splitter.feed(data), 1):
             await serve(line)
-            if line.number % _LINES_PER_TURN == 0:
+            if count % _LINES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         if not data:
             return

@@ -20,6 +20,7 @@ from bridge.model.endpoint import Endpoint
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.limits import KIB
 from bridge.model.settings import Settings
+from bridge.net.call import CLOSE_SECONDS
 from bridge.net.http2.session import Http2Session, NotHttp2Error, Stream
 from bridge.net.link import DROPPED, Link
 from bridge.net.wire import SOCKET_ERRORS
@@ -131,13 +132,19 @@ class Connection(Link):
             self._wake_writer()
         return parts
 
-    async def close_stream(self, stream: Stream) -> None:
-        """End or reset the stream at once, then wait until that has been written."""
+    async def close_stream(self, stream: Stream) -> bool:
+        """End or reset the stream, shielded. Return False if the peer does not take our bytes."""
+        # Then only the stream's last frame is left, which the writer sends before any other.
+        is_settled = self._flushed and stream.inbox.ended
         if not self.failure:
             self._session.close_stream(stream)
             self._wake_writer()
-        while not self._flushed and not self.failure:
-            await self._changed.park()
+        if is_settled:
+            return True
+        with trio.move_on_after(CLOSE_SECONDS, shield=True):
+            while not self._flushed and not self.failure:
+                await self._changed.park()
+        return self._flushed
 
     def _hold(self, read: bytes | bytearray, now: float, gap: float) -> bool:
         """Keep a read for later if it may wait, and return whether nothing else is to be done."""
@@ -223,7 +230,7 @@ class Connection(Link):
 
     async def _ping_while_leased(self) -> None:
         interval, timeout = self._settings.ping_interval, self._settings.ping_timeout
-        tick = tick_for(interval, timeout) / 2
+        tick = tick_for(interval / 2, timeout / 2)
         silence, reads, pinged = 0.0, self._reads, False
         while self._session.stream is not None:
             silence += await sleep_tick(tick)

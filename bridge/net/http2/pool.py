@@ -15,7 +15,7 @@ from bridge.connect.response import ResponsePart
 from bridge.model.endpoint import Endpoint
 from bridge.model.failure import FailureError
 from bridge.model.settings import Settings
-from bridge.net.call import CLOSE_SECONDS, unary_answer
+from bridge.net.call import unary_answer
 from bridge.net.dial import Dialler, unreachable
 from bridge.net.http2.connection import Connection, MayWait
 from bridge.net.http2.session import Http1Required
@@ -148,9 +148,7 @@ class Http2Call:
     async def close(self, *, healthy: bool) -> None:
         flushed = False
         try:
-            with trio.move_on_after(CLOSE_SECONDS, shield=True):
-                await self._connection.close_stream(self._stream)
-                flushed = True
+            flushed = await self._connection.close_stream(self._stream)
         finally:
             self._pool.release(self._connection, healthy=healthy and flushed)
         await self._connection.wait_if_closing()

@@ -22,8 +22,11 @@ from bridge.connect.envelope import protocol_error
 from bridge.connect.response import EndOfBody, Head, Trailers
 from bridge.model.failure import Code, Failure, FailureError
 from bridge.model.limits import KIB, MIB
+from bridge.net.http2.headers import LiteralEncoder
 from bridge.net.link import MAX_HEADER_BYTES, STREAM_WINDOW, Inbox, header_map
 
+# Our headers are checked where they come in: as settings, and as a credential.
+_CONFIGURATION = H2Configuration(validate_outbound_headers=False, normalize_outbound_headers=False)
 _CONNECTION_WINDOW = 16 * MIB
 # Data per socket write, so that a PING or a reset never waits behind a whole upload.
 _WRITE_BYTES = 256 * KIB
@@ -88,7 +91,8 @@ class Http2Session:
     """The protocol state of one Connection, which owns it."""
 
     def __init__(self) -> None:
-        self._h2 = H2Connection(H2Configuration(client_side=True, header_encoding=None))
+        self._h2 = H2Connection(_CONFIGURATION)
+        self._h2.encoder = LiteralEncoder()
         self._h2.local_settings = Settings(
             client=True,
             initial_values={

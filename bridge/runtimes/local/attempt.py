@@ -1,8 +1,8 @@
 """One try at a turn: one stream, and the tasks that live exactly as long as it does.
 
 The pump reads bytes, has the Turn interpret each message, and carries out the effects. Beside it
-run the heartbeat, the watchdog and one task for each open exec. Whichever of them first has a
-result decides the attempt, and cancels the others.
+run the watchdog, whose ticks also send the heartbeats, and a task for each exec that we carry out.
+Whichever of them first has a result decides the attempt, and cancels the others.
 """
 
 import time
@@ -14,7 +14,7 @@ from attrs import frozen
 
 from bridge.agent import effects, service_files
 from bridge.agent.coalescing import Flow, coalesced
-from bridge.agent.effects import Effect, Send
+from bridge.agent.effects import Send
 from bridge.agent.states import Ending, Phase, Stop
 from bridge.agent.turn import Turn
 from bridge.connect.envelope import protocol_error
@@ -41,6 +41,7 @@ _TURN_SECONDS = 0.005
 _LARGE_CALL_BYTES = 16 * KIB
 # The first byte of a message that holds an exec: its field's number, and the type for bytes.
 _EXEC_TAG = AgentServerMessage.EXEC_SERVER_MESSAGE_FIELD_NUMBER << 3 | 2
+_SHOWN = Text | Thinking | Notice
 _DELTA_OF: dict[type, str] = {Text: "text_delta", Thinking: "thinking_delta"}
 
 _NO_END_STREAM = Notice(
@@ -67,6 +68,8 @@ AttemptResult = Completed | Failure | ServiceError
 class Attempt:
     """One stream of a run. It lives for one call of `run`, which its LocalExecution makes."""
 
+    _scope: trio.CancelScope
+
     def __init__(
         self,
         context: RunContext,
@@ -87,12 +90,11 @@ class Attempt:
         self._blobs = blobs
         self._call = call
         self._flow = flow
-        self._uplink = Uplink(call, turn)
+        self._uplink = Uplink(call, turn, settings.heartbeat_interval)
         self._send = self._uplink.send
         self._decoder = StreamDecoder()
         self._watchdog = Watchdog(settings, turn, context.tools.calls, context.backlog.put)
-        self._execs = OpenExecs(context, self._uplink, settings.heartbeat_interval)
-        self._scope = trio.CancelScope()
+        self._execs = OpenExecs(context, self._uplink)
         self._outcome: AttemptResult | None = None
 
     async def run(self, request: Send) -> AttemptResult:
@@ -100,11 +102,10 @@ class Attempt:
         try:
             self._send(request)
             self._steering.attach(self._uplink)
-            with self._scope:
-                async with trio.open_nursery() as tasks:
-                    tasks.start_soon(self._decide_by, self._watchdog.wait_for_timeout)
-                    tasks.start_soon(self._beat)
-                    await self._decide_by(lambda: self._pump(tasks))
+            async with trio.open_nursery() as tasks:
+                self._scope = tasks.cancel_scope
+                tasks.start_soon(self._decide_by, self._keep_time)
+                await self._decide_by(lambda: self._pump(tasks))
         finally:
             await self._clean_up()
         assert self._outcome is not None
@@ -145,10 +146,8 @@ class Attempt:
             self._transcript.said(event.text)
         self._flow.kind = _DELTA_OF.get(type(event), "")
 
-    async def _beat(self) -> None:
-        while True:
-            await trio.sleep(self._settings.heartbeat_interval)
-            self._uplink.send_heartbeat(effects.HEARTBEAT)
+    async def _keep_time(self) -> AttemptResult:
+        return await self._watchdog.wait_for_timeout(self._uplink.beat)
 
     async def _grace(self) -> AttemptResult:
         await self._watchdog.wait_out_grace()
@@ -200,7 +199,7 @@ class Attempt:
                     arguments = await aside(partial(turn.arguments_in, payload))
                 checkpoint = turn.checkpoint
                 for effect in turn.receive(payload, arguments):
-                    if isinstance(effect, Text | Thinking | Notice):
+                    if isinstance(effect, _SHOWN):
                         self._output(effect)
                     else:
                         await self._apply(effect, tasks)
@@ -210,12 +209,10 @@ class Attempt:
                 # A message that is still arriving is not the quiet that ends a grace.
                 turn.activity += 1
 
-    async def _apply(self, effect: Effect, tasks: trio.Nursery) -> None:
+    async def _apply(self, effect: effects.Action, tasks: trio.Nursery) -> None:
         self._log.write("debug", "effect", kind=type(effect).__name__)
         self._flow.kind = ""
         match effect:
-            case Text() | Thinking() | Notice():
-                self._output(effect)
             case Send():
                 self._send(effect)
             case effects.GetBlob():

@@ -52,6 +52,7 @@ class AccountModels:
         self.owner = owner
         self.listing = Lookup(caller, rpc.LIST_MODELS, b"", parse_listing)
         self.catalogue = Lookup(caller, rpc.CATALOGUE, CATALOGUE_REQUEST, parse_catalogue)
+        self._selected: tuple[object, list[list[Selection]]] = None, []
 
     @property
     def lookups(self) -> dict[str, Lookup[Any]]:
@@ -79,7 +80,10 @@ class AccountModels:
     async def select(self, credential: Credential, wishes: Sequence[Wish]) -> list[list[Selection]]:
         """Return the forms of each wish. Before one is refused, an old catalogue is renewed."""
         try:
-            return [forms_of(wish, *self.known) for wish in wishes]
+            # To look through a long listing takes longer than to see that nothing has changed.
+            if (given := (wishes, self.known)) != self._selected[0]:
+                self._selected = given, [forms_of(wish, *self.known) for wish in wishes]
+            return self._selected[1]
         except FailureError:
             if not self.catalogue.is_fresh:
                 with suppress(FailureError):

@@ -18,20 +18,15 @@ from bridge.runtimes.local.uplink import Uplink
 if TYPE_CHECKING:
     from bridge.model.outcomes import ToolOutcome
 
-# Reported: an exec that gets no heartbeat can hang the turn.
-_EXEC_HEARTBEAT_SECONDS = 3
-
 
 class OpenExecs:
     """Carries out the Turn's effects about tool calls. Its Attempt owns it."""
 
-    def __init__(self, context: RunContext, uplink: Uplink, heartbeat_interval: float) -> None:
+    def __init__(self, context: RunContext, uplink: Uplink) -> None:
         transcript = context.conversation.transcript
         self._dispatcher = Dispatcher(context.tools, context.backlog, transcript, context.log)
         self._uplink = uplink
-        self._interval = min(_EXEC_HEARTBEAT_SECONDS, heartbeat_interval)
-        # By the exec's id: its work, and the scope of its heartbeats.
-        self._open: dict[int, tuple[Work, trio.CancelScope]] = {}
+        self._open: dict[int, Work] = {}
 
     def apply(self, effect: CallEffect, tasks: trio.Nursery) -> None:
         dispatcher = self._dispatcher
@@ -67,23 +62,14 @@ class OpenExecs:
             self._end(exec_id)
 
     def _begin(self, exec_id: int, tasks: trio.Nursery) -> Work:
-        work = self._dispatcher.begin(tasks, partial(self._answer, exec_id))
-        self._open[exec_id] = work, (beating := trio.CancelScope())
+        work = self._open[exec_id] = self._dispatcher.begin(tasks, partial(self._answer, exec_id))
         if not is_query(exec_id):
-            tasks.start_soon(self._beat, exec_id, beating)
+            self._uplink.start_beating(exec_id)
         return work
 
     def _end(self, exec_id: int) -> Work:
-        work, beating = self._open.pop(exec_id)
-        beating.cancel()
-        return work
-
-    async def _beat(self, exec_id: int, beating: trio.CancelScope) -> None:
-        with beating:
-            while True:
-                await trio.sleep(self._interval)
-                if not beating.cancel_called:
-                    self._uplink.send_heartbeat(effects.exec_heartbeat(exec_id))
+        self._uplink.stop_beating(exec_id)
+        return self._open.pop(exec_id)
 
     def _stream_output(self, exec_id: int, text: str, is_stderr: bool) -> None:
         for send in self._uplink.turn.stream_output(exec_id, text, is_stderr=is_stderr):

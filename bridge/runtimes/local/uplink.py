@@ -2,9 +2,9 @@
 
 import uuid
 
-from attrs import frozen
+import trio
 
-from bridge.agent.effects import Send
+from bridge.agent.effects import HEARTBEAT, Send, exec_heartbeat
 from bridge.agent.run_request import steer_message
 from bridge.agent.turn import Turn
 from bridge.model.failure import Code, failed
@@ -14,23 +14,39 @@ from bridge.model.quirks import Quirks
 from bridge.net.call import Call
 
 _HEARTBEATS_WAIT_BYTES = 16 * KIB
+# Reported: an exec that gets no heartbeat can hang the turn.
+_EXEC_HEARTBEAT_SECONDS = 3
 
 
-@frozen
 class Uplink:
     """The sending side of one attempt's stream. It only queues, so it never waits."""
 
-    call: Call
-    turn: Turn
+    def __init__(self, call: Call, turn: Turn, heartbeat_interval: float) -> None:
+        self.call = call
+        self.turn = turn
+        self._interval = heartbeat_interval
+        # When the last heartbeat was sent, by an open exec's id. None is for the stream's own.
+        self._beaten: dict[int | None, float] = {None: trio.current_time()}
 
     def send(self, send: Send) -> None:
         if not self.turn.omits(send):
             self.call.send(send.message)
 
-    def send_heartbeat(self, heartbeat: Send) -> None:
-        # Behind an upload, heartbeats would say nothing new, and would pile up.
-        if self.call.unsent < _HEARTBEATS_WAIT_BYTES:
-            self.send(heartbeat)
+    def start_beating(self, exec_id: int) -> None:
+        self._beaten[exec_id] = trio.current_time()
+
+    def stop_beating(self, exec_id: int) -> None:
+        self._beaten.pop(exec_id, None)
+
+    def beat(self, until_next: float) -> None:
+        """Send each heartbeat that would be late at the next call, which is in so many seconds."""
+        now, of_execs = trio.current_time(), min(_EXEC_HEARTBEAT_SECONDS, self._interval)
+        for exec_id, last in self._beaten.items():
+            if now + until_next - last > (self._interval if exec_id is None else of_execs):
+                self._beaten[exec_id] = now
+                # Behind an upload, heartbeats would say nothing new, and would pile up.
+                if self.call.unsent < _HEARTBEATS_WAIT_BYTES:
+                    self.send(HEARTBEAT if exec_id is None else exec_heartbeat(exec_id))
 
 
 class Steering:

@@ -68,8 +68,9 @@ def test_a_tool_may_take_ten_stall_periods_with_heartbeats_throughout(simulate):
     world.send("tool_result", run, call=call, content="at last")
     events, (record,) = world.finish(run), world.records
     assert (events.outcome, events.text, events.notices) == ("completed", SAID, [])
-    assert record["heartbeats"] >= 19
-    assert record["exec_heartbeats"] >= 19
+    # Each is at most half a second early, and never late.
+    assert record["heartbeats"] in range(20, 24)
+    assert record["exec_heartbeats"] in range(33, 41)
 
 
 def test_the_stall_clock_starts_afresh_after_a_tool_result(simulate):
