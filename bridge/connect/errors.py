@@ -108,7 +108,9 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes | bytearray
     error = _from_json(object_in(body) or {}, _CODE_OF_STATUS.get(status, "unknown"))
     if not error.message and headers.get("content-type", "").startswith("text/plain"):
         error.message = body.decode(errors="replace")
-    error.http_status, error.metadata = status, headers
+    error.http_status = status
+    # The same section: a unary call's trailers come as headers with this prefix.
+    error.metadata = {name.removeprefix("trailer-"): text for name, text in headers.items()}
     return error
 
 

@@ -20,3 +20,9 @@ def test_a_compressed_error_keeps_its_explanation_or_else_its_status(body, expec
     with pytest.raises(ServiceError) as caught:
         UnaryDecoder().feed(parts)
     assert (caught.value.code, caught.value.message) == expected
+
+
+def test_a_unary_errors_trailers_are_read_without_their_prefix():
+    with pytest.raises(ServiceError) as caught:
+        UnaryDecoder().feed([Head(503, {"trailer-retry-after": "30"}), EndOfBody()])
+    assert caught.value.metadata == {"retry-after": "30"}
