@@ -37,7 +37,7 @@ from bridge.model.events import Notice, Text
 from bridge.model.markup import Output
 from bridge.model.policy import Policy
 from bridge.model.quirks import Quirk, Quirks
-from bridge.model.speech import Speech
+from bridge.model.speech import SUMMARISING, Speech
 from bridge.pb import context_pb2, conversation_pb2, exec_pb2, queries_pb2, run_pb2, updates_pb2
 
 if TYPE_CHECKING:
@@ -62,9 +62,6 @@ _SPILLED = Notice(
     "result_in_file",
     "The service moved a long tool result to a file, and the run shows the model no tool to read "
     f"it with. Return less, allow the read tools, or use --quirk {Quirk.NO_TOOL_FILTER}.",
-)
-_SUMMARISING = Notice(
-    "summarising", "The conversation fills the model's window, so the service is summarising it."
 )
 
 
@@ -211,7 +208,7 @@ class Turn:
                 return [*self.flush(), *self._execs.withdraw_all()]
             case "summary_started":
                 self._move(Trigger.TOOL_USED)
-                return [_SUMMARISING]
+                return [SUMMARISING]
             case "user_message_appended" | "context_injection_state":
                 return _steers_settled(update)
             case "tool_requests_listed":

@@ -26,7 +26,9 @@ def _spellings(blob_id: bytes) -> Iterator[bytes]:
 
 
 def _fields(data: bytes, length: int) -> Iterator[bytes]:
-    for match in re.finditer(b"(?=%s)" % re.escape(prefix := _varint(length)), data):
+    prefix = _varint(length)
+    # Matches may overlap. Only a pattern that starts with a plain byte is searched for quickly.
+    for match in re.finditer(b"%s(?=%s)" % (re.escape(prefix[:1]), re.escape(prefix[1:])), data):
         start = match.start() + len(prefix)
         yield data[start : start + length]
 
