@@ -51,6 +51,8 @@ class HoldingBacklog(Backlog):
                 self._held.write(event.text)
         elif isinstance(event, Notice) and event.code == "answer_in_thinking":
             self._held = self._held if self._held.tell() else io.StringIO(event.answer)
+        elif isinstance(event, Notice) and event.code == "answer_corrected":
+            self.take_held()
         else:
             is_start = isinstance(event, Activity) and event.status == "started"
             if is_start or isinstance(event, ToolCall):

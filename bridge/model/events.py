@@ -187,6 +187,7 @@ class LoginUrl:
 
 
 NoticeCode = Literal[
+    "answer_corrected",
     "answer_in_thinking",
     "compacting",
     "context_incomplete",

@@ -13,7 +13,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from bridge.model.content import member
-from bridge.model.events import Activity, Event, Text, Thinking
+from bridge.model.events import Activity, Event, Notice, Text, Thinking
 from bridge.model.failure import FailureError
 from bridge.model.json_text import decode_json
 from bridge.model.limits import KIB, MIB
@@ -28,6 +28,10 @@ _REMEMBERED_MESSAGES = 8
 _MAX_MESSAGE_CHARACTERS = 4 * MIB
 _MAX_OUTPUT_CHARACTERS = 16 * KIB
 _FIT_FOR_A_HEADER = re.compile(r"[!-~]{1,1000}")
+_CORRECTED = Notice(
+    "answer_corrected",
+    "The streamed text does not end in the answer that the service recorded. That answer follows.",
+)
 
 
 class _RepeatFilter:
@@ -84,20 +88,20 @@ class _RecentText:
         """End the current message, since thinking or a tool call has come between."""
         self._is_open = False
 
-    def missing_from(self, final: str, *, saw_it_all: bool) -> str:
-        """Return the part of the run's final message that was not sent as deltas."""
+    def missing_from(self, final: str) -> str | None:
+        """Return the end of the final message that no delta brought, or None if they differ."""
         messages = ["".join(deltas) for deltas in self._messages]
         if not messages:
             return final
         if self._size > _MAX_MESSAGE_CHARACTERS:
-            return final[self._size :] if final.startswith(messages[-1]) else ""
+            return final[self._size :] if final.startswith(messages[-1]) else None
         if "".join(messages).rstrip().endswith(final.strip()):
             return ""
         for start in range(len(messages)):
             begun = "".join(messages[start:]).lstrip()
             if begun and final.lstrip().startswith(begun):
                 return final.lstrip()[len(begun) :]
-        return "" if saw_it_all and self._is_open else f"\n\n{final}"
+        return None
 
 
 def _output(result: Any, *, was_dropped: bool) -> str | None:
@@ -173,7 +177,8 @@ class StreamTranslator:
         """Return the part of a finished run's last message that the stream did not bring."""
         if state.status != "FINISHED" or not state.text:
             return []
-        rest = self._text.missing_from(state.text, saw_it_all=bool(self.result or self.closed))
+        if (rest := self._text.missing_from(state.text)) is None:
+            return [_CORRECTED, Text(f"\n\n{state.text}")]
         return [Text(rest)] if rest else []
 
     def _content(self, event: str, data: Any) -> list[Event]:

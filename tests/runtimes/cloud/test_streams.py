@@ -8,6 +8,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.model.events import Text
 from bridge.model.failure import FailureError
 from bridge.runtimes.cloud.api import SharedApiState
 from bridge.runtimes.cloud.objects import RunState
@@ -184,8 +185,19 @@ def test_events_without_ids_are_known_by_their_place():
 def test_only_the_unseen_part_of_the_last_message_is_added(streamed, rest):
     translation = StreamTranslator()
     said(translation, *streamed)
-    assert "".join(e.text for e in translation.rest_of(RunState("FINISHED", "the end"))) == rest
+    events = translation.rest_of(RunState("FINISHED", "the end"))
+    assert "".join(event.text for event in events if isinstance(event, Text)) == rest
     assert translation.rest_of(RunState("ERROR", "the end")) == []
+
+
+def test_the_recorded_answer_follows_a_stream_that_contradicts_it(world, scripted):
+    result = {"event": "result", "data": {"status": "FINISHED", "text": "[2]"}}
+    prompt = scripted(script=[{"text": "```json\n[1]\n```"}, result])
+    events = run(world, prompt)
+    assert (events.outcome, events.notices) == ("completed", ["answer_corrected"])
+    assert events.text.endswith("```\n\n[2]")
+    events = run(world, prompt, output_schema={"type": "array"})
+    assert (events.text, events.notices) == ("[2]", [])
 
 
 _KEYS = st.sampled_from(["text", "status", "callId", "name", "args", "result", "error", "git"])
