@@ -61,7 +61,6 @@ class Credentials:
         background: trio.Nursery,
     ) -> None:
         self._environ = environ
-        self._runtime = settings.runtime
         self._background = background
         self._api = AuthApi(settings, dialler)
         self._renewer: Renewer | None = None
@@ -91,7 +90,7 @@ class Credentials:
                 return (await self._renewer.fresh_token()).text
         return token
 
-    async def api_key(self) -> str:
+    async def api_key(self, runtime: str = "sdk") -> str:
         """Return the key itself, for the cloud API and the SDK, which take no access token."""
         try:
             source = await find_source(self._environ, self.stored, keys_only=True)
@@ -100,7 +99,7 @@ class Credentials:
             failure = Failure(Code.UNAUTHENTICATED, NO_KEY)
         except FailureError as error:
             failure = error.failure
-        raise FailureError(evolve(failure, message=on_route(failure.message, self._runtime)))
+        raise FailureError(evolve(failure, message=on_route(failure.message, runtime)))
 
     async def credential_of(self, source: Source | None) -> Credential:
         if source is None:

@@ -20,12 +20,13 @@ def login_job(services: Services, request: LoginRequest) -> Job:
     return Query(partial(_log_in if isinstance(request, Login) else _log_out, services))
 
 
-def key_login_job(services: Services, start: Callable[[CheckKey], Job], key: ApiKey) -> Job:
-    """Try the key on the usual runtime, and then store it. So a mistyped one replaces nothing."""
+def key_login_job(services: Services, start: Callable[[CheckKey], Job], check: CheckKey) -> Job:
+    """Try the key, and then store it. So a mistyped one replaces nothing."""
+    key = ApiKey(check.key)
 
     async def log_in(emit: Emit) -> LoginResult:
         await services.credentials.stored.check_replaceable()
-        (await follow(start(CheckKey(key.key)))).result_as(AccountResult)
+        (await follow(start(check))).result_as(AccountResult)
         await services.credentials.stored.save(key)
         return _logged_in(services, emit, Source(STORED, key))
 

@@ -6,7 +6,9 @@ _COMMAND = r"`caret-bridge (login --api-key|doctor|doctor --probe|models)`"
 
 
 def on_route(message: str, runtime: str) -> str:
-    """Name the SDK runtime in each command. Pasted without it, one calls the private endpoint."""
+    """Name the route in each command. Pasted without it, one calls the private endpoint."""
+    if runtime == "cloud":
+        return re.sub(r"(`caret-bridge login)( --api-key)?`", r"\1 --api-key --cloud`", message)
     if runtime != "sdk":
         return message
     message = message.replace("`caret-bridge login`", "`caret-bridge login --api-key`")

@@ -235,6 +235,7 @@ class CheckKey:
     """Tries an API key before it is stored. No line can ask for it."""
 
     key: str = field(repr=False)
+    runtime: Literal["cloud"] | None = None
 
 
 class Login(_Bare):
@@ -392,4 +393,6 @@ def runtime_of(request: RunRequest | RuntimeQuery, usual: HomeRuntime) -> str:
     """Return the name of the runtime that carries out the request."""
     if isinstance(request, Attach | AgentRequest):
         return "cloud"
-    return (isinstance(request, Run | ListModels | Prewarm | Account) and request.runtime) or usual
+    if isinstance(request, Run | ListModels | Prewarm | Account | CheckKey):
+        return request.runtime or usual
+    return usual

@@ -40,6 +40,7 @@ Route = Literal[
     "unarchive",
     "delete",
     "models",
+    "me",
 ]
 
 

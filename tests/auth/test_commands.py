@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.host import COMMAND, PATIENCE, clean_environment
+from tests.support.host import COMMAND, NOWHERE, PATIENCE, clean_environment
 
 KEY = "crsr_0123456789abcdef"
 ONLY_KEY = {"auth": {"check_tokens": True, "api_keys": [KEY]}}
@@ -55,6 +55,16 @@ def test_a_host_logs_in_runs_and_logs_out(backend, spawn, tmp_path):
     host.close()
     for secret in (stored["access_token"], stored["refresh_token"], "verifier"):
         assert secret not in log.read_text() + json.dumps(account)
+
+
+def test_a_key_for_the_cloud_needs_neither_the_private_endpoint_nor_the_sdk(backend, command):
+    fake, env = backend(ONLY_KEY), LOGGED_OUT | {"CARET_BRIDGE_ENDPOINT": NOWHERE}
+    assert b"`caret-bridge login --api-key --cloud`" in command(fake, "cloud", env=env).stderr
+    assert command(fake, "login", "--cloud", env=env).returncode == 2
+    for key, status in ((KEY, 0), ("crsr_mistyped_key", 1)):
+        done = command(fake, "login", "--api-key", "--cloud", stdin=key.encode(), env=env)
+        assert (done.returncode, key.encode() in done.stderr) == (status, False)
+        assert command(fake, "cloud", env=env).returncode == 0
 
 
 @posix_only

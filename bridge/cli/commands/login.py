@@ -16,7 +16,7 @@ from bridge.model.advice import on_route
 from bridge.model.events import End, Event, LoginUrl, Status
 from bridge.model.failure import FailureError
 from bridge.model.limits import KIB
-from bridge.model.requests import Login
+from bridge.model.requests import CheckKey, Login
 from bridge.model.settings import Settings
 from bridge.system.files import usual_settings_file
 
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="-",
         help="Read an API key from stdin, and store it",
     )
+    parser.add_argument("--cloud", action="store_true", help="Try the API key on the cloud API")
     parser.add_argument("--no-browser", action="store_true", help="Only print the login's URL")
     # A key that is given as an argument is taken and refused, or argparse would print it.
     parser.add_argument("misplaced", nargs="*", help=argparse.SUPPRESS)
@@ -78,13 +79,16 @@ def open_browser(url: str) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    route = "cloud" if arguments.cloud else settings.runtime
     if arguments.misplaced or arguments.api_key not in (None, "-"):
-        advice = on_route("Run `caret-bridge login --api-key`", settings.runtime)
+        advice = on_route("Run `caret-bridge login --api-key`", route)
         problem = "login takes no argument, since other users can see those"
         raise UsageError(f"{problem}. {advice}, and give the key on stdin")
-
-    file = settings.config or usual_settings_file() or "the settings file"
-    tell(_ROUTES.format(runtime=settings.runtime, file=file))
+    if arguments.cloud and not arguments.api_key:
+        raise UsageError("--cloud needs --api-key, as the cloud takes no browser login")
+    if not arguments.cloud:
+        file = settings.config or usual_settings_file() or "the settings file"
+        tell(_ROUTES.format(runtime=route, file=file))
 
     async def show(event: Event) -> None:
         if isinstance(event, LoginUrl):
@@ -102,5 +106,5 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
     if not arguments.api_key:
         return run_request(settings, Login(), show)
-    key = _read_key()
-    return run_request(settings, lambda it: key_login_job(it.services, it.start, key), show)
+    check = CheckKey(_read_key().key, "cloud" if arguments.cloud else None)
+    return run_request(settings, lambda it: key_login_job(it.services, it.start, check), show)

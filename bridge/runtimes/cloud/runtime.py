@@ -16,7 +16,7 @@ from bridge.model.cloud import AgentRequest
 from bridge.model.content import present
 from bridge.model.events import Notice
 from bridge.model.failure import Code, failed
-from bridge.model.requests import Run, RunRequest, RuntimeQuery
+from bridge.model.requests import CheckKey, Run, RunRequest, RuntimeQuery
 from bridge.model.results import Result
 from bridge.runtimes.cloud import artifacts, bodies
 from bridge.runtimes.cloud.api import Api, SharedApiState
@@ -47,6 +47,10 @@ class CloudRuntime:
         return CloudExecution(self._api, request, request_id)
 
     async def answer(self, query: RuntimeQuery, notify: Notify) -> Result:
+        if isinstance(query, CheckKey):
+            async with self._api(notify, query.key) as api:
+                await api.call("GET", "/v1/me")
+            return results.AccountResult(logged_in=True)
         if not isinstance(query, AgentRequest):
             raise failed(Code.INVALID_REQUEST, "The cloud runtime does not answer that request.")
         timeout = self._services.settings.run_timeout
@@ -61,10 +65,10 @@ class CloudRuntime:
         return {}
 
     @asynccontextmanager
-    async def _api(self, notify: Notify) -> AsyncIterator[Api]:
+    async def _api(self, notify: Notify, key: str = "") -> AsyncIterator[Api]:
         """Open an Api with connections of its own, so that a request's end leaves none open."""
         services = self._services
-        key = await services.credentials.api_key()
+        key = key or await services.credentials.api_key("cloud")
         await import_in_thread("bridge.net.web")
         headers = {"accept-encoding": "identity"}
         async with services.dialler.web_client(headers=headers, timeout=None) as web:

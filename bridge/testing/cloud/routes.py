@@ -12,7 +12,7 @@ from cachetools import FIFOCache
 from bridge.testing.account_routes import Routes, bearer, fail_if_due
 from bridge.testing.cloud import bodies
 from bridge.testing.cloud.bodies import ApiError
-from bridge.testing.cloud.runs import CloudRun, serve_stream
+from bridge.testing.cloud.runs import TIMESTAMP, CloudRun, serve_stream
 from bridge.testing.cloud.service import MODELS, CloudService
 from bridge.testing.converter import ScenarioError
 from bridge.testing.http.exchange import Exchange
@@ -28,6 +28,7 @@ _ROUTES: dict[Route, tuple[str, set[str]]] = {
     "create": ("POST /v1/agents", set()),
     "list": ("GET /v1/agents", {"limit", "cursor", "prUrl", "includeArchived"}),
     "models": ("GET /v1/models", set()),
+    "me": ("GET /v1/me", set()),
     "agent": (f"GET {_AGENT}", set()),
     "delete": (f"DELETE {_AGENT}", set()),
     "archive": (f"POST {_AGENT}/archive", set()),
@@ -167,6 +168,8 @@ class CloudRoutes:
         if run is None:
             if request.route == "create":
                 return service.create(request.body, request.raw, request.options)
+            if request.route == "me":
+                return {"apiKeyName": "Fake key", "createdAt": TIMESTAMP}
             return service.page(exchange.query) if request.route == "list" else {"items": MODELS}
         agent = service.agent(run.agent_id)
         match request.route:
