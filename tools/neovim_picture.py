@@ -1,4 +1,4 @@
-"""Makes docs/images/neovim.png from two screens of a real Neovim.
+"""Makes docs/images/neovim.png from four screens of a real Neovim.
 
 It needs nvim, tmux, caret-bridge on PATH, DejaVu Sans Mono, and `pip install pillow pyte`.
 """
@@ -8,13 +8,14 @@ import os
 import subprocess
 import tempfile
 import time
+from itertools import accumulate
 from pathlib import Path
 
 import pyte
 from PIL import Image, ImageDraw, ImageFont
 
 ROOT = Path(__file__).resolve().parents[1]
-COLUMNS, WIDTH, HEIGHT = 104, 9, 18
+COLUMNS, WIDTH, HEIGHT, GAP = 104, 9, 18, 8
 SOURCE = "def mean(values):\n    return sum(values) / len(values)\n"
 TYPED = "Go\rdef median(values):\rmiddle = len(values) // 2\rreturn values[middle]"
 EDIT = {"old_text": "values[middle]", "new_text": "sorted(values)[middle]"}
@@ -55,16 +56,28 @@ def play(home: Path) -> list[str]:
     (home / "steps.json").write_text(json.dumps(STEPS))
     (home / "style.vim").write_text(f"{STYLE}\nset runtimepath+={ROOT / 'hosts' / 'neovim'}")
     nvim = "nvim", "-i", "NONE", "-u", str(home / "style.vim"), "stats.py"
+
+    def resize(rows: int) -> None:
+        tmux("resize-window", "-x", str(COLUMNS), "-y", str(rows))
+
     tmux("new", "-d", "-x", str(COLUMNS), "-y", "15", *nvim)
     try:
         press("", until="def mean")
         press(TYPED, "Escape", until="[middle]")
         review = press("V2k:CaretAsk Why is this wrong?\r", until="Always allow")
         press("4\r", until="Always allow this command")
-        press("2\r", until="modified: stats.py")
-        tmux("resize-window", "-x", str(COLUMNS), "-y", "31")
+        press("4\r", until="modified: stats.py")
+        resize(31)
         press(":CaretUndo\r", until="Undid")
-        return [review, press("C-w", "l", "gg", "C-w", "h", until="## You")]
+        undone = press("C-w", "l", "gg", "C-w", "h", until="## You")
+        press("C-w", "l", "G", "C-w", "h", until="Undid")
+        resize(16)
+        press(":CaretRetry Make it work on unsorted lists\r", until="6     return sorted")
+        retried = press("", until="modified: stats.py")
+        tmux("respawn-pane", "-k", *nvim)
+        resize(6)
+        press("", until="def mean")
+        return [review, undone, retried, press(":CaretResume unsorted\r", until="Type number")]
     finally:
         tmux("kill-server")
 
@@ -88,8 +101,9 @@ def draw(capture: str) -> Image.Image:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        top, bottom = map(draw, play(Path(folder)))
-    picture = Image.new("RGB", (top.width, top.height + 8 + bottom.height), "white")
-    picture.paste(top)
-    picture.paste(bottom, (0, top.height + 8))
+        screens = list(map(draw, play(Path(folder))))
+    *tops, bottom = accumulate((screen.height + GAP for screen in screens), initial=0)
+    picture = Image.new("RGB", (COLUMNS * WIDTH, bottom - GAP), "white")
+    for screen, top in zip(screens, tops, strict=True):
+        picture.paste(screen, (0, top))
     picture.quantize(64).save(ROOT / "docs" / "images" / "neovim.png", optimize=True)
