@@ -1,6 +1,5 @@
 """`run.track_changes`: tells a turn's Journal when a tool or a command begins, and when it ends."""
 
-import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -24,7 +23,7 @@ from bridge.model.operations import Acting, Proposal
 from bridge.model.outcomes import Backgrounded, Changed, ToolError, ToolOutcome
 from bridge.model.requests import PlacedRun, Run
 from bridge.model.settings import Settings
-from bridge.system.files import cause, on_disk, state_folder
+from bridge.system.files import cause, on_disk
 
 # The first look at a workspace copies all of it.
 STEP_SECONDS = 300
@@ -46,15 +45,6 @@ def shelf_for(settings: Settings, conversation: str, folder: str) -> tuple[Shelf
         problem = "track_changes and undo need Git, which is not on PATH. Install it."
         raise failed(Code.INVALID_REQUEST, problem)
     return Shelf(folder_of(settings, conversation), git), workspace
-
-
-def can_track(settings: Settings, folder: str) -> bool:
-    """Whether there is a Git for this workspace, and a place for its copies. It blocks."""
-    workspace, state = find_workspace(folder, settings), state_folder(settings)
-    with suppress(OSError):
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return bool(workspace and workspace.program("git")) and os.access(state, os.W_OK)
-    return False
 
 
 def unknown_changes(record: Record) -> list[str]:

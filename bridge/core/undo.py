@@ -21,7 +21,7 @@ from bridge.system.files import cause, on_disk, state_folder
 
 
 def _untracked(turn: int) -> FailureError:
-    why = "It ran without track_changes or Git, or on another machine, or its copies have expired."
+    why = "It ran without track_changes, or on another machine, or its copies have expired."
     return failed(Code.INVALID_REQUEST, f"turn: turn {turn} cannot be undone. {why}")
 
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     usual = ", ".join(f"{group}: {access}" for group, access in DEFAULT_ACCESS.items())
     parser.description = f"{parser.description}. Its groups of tools start as {usual}."
     parser.add_argument(
-        "--no-track-changes", action="store_true", help="Copy no files, and so give up /undo"
+        "--track-changes", action="store_true", help="Copy the workspace's files, for /undo"
     )
     # A client can only add arguments to the agent's command.
     parser.add_argument(
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         mode=settings.mode,
         sandbox=settings.sandbox,
         client_terminal=not settings.no_client_terminal,
-        track_changes=not arguments.no_track_changes,
+        track_changes=arguments.track_changes,
         ignored_fields=frozenset(settings.ignore_field),
     )
     with claim_stdio() as (stdin, stdout):

@@ -2,8 +2,6 @@
 
 import re
 import uuid
-from contextlib import suppress
-from functools import partial
 
 from attrs import evolve
 
@@ -17,8 +15,6 @@ from bridge.model.events import End, Event, Notice
 from bridge.model.failure import Code, failed
 from bridge.model.requests import ConversationCompact, ConversationGet, Run, Undo
 from bridge.model.results import ConversationGetResult, ConversationSummary, UndoResult
-from bridge.system.files import on_disk
-from bridge.system.threads import import_in_thread
 
 _COMMANDS = {
     "compact": "Shrink the model's context to a summary. The transcript stays",
@@ -87,16 +83,10 @@ async def _stored_turns(bridge: Bridge, session: AcpSession) -> int:
     return len(end.result_as(ConversationGetResult).turns)
 
 
-async def prepare_undo(bridge: Bridge, session: AcpSession) -> None:
-    """Have the session's turns tracked, unless that would make each of them fail."""
-    if session.is_tracked is None and session.defaults.track_changes:
-        tracking = await import_in_thread("bridge.core.tracking")
-        with suppress(OSError):
-            check = partial(tracking.can_track, bridge.services.settings, session.setup.cwd)
-            session.is_tracked = await on_disk(check)
-
-
 async def undo(bridge: Bridge, session: AcpSession, words: list[str]) -> None:
+    if not session.defaults.track_changes:
+        problem = "/undo: changes are not tracked. Start the agent with --track-changes."
+        raise failed(Code.INVALID_REQUEST, problem)
     if not (session.has_turns or session.last_turn):
         raise failed(Code.INVALID_REQUEST, "/undo: this session has no turn yet.")
     numbers = [int(word) for word in words if word != "force"]

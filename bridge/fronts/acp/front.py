@@ -272,7 +272,6 @@ class Agent:
                 if command == "undo":
                     await commands.undo(self._bridge, session, words)
                     return _END_TURN
-                await commands.prepare_undo(self._bridge, session)
                 if command == "retry":
                     run = await commands.retry(self._bridge, session)
                 else:

@@ -86,8 +86,6 @@ class AcpSession:
     model_params: dict[str, ParamValue] = field(factory=dict)
     system: str
     has_turns: bool = False
-    # Whether its turns can be undone. The first prompt finds that out.
-    is_tracked: bool | None = None
     # For /retry: the last prompt, and the number of its turn if that was stored.
     last_prompt: Content = ()
     last_turn: int | None = None
@@ -254,7 +252,7 @@ class AcpSession:
             conversation=self.id,
             workspace=self.setup.cwd,
             builtin_tools={**asks, **self.defaults.access},
-            track_changes=bool(self.is_tracked),
+            track_changes=self.defaults.track_changes,
             sandbox=self.defaults.sandbox,
             mcp_servers=self.setup.servers,
             mcp_reads_unasked=self.defaults.mcp_reads_unasked,

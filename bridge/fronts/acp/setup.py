@@ -33,7 +33,7 @@ class Defaults:
     mode: Mode = "agent"
     sandbox: SandboxMode = "workspace"
     client_terminal: bool = True
-    track_changes: bool = True
+    track_changes: bool = False
     ignored_fields: frozenset[str] = frozenset()
 
 

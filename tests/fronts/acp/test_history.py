@@ -65,8 +65,16 @@ def test_what_may_be_a_command_or_a_prompt_is_refused(client, session, words):
     assert client.say(session, "/retry.py is broken").result
 
 
+@pytest.fixture
+def tracking(new_client):
+    client = new_client("--track-changes", "--sandbox", "off")
+    client.offer()
+    return client
+
+
 @NEEDS_GIT
-def test_undo_puts_back_a_turns_files_and_says_where_the_others_are(client, session, folder):
+def test_undo_puts_back_a_turns_files_and_says_where_the_others_are(tracking, folder):
+    client, session = tracking, tracking.new(folder)
     client.handlers["session/request_permission"] = lambda _: choose("allow_once")
     assert "no turn yet" in client.say(session, "/undo").error["message"]
     (folder / "a").write_text("old")
@@ -85,7 +93,9 @@ def test_undo_puts_back_a_turns_files_and_says_where_the_others_are(client, sess
 
 
 @NEEDS_GIT
-def test_undo_names_a_file_that_the_editor_took_and_did_not_save(client, folder):
+def test_undo_names_a_file_that_the_editor_took_and_did_not_save(tracking, folder):
+    client = tracking
+
     def write(params):
         if params["path"].endswith("saved"):
             Path(params["path"]).write_text(params["content"])
@@ -100,13 +110,13 @@ def test_undo_names_a_file_that_the_editor_took_and_did_not_save(client, folder)
     assert (done, left.partition(": ")[2]) == ('Undid turn 1: "saved".', '"buffer".')
 
 
-@pytest.mark.parametrize(
-    ("flags", "variables"), [(["--no-track-changes"], {}), ([], {"PATH": "/no"})]
-)
-def test_an_untracked_session_works_and_cannot_undo(new_client, folder, flags, variables):
-    client = new_client(*flags, **variables)
-    assert client.say(session := client.new(folder), "one").result
-    assert "cannot be undone" in client.say(session, "/undo").error["message"]
+def test_no_file_is_copied_unless_the_user_asks_for_undo(new_client, folder):
+    client = new_client("--sandbox", "off", "--allow", "shell")
+    (folder / ".env").write_text("KEY=secret")
+    played = client.play(session := client.new(folder), call("shell", command="exit 0"), ROOMY)
+    assert [each["status"] for each in played.tools] == ["completed"]
+    assert not Path(client.environment["CARET_BRIDGE_STATE_DIR"], "changes").exists()
+    assert "--track-changes" in client.say(session, "/undo").error["message"]
 
 
 def test_compact_says_so_and_keeps_the_transcript(client, session, folder):
