@@ -193,6 +193,20 @@ def test_with_a_gpt_model_built_in_changes_go_to_apply_patch(tmp_path):
 
 
 @loopback_only
+def test_a_patch_adds_no_last_newline_where_grep_stops(tmp_path):
+    files = {"open": "a" + "\n}" * 99, "closed": "a\n" + "}\n" * 99, "long": "a" + "\n}" * 100}
+    steps = [step for it in files for step in (call("read", path=it), edit(it, ("a", "b")))]
+    with open_rig(tmp_path, scenario=with_tools(*steps, say("All done"))) as rig:
+        opencode = Opencode.on(rig.server, tmp_path, model="gpt-5.2")
+        lay_out(opencode.project, files)
+        assert opencode.run("--title", "t", "Work").status == 0
+        results = builtin_results(*turns(rig.fake))
+    assert ["success" in result for result in results[1::2]] == [False, True, False]
+    files["closed"] = files["closed"].replace("a", "b")
+    assert {name: (opencode.project / name).read_text() for name in files} == files
+
+
+@loopback_only
 def test_its_permission_rules_see_through_the_wrapper_of_a_command(tmp_path):
     steps = [call("shell", command="rm a.txt"), call("shell", command="cat a.txt # a note")]
     with open_rig(tmp_path, scenario=with_tools(*steps, say("All done"))) as rig:

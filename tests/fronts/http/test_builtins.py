@@ -219,6 +219,8 @@ def test_a_rewrite_that_would_keep_a_newline_that_the_model_took_away_is_refused
         ("/a:\n  Line 1: one\n", "-one\n+two\n"),
         ("No files found", None),
         ("/a:\n  Line 1: one", None),
+        ("/a:\n  Line 1: one\n\n\n(Results truncated.)", "-one\n+two\n"),
+        ("/a:\n  Line 1: one\n\n(Results truncated.)", None),
     ],
 )
 def test_a_patch_has_the_line_endings_that_grep_shows_or_is_refused(rig, api, matches, hunk):
@@ -228,5 +230,5 @@ def test_a_patch_has_the_line_endings_that_grep_shows_or_is_refused(rig, api, ma
     made, results, _ = play(rig, [READ, WRITE], replies, api=api, tools=tools)
     patch = f"*** Begin Patch\n*** Update File: a\n@@\n{hunk}*** End Patch"
     assert made[2:] == ([("apply_patch", {"patchText": patch})] if hunk else [])
-    why = "has no last newline" if matches.endswith("one") else "line endings are not known"
+    why = "has no last newline" if "one" in matches else "line endings are not known"
     assert ("success" if hunk else why) in str(results[1])

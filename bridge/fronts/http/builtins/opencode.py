@@ -111,9 +111,11 @@ def _marked(mark: str, text: str, end: str = "") -> list[str]:
 def _ending(matches: str, number: int, line: str) -> str | None:
     """Return the ending that grep shows for a line, or None if it lacks the line.
 
-    Observed: each line is shown with its own ending, and an LF comes between two.
+    Observed: each line is shown with its own ending, and an LF comes between two. A note follows
+    the 100th.
     """
-    shown = re.search(rf"(?m)^  Line {number}: {re.escape(line)}(\r?\n|\Z)", matches)
+    lines = matches.partition("\n\n(Results truncated")[0]
+    shown = re.search(rf"(?m)^  Line {number}: {re.escape(line)}(\r?\n|\Z)", lines)
     return shown[1] if shown else None
 
 
