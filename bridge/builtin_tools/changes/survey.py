@@ -7,6 +7,7 @@ Nor is it much faster, since most of the time is the kernel's.
 """
 
 import marshal
+import math
 import os
 import stat
 import sys
@@ -16,7 +17,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bridge.builtin_tools.changes.objects import Objects
-from bridge.builtin_tools.changes.states import State, changed_at, content_of, identity, is_before
+from bridge.builtin_tools.changes.states import (
+    MAX_FILE_BYTES,
+    State,
+    changed_at,
+    content_of,
+    identity,
+    is_before,
+)
 from bridge.builtin_tools.disk import stop_if_cancelled
 from bridge.builtin_tools.gate.patterns import GitSettings, IgnoreFiles
 from bridge.builtin_tools.paths import Workspace
@@ -27,6 +35,8 @@ from bridge.system.files import write_private
 
 MAX_ENTRIES = 250_000
 MAX_BYTES = 1024 * MIB
+# A look that has more than this to read first sees whether the workspace is within the limits.
+_UNMEASURED_BYTES = 16 * MIB
 _MAX_DEPTH = 100
 _MAX_LENDERS = 10
 _VERSION = 1
@@ -160,9 +170,12 @@ class _Look:
 
     With `keeps_bounds`, each folder stays entered or skipped. Otherwise a command that changed an
     ignore file would seem to have made the files that this uncovers, and an undo would delete them.
+    With `only_counts` it reads no file, and serves only to raise past the limits.
     """
 
-    def __init__(self, survey: Survey, keeps_bounds: bool) -> None:
+    def __init__(self, survey: Survey, keeps_bounds: bool, *, only_counts: bool = False) -> None:
+        self._only_counts = only_counts
+        self._unmeasured: float = 0
         self._survey = survey
         self._keeps_bounds = keeps_bounds
         self._root = survey.workspace.root
@@ -228,10 +241,12 @@ class _Look:
                 continue
             elif not (state and stamp and stamp == stamps_before[name]):
                 is_hidden = self._survey.workspace.hides(f"{self._root}/{path}{name}")
-                data = None if is_hidden else content_of(folder, prefix + name, status)
-                state = State.uncopied(status) if data is None else State.of(mode, data)
-                if data is not None and state != known.get(name):
-                    self._survey.objects.add(data)
+                if is_hidden or status.st_size > MAX_FILE_BYTES:
+                    state = State.uncopied(status)
+                elif self._only_counts:
+                    state = State(mode, size=status.st_size)
+                else:
+                    state = self._copy(folder, prefix + name, status, state)
             own_size = 0 if name in inner else state.size
             self._count_in(1, own_size)
             size += own_size
@@ -240,6 +255,21 @@ class _Look:
             states.append(tuple(state))
         # Version 2 gives equal bytes for equal values.
         return _Folder(0, names, stamps, marshal.dumps(states, 2), inner, size)
+
+    def _copy(
+        self, folder: int | None, name: str, status: os.stat_result, known: State | None
+    ) -> State:
+        stop_if_cancelled()
+        self._unmeasured += status.st_size
+        if self._unmeasured > _UNMEASURED_BYTES:
+            self._unmeasured = -math.inf
+            counting = _Look(self._survey, self._keeps_bounds, only_counts=True)
+            counting.enter(None, str(self._root), "")
+        if (data := content_of(folder, name, status)) is None:
+            return State.uncopied(status)
+        if (state := State.of(status.st_mode, data)) != known:
+            self._survey.objects.add(data)
+        return state
 
     def _stamp(self, status: os.stat_result) -> int:
         # A file that has just changed can change again and keep its times, so it is read again.
