@@ -11,6 +11,7 @@ from attrs import evolve
 
 from bridge.builtin_tools.changes.journal import Journal, recover
 from bridge.builtin_tools.changes.records import Record, Shelf
+from bridge.builtin_tools.changes.trash import expire_trash
 from bridge.builtin_tools.paths import Workspace
 from bridge.builtin_tools.workbench import find_workspace
 from bridge.core.changes import folder_of, named
@@ -23,7 +24,7 @@ from bridge.model.operations import Acting, Proposal
 from bridge.model.outcomes import Backgrounded, Changed, ToolError, ToolOutcome
 from bridge.model.requests import PlacedRun, Run
 from bridge.model.settings import Settings
-from bridge.system.files import cause, on_disk
+from bridge.system.files import cause, on_disk, state_folder
 
 # The first look at a workspace copies all of it.
 STEP_SECONDS = 300
@@ -212,6 +213,7 @@ class Tracker:
             if self._journal:
                 self._journal.close()
                 self._journal.tidy()
+                expire_trash(state_folder(self._settings))
         finally:
             self._is_closed = True
             if self._shelf:

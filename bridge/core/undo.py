@@ -7,6 +7,7 @@ from bridge.builtin_tools.changes.journal import recover
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError, changed_unseen
 from bridge.builtin_tools.changes.trash import KEPT_DAYS, new_trash
+from bridge.builtin_tools.paths import real, with_home
 from bridge.core.changes import folder_of, named, remember_undo
 from bridge.core.conversations.lease import unknown_conversation
 from bridge.core.job import Job
@@ -26,11 +27,9 @@ def _untracked(turn: int) -> FailureError:
 
 
 def _where_kept(trash: Path) -> str:
-    return (
-        f"The files that the undo removed or overwrote are kept for {KEPT_DAYS} days in "
-        f"{whole_unicode(str(trash))}. Look there for anything of your own, such as a file that "
-        "you saved while a command ran."
-    )
+    if trash.is_relative_to(home := real(with_home("~"))):
+        trash = "~" / trash.relative_to(home)
+    return f"What the undo replaced is kept for {KEPT_DAYS} days in {whole_unicode(str(trash))}."
 
 
 def _restore(shelf: Shelf, plan: Plan, trash: Path) -> None:
@@ -109,7 +108,7 @@ class UndoJob(Job):
             recover(shelf, workspace)
             plan = self._plan(shelf.find(self._began) or record)
             plan.left.update(changed_unseen(plan.record))
-            _restore(shelf, plan, trash := new_trash(state_folder(settings) / "undone"))
+            _restore(shelf, plan, trash := new_trash(state_folder(settings)))
             said = unknown_changes(plan.record)
             if plan.left:
                 said.append(f"These could not be undone, and stay as they are: {named(plan.left)}.")

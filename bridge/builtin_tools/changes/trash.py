@@ -16,15 +16,20 @@ from pathlib import Path
 from bridge.builtin_tools.sandbox.private_folders import remove_tree
 
 KEPT_DAYS = 30
+_TOP = "undone"
 
 
-def new_trash(top: Path) -> Path:
-    """Return the folder for one undo, which is not made yet. Delete those that have expired."""
-    top.mkdir(mode=0o700, exist_ok=True)
-    for folder in top.iterdir():
+def expire_trash(state: Path) -> None:
+    for folder in state.glob(f"{_TOP}/*"):
         with suppress(OSError):
             if folder.lstat().st_mtime < time.time() - KEPT_DAYS * 24 * 3600:
                 remove_tree(folder)
+
+
+def new_trash(state: Path) -> Path:
+    """Return the folder for one undo, which is not made yet. Delete those that have expired."""
+    expire_trash(state)
+    (top := state / _TOP).mkdir(mode=0o700, exist_ok=True)
     return top.resolve() / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 

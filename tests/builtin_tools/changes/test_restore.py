@@ -21,7 +21,6 @@ from bridge.builtin_tools.changes.journal import Journal
 from bridge.builtin_tools.changes.objects import Objects, object_id
 from bridge.builtin_tools.changes.records import Record, Shelf
 from bridge.builtin_tools.changes.restore import Plan, Restoration, RestoreError
-from bridge.builtin_tools.changes.trash import new_trash
 from bridge.builtin_tools.paths import Workspace
 from bridge.model.outcomes import ToolError
 from tests.support.calls import lay_out, sleeper, until
@@ -176,14 +175,6 @@ def test_all_that_an_undo_replaces_is_in_its_trash(tmp_path):
     assert files(kept := tree_of(turn.trash), kept) == replaced
 
 
-def test_only_old_trash_expires(tmp_path):
-    lay_out(tmp_path, {"old/a": "a", "recent/a": "a"})
-    for name, days in (("old", 31), ("recent", 29)):
-        os.utime(tmp_path / name, (0, time.time() - days * 24 * 3600))
-    new_trash(tmp_path)
-    assert [each.name for each in tmp_path.iterdir()] == ["recent"]
-
-
 def test_a_failed_undo_does_not_overwrite_what_the_user_saved_meanwhile(tmp_path, monkeypatch):
     turn, real = Turn(tmp_path.resolve()), restore._rename
     lay_out(turn.root, {"a": "old"})
@@ -293,6 +284,24 @@ def test_a_hung_git_is_killed_with_its_children_and_not_asked_again(tmp_path, mo
     (tmp_path / "git").unlink()
     with pytest.raises(OSError, match="did not answer"):
         wait(objects)
+
+
+def test_a_workspace_that_is_too_large_is_not_copied_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_UNMEASURED_BYTES", 150)
+    monkeypatch.setattr(survey, "MAX_BYTES", 900)
+    turn, copied = Turn(tmp_path.resolve()), []
+    lay_out(turn.root, {f"videos/{n}": str(n) * 100 for n in range(10)})
+    with monkeypatch.context() as patch:
+        patch.setattr(turn.shelf.objects, "add", copied.append)
+        turn.command([])
+    assert ("more than" in turn.journal.record.gap, len(copied)) == (True, 1)
+    turn.end()
+    (turn.root / "videos/9").unlink()
+    before, turn = tree_of(turn.root), Turn(tmp_path.resolve(), "2")
+    turn.command([("write", "videos/8", b"new")])
+    turn.end()
+    turn.undo()
+    assert tree_of(turn.root) == before
 
 
 def test_a_workspace_past_the_limits_leaves_a_gap(tmp_path, monkeypatch):

@@ -189,11 +189,22 @@ def test_an_undo_destroys_no_only_copy_and_says_where_each_is(talk, workspace, t
     events = talk.undo()
     kept = Path(events.end["result"]["kept"])
     assert (events.notices[-1], stat.S_IMODE(kept.stat().st_mode)) == ("undo_kept", 0o700)
-    assert str(kept) in events.of_type("notice")[-1]["message"]
+    assert kept.name in events.of_type("notice")[-1]["message"]
     assert talk.undo().end["result"] == {"restored": []}
     talk.agent.host.request("conversation_delete", conversation=talk.fields["conversation"])
     texts = {each.name: each.read_text() for each in kept.iterdir()}
     assert texts == {"x": "only\nedited\n", "y": "only too\nedited\n", "notes": "mine"}
+
+
+@pytest.mark.parametrize("then", [Talk.next_prompt, Talk.restored])
+def test_a_turn_or_an_undo_removes_the_kept_files_that_have_expired(talk, then):
+    talk.turn(write("a"))
+    talk.turn(write("b"))
+    kept = [Path(talk.undo(turn).end["result"]["kept"]) for turn in (1, 2)]
+    for folder, days in zip(kept, (31, 29), strict=True):
+        os.utime(folder, (0, time.time() - days * 24 * 3600))
+    then(talk)
+    assert [folder.exists() for folder in kept] == [False, True]
 
 
 def test_a_pipe_and_the_mode_of_the_workspace_itself_are_undone(talk, workspace):

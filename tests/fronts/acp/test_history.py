@@ -83,7 +83,8 @@ def test_undo_puts_back_a_turns_files_and_says_where_the_others_are(tracking, fo
     assert load(client, session, folder).result
     said = client.say(session, "/undo").said()
     assert said.startswith('Undid turn 2: "b".')
-    assert Path(said.partition("days in ")[2].partition(". Look")[0], "b").read_text() == "made\n"
+    kept = Path(said.partition("days in ~")[2][1:-1])
+    assert (client.environment["HOME"] / kept / "b").read_text() == "made\n"
     assert client.say(session, "/undo").said() == "Turn 2 has no file to put back."
     (folder / "a").write_text("mine")
     assert "`/undo 1 force`" in client.say(session, "/undo 1").error["message"]
