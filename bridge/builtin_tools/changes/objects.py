@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +58,21 @@ class Objects:
         """Write these objects as one pack, and return its id."""
         name = f"{self._folder.name}/objects/pack/pack"
         packer = self._start(f"pack-objects -q --window=0 {name}", **more)
-        return packer.finish("".join(f"{oid}\n" for oid in oids).encode()).decode().strip()
+        return self._written(packer, "".join(f"{oid}\n" for oid in oids)).strip()
+
+    def _written(self, writer: GitProcess, last_input: str = "") -> str:
+        """Finish a Git that writes. One that fails leaves its half, which may fill the disk."""
+        try:
+            return writer.finish(last_input.encode()).decode()
+        except OSError:
+            self._remove(self._folder.glob("objects/*/tmp_*"))
+            raise
+
+    def _remove(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            # Git makes them read-only, and Windows deletes no such file.
+            path.chmod(0o600)
+            path.unlink()
 
     def take(self, shelf: str, oids: Collection[str]) -> None:
         """Copy objects from the shelf of this name. The two stores share nothing afterwards."""
@@ -85,14 +99,9 @@ class Objects:
             with suppress(OSError):
                 reader.finish()
         if writer:
-            writer.finish()
+            self._written(writer)
 
     def keep_only(self, oids: Collection[str]) -> None:
         """Pack these objects, and delete all others."""
-        top = self._folder / "objects"
-        kept = self._pack(oids)
-        for path in top.glob("*/*"):
-            if path.stem != f"pack-{kept}":
-                # Git makes them read-only, and Windows deletes no such file.
-                path.chmod(0o600)
-                path.unlink()
+        kept = f"pack-{self._pack(oids)}"
+        self._remove(path for path in self._folder.glob("objects/*/*") if path.stem != kept)

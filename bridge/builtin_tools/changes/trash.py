@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bridge.builtin_tools.sandbox.private_folders import remove_tree
+from bridge.system.files import cause
 
 KEPT_DAYS = 30
 _TOP = "undone"
@@ -39,10 +40,13 @@ def copy_file(source: Path, target: Path) -> None:
     if stat.S_ISLNK(mode):
         target.symlink_to(source.readlink())
     elif stat.S_ISREG(mode):
-        with source.open("rb") as old, target.open("xb") as new:
-            shutil.copyfileobj(old, new)
-            new.flush()
-            os.fsync(new.fileno())
+        try:
+            with source.open("rb") as old, target.open("xb") as new:
+                shutil.copyfileobj(old, new)
+                new.flush()
+                os.fsync(new.fileno())
+        except OSError as error:
+            raise OSError(f"it cannot be kept in the state folder ({cause(error)})") from None
         # Some file systems have no modes.
         with suppress(OSError):
             shutil.copystat(source, target)

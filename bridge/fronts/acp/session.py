@@ -23,8 +23,8 @@ MODES: Mapping[Mode, str] = {
     "plan": "Reads, and proposes a plan",
     "ask": "Reads, and answers questions",
 }
-# These report no loss, or /undo says it again. They are shown only where notices have a place.
-_ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt", "undo_incomplete")
+# These report no loss, so they are shown only where the client has a place for notices.
+_ROUTINE_NOTICES = ("waiting", "retrying", "no_end_stream", "history_rebuilt")
 # The id and category, and the name, of the option for a parameter that ACP has a category for.
 _KNOWN_PARAMETERS = dict.fromkeys(EFFORT_NAMES, ("thought_level", "Effort")) | {
     "fast": ("speed", "Fast")

@@ -286,6 +286,31 @@ def test_a_hung_git_is_killed_with_its_children_and_not_asked_again(tmp_path, mo
         wait(objects)
 
 
+def test_a_copy_that_finds_no_room_leaves_nothing(tmp_path):
+    lay_out(tmp_path, {"git": f'#!/bin/sh\nulimit -f 100\nexec {shutil.which("git")} "$@"'})
+    (tmp_path / "git").chmod(0o700)
+    objects = Objects(str(tmp_path / "git"), tmp_path / "store")
+    objects.add(os.urandom(1 << 20))
+    with pytest.raises(OSError, match="Git failed"):
+        objects.flush()
+    assert list(tmp_path.glob("store/objects/*/*")) == []
+
+
+def test_a_full_state_folder_is_named_and_nothing_changes(tmp_path, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    turn = Turn(tmp_path.resolve())
+    lay_out(turn.root, {"a": "old"})
+    (turn.root / "twin").hardlink_to(turn.root / "a")
+    turn.tool(("a", b"new"))
+    turn.end()
+    monkeypatch.setattr(shutil, "copyfileobj", fill)
+    with pytest.raises(RestoreError, match=r"state folder \(no space"):
+        turn.undo()
+    assert ((turn.root / "a").read_text(), turn.trash.exists()) == ("new", False)
+
+
 def test_a_workspace_that_is_too_large_is_not_copied_first(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_UNMEASURED_BYTES", 150)
     monkeypatch.setattr(survey, "MAX_BYTES", 900)

@@ -111,6 +111,14 @@ def test_undo_names_a_file_that_the_editor_took_and_did_not_save(tracking, folde
     assert (done, left.partition(": ")[2]) == ('Undid turn 1: "saved".', '"buffer".')
 
 
+@NEEDS_GIT
+def test_a_turn_says_what_an_undo_will_leave(tracking, folder):
+    tracking.handlers["session/request_permission"] = lambda _: choose("allow_once")
+    (folder / ".gitignore").write_text("out\n")
+    played = tracking.play(tracking.new(folder), call("shell", command="mkdir out"), ROOMY)
+    assert '"out"' in played.said("agent_thought_chunk")
+
+
 def test_no_file_is_copied_unless_the_user_asks_for_undo(new_client, folder):
     client = new_client("--sandbox", "off", "--allow", "shell")
     (folder / ".env").write_text("KEY=secret")
