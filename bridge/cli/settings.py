@@ -4,8 +4,8 @@ Each source gives a setting as texts, which the setting's one parser reads. The 
 that has a setting gives its whole value. Only the lists that restrict the agent are joined across
 sources, so that one more restriction does not lift the others.
 
-A flag that asks for something is refused by a command that would not do it. A variable or a key
-is not, since it is set for all commands at once.
+A flag is refused by a command that has no use for it. A variable or a key is not, since it is set
+for all commands at once.
 """
 
 from collections.abc import Mapping, Sequence
