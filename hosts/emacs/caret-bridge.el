@@ -1,6 +1,6 @@
 ;;; caret-bridge.el --- Use the models of your own Cursor account  -*- lexical-binding: t; -*-
 
-;; Version: 0.1.0
+;; Version: 0.2.0
 ;; Package-Requires: ((emacs "28.1"))
 ;; Keywords: tools
 ;; SPDX-License-Identifier: MIT
