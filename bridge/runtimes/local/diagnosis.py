@@ -77,8 +77,8 @@ class Diagnosis:
                 self._report(Finding(check, "failed" if check == "listing" else "warning", detail))
                 continue
             if count:
-                models = "1 model" if count == 1 else f"{count} models"
-                self._report(Finding(check, "ok", f"{models} in {milliseconds_since(began)}."))
+                listed = "1 model" if count == 1 else f"{count} models"
+                self._report(Finding(check, "ok", f"{listed} in {milliseconds_since(began)}."))
             else:
                 self._report(Finding(check, "warning", "No model is listed. auto may still work."))
 
