@@ -46,7 +46,7 @@ _ENTRY = re.compile(r'(?ms)^<((\w+)(?:-\w+)?)(?: name="([^"]*)")?[^>\n]*>\n(.*?)
 _KV_BATCH = 64
 # A flood of output is not kept whole, or the fake's memory would grow with it.
 MAX_SAID_CHARACTERS = 64 << 20
-_REMEMBERED_CHARACTERS = 64 << 10
+REMEMBERED_CHARACTERS = 64 << 10
 _CHARACTERS_PER_TOKEN = 4
 
 _Parsed = TypeVar("_Parsed", bound=Message)
@@ -167,7 +167,7 @@ def note_text(call: RunCall, text: str) -> None:
         stretch = call.inbox.exec_count + len(call.record.builtins) + len(call.record.queries)
         stretch += call.turn.shown_calls + len(call.turn.steers)
         call.turn.said.setdefault(stretch, []).append(text)
-    if (room := _REMEMBERED_CHARACTERS - len(call.turn.unfiled_text)) > 0:
+    if (room := REMEMBERED_CHARACTERS - len(call.turn.unfiled_text)) > 0:
         call.turn.unfiled_text += text[:room]
 
 

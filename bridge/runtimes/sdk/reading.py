@@ -1,8 +1,8 @@
 """Reads the stream of one Send: the child's messages in, effects out. It does no I/O.
 
 Each piece of text comes twice, as a delta and then as a message, and the result repeats the end.
-The form that comes first is the only source. A failed run is a successful stream, so only the
-`result` says how the turn ended.
+The form that comes first is the only source, and must agree with the result. A failed run is a
+successful stream, so only the `result` says how the turn ended.
 """
 
 import json
@@ -19,6 +19,7 @@ from bridge.model.speech import SUMMARISING, Speech
 from bridge.runtimes.sdk.batch import Batch
 from bridge.runtimes.sdk.errors import DOCTOR, run_failure
 from bridge.runtimes.sdk.options import PROVIDER, WEB_TOOLS, Offer
+from bridge.runtimes.sdk.streamed import StreamedText
 
 _COUNTS = {
     "inputTokens": "input_tokens",
@@ -106,6 +107,7 @@ class Reading:
         self._offer = offer
         self._web = {WEB_TOOLS[name].lower(): name for name in offer.web}
         self._speech = Speech(model)
+        self._streamed = StreamedText()
         self.batch = Batch()
         self.run_id = ""
         self.result: JsonObject | None = None
@@ -191,6 +193,8 @@ class Reading:
             return _broken("ended its stream before the run was over, so the answer may be cut off")
         inner = _object(self.result.get("result"))
         match self._status:
+            case "FINISHED" if not self._streamed.ends_in(_text(inner.get("result"))):
+                return _broken("streamed a text that differs from its result, so do not rely on it")
             case "FINISHED":
                 return _EMPTY_TURN if self._speech.is_empty else self._speech.answer_in_thinking
             case "ERROR":
@@ -204,6 +208,8 @@ class Reading:
 
     def _update(self, kind: str, update: JsonObject) -> Iterable[Effect]:
         effects: Iterable[Effect] = ()
+        if kind not in ("text-delta", "token-delta"):
+            self._streamed.interrupt()
         match kind:
             case "text-delta" | "thinking-delta":
                 return self._delta(_text(update.get("text")), kind != "text-delta", is_delta=True)
@@ -227,6 +233,9 @@ class Reading:
         return effects
 
     def _message(self, kind: str, message: JsonObject) -> Iterable[Effect]:
+        # Without the deltas, nothing shows where a step ends.
+        if kind != "assistant" or not self._takes_deltas.get(False):
+            self._streamed.interrupt()
         match kind:
             case "status":
                 self._last_words = _text(message.get("message")) or self._last_words
@@ -244,6 +253,8 @@ class Reading:
     def _delta(self, text: str, thinking: bool, *, is_delta: bool) -> Iterable[Output]:
         if not text or self._takes_deltas.setdefault(thinking, is_delta) != is_delta:
             return ()
+        if not thinking:
+            self._streamed.add(text)
         self._skips_copies = is_delta
         self.progress += 1
         self.has_output = True

@@ -258,7 +258,10 @@ class SdkRun(RunCall):
         outer = (
             ids | {"status": STATUS + status} | ({"errorCode": error_code} if error_code else {})
         )
-        inner: dict[str, Any] = outer | {"result": self.turn.unfiled_text, "durationMs": "1"}
+        # Of a long answer only the start is kept, which would contradict the stream.
+        said = self.turn.unfiled_text
+        said = said if len(said) < memory.REMEMBERED_CHARACTERS else ""
+        inner: dict[str, Any] = outer | {"result": said, "durationMs": "1"}
         inner |= {"model": {"id": self.request.model}}
         inner |= {"errorMessage": message} if message else {}
         if self._usage:

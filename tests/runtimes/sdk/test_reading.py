@@ -43,6 +43,19 @@ def test_the_first_form_of_the_text_is_its_only_source(first):
     assert (events, reading.verdict([])) == ([Text("Hi")], None)
 
 
+@pytest.mark.parametrize("between", ["tool-requests-listed", "step-started", "thinking-delta"])
+def test_a_result_may_have_the_last_stretch_or_all_of_them_and_be_trimmed(between):
+    texts = ["Let me look.", None, "\n", " It is \ud83d", "\ude00", " ", "here.", "\n"]
+    deltas = [update("text-delta", text=text) if text else update(between) for text in texts]
+    copies = [copy(text) for text in texts if text]
+    last = "It is \U0001f600 here."
+    for stream in (deltas, copies):
+        for result in ("", last, f"\n {last}\n", f"Let me look.\n {last}"):
+            assert read(*stream, finished(result=result))[0].verdict([]) is None
+        for result in (last.replace(" h", "h"), f"{last} More.", "Let me look.", last[1:]):
+            assert read(*stream, finished(result=result))[0].verdict([]).code == "protocol_error"
+
+
 def test_a_character_that_is_split_between_deltas_is_joined_and_a_lone_half_replaced():
     _, events = read(*(update("text-delta", text=half) for half in ("a\ud83d", "\ude00", "\ud83d")))
     assert "".join(event.text for event in events) == "a\U0001f600\ufffd"

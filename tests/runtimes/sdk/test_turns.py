@@ -256,3 +256,17 @@ def test_a_refused_send_does_not_cost_the_child():
             assert rig.play([TEXT], conversation="stored").outcome == "unavailable"
             rig.fake.wait_idle()
         assert len(rig.fake.report()["children"]) == 1
+
+
+@pytest.mark.parametrize("deltas", [["Do ", "delete"], ["Do ", "not "], ["Do ", "Do not delete"]])
+def test_a_lost_or_repeated_delta_fails_the_run(rig, deltas):
+    result = {"status": "RUN_LIFECYCLE_STATUS_FINISHED", "result": {"result": "Do not delete"}}
+    steps = [update("text-delta", text=text) for text in deltas]
+    events = rig.play([*steps, do("sdk_frame", json={"result": result}), "finish"])
+    assert (events.outcome, events.text) == ("protocol_error", "".join(deltas))
+    assert "differs" in events.end["error"]["message"]
+
+
+def test_a_long_answer_completes(rig):
+    events = rig.play([do("text", text="word " * 1000, repeat=20)])
+    assert (events.outcome, len(events.text)) == ("completed", 100_000)
