@@ -61,6 +61,8 @@ class _Screen:
         self._is_after_call = False
         self._is_cut = False
         self.is_unsaved = False
+        # Whether a file or a program got text that was corrected later, with no mark between.
+        self.has_wrong_text = False
 
     async def show_line(self, event: Event) -> None:
         """Write the event as the protocol's line, in place of the answer."""
@@ -88,6 +90,8 @@ class _Screen:
         elif isinstance(event, Notice | Started | End):
             if isinstance(event, Notice) and event.answer:
                 await self.show(Text(event.answer))
+            if isinstance(event, Notice) and event.code == "answer_corrected":
+                self.has_wrong_text = not self._to_terminal
             if self._in_mid_line and (self._to_terminal or isinstance(event, End)):
                 await self._write("\n")
             self.clear_status()
@@ -176,6 +180,6 @@ def stream(
             screen.stdout.wait_until_gone,
             shows_the_end=as_json,
         )
-        return status or int(screen.is_unsaved or tools.lacked_sandbox)
+        return status or int(screen.is_unsaved or screen.has_wrong_text or tools.lacked_sandbox)
     finally:
         screen.clear_status()

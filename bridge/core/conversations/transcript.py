@@ -59,6 +59,10 @@ class Transcript:
                 self._close_step()
             self._text.write(text)
 
+    def retract(self) -> None:
+        """Drop the text of the current step, which has turned out to be wrong."""
+        self._text = io.StringIO()
+
     def answered_in_thinking(self, text: str) -> None:
         """Add an answer that came as thinking. It is no addition: the checkpoint holds it."""
         if self._enabled and not self.is_cut:

@@ -114,6 +114,8 @@ class CloudExecution:
         self._last_news = trio.current_time()
         if isinstance(event, Text):
             context.conversation.transcript.said(event.text)
+        elif isinstance(event, Notice) and event.code == "answer_corrected":
+            context.conversation.transcript.retract()
         context.backlog.put(event)
 
     async def run(self, context: RunContext) -> End:

@@ -88,7 +88,7 @@ class _RecentText:
         """End the current message, since thinking or a tool call has come between."""
         self._is_open = False
 
-    def missing_from(self, final: str) -> str | None:
+    def missing_from(self, final: str, *, saw_it_all: bool) -> str | None:
         """Return the end of the final message that no delta brought, or None if they differ."""
         messages = ["".join(deltas) for deltas in self._messages]
         if not messages:
@@ -101,7 +101,8 @@ class _RecentText:
             begun = "".join(messages[start:]).lstrip()
             if begun and final.lstrip().startswith(begun):
                 return final.lstrip()[len(begun) :]
-        return None
+        # A stream that was lost between two messages has said nothing wrong.
+        return None if saw_it_all or self._is_open else f"\n\n{final}"
 
 
 def _output(result: Any, *, was_dropped: bool) -> str | None:
@@ -177,8 +178,9 @@ class StreamTranslator:
         """Return the part of a finished run's last message that the stream did not bring."""
         if state.status != "FINISHED" or not state.text:
             return []
-        if (rest := self._text.missing_from(state.text)) is None:
-            return [_CORRECTED, Text(f"\n\n{state.text}")]
+        rest = self._text.missing_from(state.text, saw_it_all=bool(self.result or self.closed))
+        if rest is None:
+            return [Text("\n\n"), _CORRECTED, Text(state.text)]
         return [Text(rest)] if rest else []
 
     def _content(self, event: str, data: Any) -> list[Event]:

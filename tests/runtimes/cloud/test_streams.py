@@ -14,7 +14,7 @@ from bridge.runtimes.cloud.api import SharedApiState
 from bridge.runtimes.cloud.objects import RunState
 from bridge.runtimes.cloud.sse import Frame, FrameReader
 from bridge.runtimes.cloud.translation import StreamTranslator
-from tests.runtimes.cloud.kit import ANSWER, WHOLE, play, refusal, run, runs_of, start
+from tests.runtimes.cloud.kit import ANSWER, ENVIRONMENT, WHOLE, play, refusal, run, runs_of, start
 
 TOOL = {"event": "tool_call", "data": {"callId": "a", "name": "shell", "status": "running"}}
 HELD = [ANSWER[0], {"hold": True}, *ANSWER[1:]]
@@ -198,6 +198,21 @@ def test_the_recorded_answer_follows_a_stream_that_contradicts_it(world, scripte
     assert events.text.endswith("```\n\n[2]")
     events = run(world, prompt, output_schema={"type": "array"})
     assert (events.text, events.notices) == ("[2]", [])
+
+
+def test_a_corrected_text_is_not_stored_and_fails_a_pipe(fake, command, scripted):
+    result = {"event": "result", "data": {"status": "FINISHED", "text": "Do not delete"}}
+    ask = ("ask", "--cloud", "--conversation", "c", scripted(script=[{"text": "Do it"}, result]))
+    done = command(fake, *ask, env=ENVIRONMENT)
+    assert (done.returncode, done.stdout) == (1, b"Do it\n\nDo not delete\n")
+    stored = command(fake, "conversations", "show", "c").stdout
+    assert (b"Do it" in stored, b"Do not delete" in stored) == (False, True)
+
+
+def test_a_stream_that_is_lost_between_two_messages_is_not_corrected():
+    translation = StreamTranslator()
+    said(translation, "First", None)
+    assert translation.rest_of(RunState("FINISHED", "the end")) == [Text("\n\nthe end")]
 
 
 _KEYS = st.sampled_from(["text", "status", "callId", "name", "args", "result", "error", "git"])
