@@ -10,7 +10,7 @@ import jsonschema
 
 FORMATS = jsonschema.FormatChecker(("date", "ipv4", "ipv6"))
 # The rest of those that JSON Schema defines. Any other name is only a remark.
-UNCHECKED = ("idn-email", "idn-hostname", "iri", "iri-reference", "regex", "uri-template")
+UNCHECKED = ("idn-email", "idn-hostname", "iri", "iri-reference", "uri-template")
 
 _HOUR_AND_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_HOUR_AND_MINUTE}:([0-5]\d|60)(\.\d++)?(Z|[+-]{_HOUR_AND_MINUTE})"
@@ -68,6 +68,12 @@ def _is_time(value: object) -> bool:
     # RFC 3339, 5.7: a leap second is the last of a day in UTC.
     offset = 0 if value[-1] in "Zz" else int(f"{value[-6]}{_minutes(value[-5:])}")
     return (_minutes(value) + 1 - offset) % (24 * 60) == 0
+
+
+# pydantic writes this format for `re.Pattern`, and then compiles the value in this way.
+@FORMATS.checks("regex", raises=(re.error, OverflowError, RecursionError, ValueError))
+def _is_regex(value: object) -> bool:
+    return not isinstance(value, str) or bool(re.compile(value))
 
 
 @FORMATS.checks("date-time")

@@ -225,8 +225,12 @@ def _draft(schema: JsonObject, default: Any = jsonschema.Draft202012Validator) -
     raise UncheckableError("a $schema names no known draft of JSON Schema")
 
 
-def _vet_part(schema: JsonObject, draft: Any, *, formats: bool) -> None:
-    if _draft(schema, draft) is not draft:
+def _vet_part(schema: JsonObject, own: Any, draft: Any, *, formats: bool) -> None:
+    """Vet a subschema that is written in the draft `own`, and will be checked by `draft`."""
+    # Clients wrap a library's older schema in one of their own. The latest draft misses nothing
+    # of that but the keywords that it has dropped.
+    dropped = schema.keys() & own.VALIDATORS.keys() - draft.VALIDATORS.keys()
+    if own is not draft and (dropped or draft is not jsonschema.Draft202012Validator):
         raise UncheckableError("a subschema's $schema names another draft than the root has")
     if formats and schema.get("format") in UNCHECKED:
         raise UncheckableError(f"the format {schema['format']} is not supported")
@@ -244,16 +248,17 @@ def _vet(key: tuple[bytes, bool], schema: JsonObject) -> None:
     draft.check_schema(schema, format_checker=None)
     dialect = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
     root = dialect.create_resource(schema)
-    pending, seen = [(root, _NOTHING_REMOTE.resolver_with_root(root))], set()
+    pending, seen = [(root, _NOTHING_REMOTE.resolver_with_root(root), draft)], set()
     while pending:
-        resource, resolver = pending.pop()
-        if isinstance(part := resource.contents, dict) and id(part) not in seen:
-            seen.add(id(part))
-            _vet_part(part, draft, formats=key[1])
-            pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+        resource, resolver, own = pending.pop()
+        if isinstance(part := resource.contents, dict) and (id(part), own) not in seen:
+            seen.add((id(part), own))
+            own = _draft(part, own)
+            _vet_part(part, own, draft, formats=key[1])
+            pending += [(sub, resolver.in_subresource(sub), own) for sub in resource.subresources()]
             if "$ref" in part:
                 target = resolver.lookup(part["$ref"])
-                pending.append((dialect.create_resource(target.contents), target.resolver))
+                pending.append((dialect.create_resource(target.contents), target.resolver, own))
 
 
 def _blaming_schema(work: Callable[[], T]) -> T:

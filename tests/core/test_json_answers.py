@@ -214,6 +214,9 @@ def test_ask_prints_only_the_json(backend, command, tmp_path):
 
 @pytest.mark.parametrize("runtime", ["local", "sdk"])
 def test_the_fake_makes_up_an_answer_that_fits(command, tmp_path, runtime):
-    (file := tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    names = ["date", "date-time", "duration", "email", "ipv4", "ipv6", "time", "uri", "uuid"]
+    schema = {"properties": {"person": SCHEMA} | {name: {"format": name} for name in names}}
+    (file := tmp_path / "schema.json").write_text(json.dumps(schema))
     done = command(None, "ask", "--fake", "--runtime", runtime, "--output-schema", file, "How old?")
-    assert (done.returncode, json.loads(done.stdout)) == (0, {"age": 1}), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["person"] == {"age": 1}

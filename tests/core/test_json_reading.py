@@ -201,7 +201,11 @@ DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
 
 @pytest.mark.parametrize(
-    ("part", "why"), [(DRAFT_7, "another draft"), ({"format": "idn-email"}, "format idn-email")]
+    ("part", "why"),
+    [
+        (DRAFT_7 | {"items": {"dependencies": {"a": ["b"]}}}, "another draft"),
+        ({"format": "idn-email"}, "format idn-email"),
+    ],
 )
 def test_a_part_that_would_not_be_checked_as_it_asks_is_refused(part, why):
     for schema in ({"items": part}, {"$ref": "#/parts/a", "parts": {"a": {"items": part}}}):
@@ -213,4 +217,15 @@ def test_what_is_only_a_remark_or_a_repeat_is_not_refused():
     assert schemas.vet(DRAFT_7 | {"items": DRAFT_7 | {"format": "int32"}})
     assert schemas.vet({"$schema": "http://json-schema.org/schema#", "default": DRAFT_7})
     assert schemas.vet({"properties": {"$schema": {}, "format": {}}})
-    assert schemas.vet({"format": "regex"}, formats=False)
+    assert schemas.vet({"format": "iri"}, formats=False)
+
+
+def test_pydantics_pattern_and_a_wrapped_schema_of_zods_are_checked():
+    schema = {"type": "array", "items": DRAFT_7 | {"type": "string", "format": "regex"}}
+    assert schemas.vet(schema)
+    texts = ["^a(?=b)", "", "(", "a{99999999999}", "(" * 5000, "(?a)(?u)", 1]
+    assert [it for it in texts if not schemas.misfits(schema, [it], 1)] == texts[:2]
+    with pytest.raises(schemas.UncheckableError, match="another draft"):
+        schemas.vet(
+            DRAFT_7 | {"items": {"$schema": "https://json-schema.org/draft/2020-12/schema"}}
+        )

@@ -26,7 +26,11 @@ _MAX_ITEMS = 3
 _FORMATS = {
     "date": "2030-01-02",
     "date-time": "2030-01-02T03:04:05Z",
+    "duration": "P1D",
     "email": "someone@example.com",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "time": "03:04:05Z",
     "uri": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
