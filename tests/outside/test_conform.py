@@ -105,6 +105,10 @@ BUGS = {
             "call for conform-key-a with the result for conform-key-b",
         ),
     ),
+    "only adds to a result's key": (
+        *('content: given ?? "" };', 'content: given + "_done" };'),
+        *("parallel-tools", "pass", ""),
+    ),
     "loses a permission": (
         *(' || event.type === "permission"', ""),
         *("edit-file", "hang", "never answered the call write"),

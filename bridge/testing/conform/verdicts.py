@@ -30,7 +30,7 @@ NOT_TESTED = "Not tested: "
 
 _QUOTED_CHARACTERS = 60
 # An argument that tells one tool call from the others. A driver's tool quotes it in its result.
-_KEY = re.compile(r"conform-key-\w+")
+_KEY = re.compile(r"conform-key-\w")
 
 
 def _quoted(text: str, start: int = 0) -> str:
