@@ -163,4 +163,4 @@ def test_a_planted_bug_gets_its_verdict(bug, tmp_path):
     client.write_text(source.replace(right, wrong), encoding="utf-8")
     flags = ("--only", scenario, *(("--timeout", "10") if verdict == "hang" else ()))
     line = verdicts(DRIVERS["node"](tmp_path, hosts), tmp_path, *flags)[scenario]
-    assert (line["verdict"], words in line["detail"]) == (verdict, True), line
+    assert (line["verdict"], words in line.get("detail", "")) == (verdict, True), line
