@@ -27,7 +27,7 @@ from bridge.builtin_tools.changes.states import (
     state_at,
 )
 from bridge.builtin_tools.changes.survey import Difference, Survey
-from bridge.builtin_tools.paths import Workspace
+from bridge.builtin_tools.paths import Workspace, real, with_home
 from bridge.system.files import cause
 
 _NEW_FILE_MODE = 0o100600
@@ -94,6 +94,9 @@ class Journal:
         record = self.record
         if record.is_running:
             return
+        if real(with_home("~")).is_relative_to(self._root):
+            # An editor is often started there. A copy would take in browsers' logins and mail.
+            record.gap = "the workspace holds the home folder, which is never copied"
         if not record.gap:
             try:
                 self._written = self._copied(list(self._written))

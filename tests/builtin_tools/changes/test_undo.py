@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import subprocess
 import time
 import uuid
 from pathlib import Path
@@ -332,6 +333,24 @@ def test_a_hung_git_does_not_outlive_the_bridge(talk, workspace, tmp_path):
         until(lambda: not alive())
     finally:
         host.close()
+
+
+def test_a_home_folder_is_not_copied(talk, workspace, tmp_path):
+    lay_out(workspace, {"a": "old", ".mozilla/logins.json": "CANARY"})
+    url, state = talk.agent.fake.url, tmp_path / "state"
+    variables = {"CARET_BRIDGE_ENDPOINT": url, "CARET_BRIDGE_STATE_DIR": state}
+    host = Host([], clean_environment(workspace, **variables))
+    try:
+        run = host.run(talk.agent.script(write("a"), shell("echo > b"), SAY_DONE), **talk.fields)
+        assert (run.outcome, run.notices) == ("completed", ["undo_incomplete"])
+        assert "home folder" in talk.refusal("conflict", host=host)
+        assert talk.restored(host=host, force=True) == ["a"]
+    finally:
+        host.close()
+    (store,) = state.glob("changes/**/HEAD")
+    listing = ["git", "--git-dir", store.parent, "cat-file", "--batch-all-objects", "--batch"]
+    copies = subprocess.check_output(listing)
+    assert (b"old" in copies, b"CANARY" in copies) == (True, False)
 
 
 def test_tools_that_the_host_runs_cannot_be_tracked(agent, workspace):
