@@ -4,8 +4,8 @@ Each source gives a setting as texts, which the setting's one parser reads. The 
 that has a setting gives its whole value. Only the lists that restrict the agent are joined across
 sources, so that one more restriction does not lift the others.
 
-A flag is refused by a command that has no use for it. A variable or a key is not, since it is set
-for all commands at once.
+A flag that asks for something is refused by a command that would not do it. A variable or a key
+is not, since it is set for all commands at once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from attrs import frozen
 from bridge.cli.arguments import Flags, UsageError
 from bridge.cli.settings_file import read_keys, usual_file
 from bridge.model.quirks import DISPUTES
-from bridge.model.settings import GRANTS, Declaration, Settings, declarations
+from bridge.model.settings import CLOUD_ASK, GRANTS, Declaration, Settings, declarations
 
 _REPLACED_BY_FAKE = ("endpoint", "agent_endpoint", "cloud_endpoint", "sdk_bridge")
 _GIVEN_TWICE = "given twice, with different values. Keep one"
@@ -118,5 +118,8 @@ def load_settings(command: str, flags: Flags, environ: Mapping[str, str]) -> Loa
     for setting in declarations():
         if settings.fake and setting.name in flagged and setting.name in _REPLACED_BY_FAKE:
             raise UsageError(f"{setting.flag}: under --fake, every call goes to the embedded fake")
+    is_misdirected = "endpoint" in flagged and "cloud_endpoint" not in merged
+    if is_misdirected and command in ("cloud", CLOUD_ASK):
+        raise UsageError("--endpoint: cloud calls do not go there. Use --cloud-endpoint")
     decided = from_file.keys() - values.keys()
     return Loaded(settings, flagged, {one.flag: at for one, at, _ in keys if one.name in decided})

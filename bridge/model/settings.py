@@ -27,13 +27,8 @@ _ASK = ("ask", CLOUD_ASK)
 _WITH_POLICY = ("ask", "acp")
 _WITH_TOOLS = ("stdio", "ask", "acp", "doctor")
 WITH_LOCAL_RUNS = (*_WITH_TOOLS, "serve", "launch")
-_SERVE = ("serve", "launch")
-_WITH_CLOUD = ("stdio", CLOUD_ASK, "cloud")
-# `conversations compact` runs a turn too.
-_WITH_TURNS = (*WITH_LOCAL_RUNS, "conversations")
-_WITH_RUNS = (*_WITH_TURNS, CLOUD_ASK, "cloud")
-_WITH_CALLS = (*_WITH_TURNS, "login", "logout", "account", "models", "quota")
-_WITH_BRIDGE = (*_WITH_CALLS, CLOUD_ASK, "cloud")
+_WITH_CALLS = (*WITH_LOCAL_RUNS, "login", "logout", "account", "models", "quota", "conversations")
+_WITH_LOG = (*_WITH_CALLS, CLOUD_ASK, "cloud")
 
 
 @frozen
@@ -46,7 +41,8 @@ class Declaration:
     # None for a switch, whose flag takes no value.
     metavar: str | None
     help: str
-    # The commands that take its flag. It is empty if every command does.
+    # The commands that take its flag. It is empty for a setting that only says how, where or for
+    # how long something is done, since a command that does no such thing loses nothing by it.
     only_for: tuple[str, ...]
     # Read when neither the flag nor our own variable is set.
     fallback_variable: str | None
@@ -80,22 +76,22 @@ def _setting(
     parse: Callable[[str], Any],
     metavar: str | None,
     help: str,
-    only_for: tuple[str, ...] = _WITH_BRIDGE,
+    only_for: tuple[str, ...] = (),
     fallback_variable: str | None = None,
 ) -> T:
     declared = (parse, metavar, help, only_for, fallback_variable)
     return field(default=default, metadata={"setting": declared})
 
 
-def _seconds(default: float, help: str, only_for: tuple[str, ...] = _WITH_RUNS) -> float:
-    return _setting(default, values.seconds, "SECONDS", help, only_for)
+def _seconds(default: float, help: str) -> float:
+    return _setting(default, values.seconds, "SECONDS", help)
 
 
 def _switch(help: str, only_for: tuple[str, ...] = ()) -> bool:
     return _setting(False, values.switch, None, help, only_for)
 
 
-def _choice(default: T, words: tuple[str, ...], help: str, only_for: tuple[str, ...]) -> T:
+def _choice(default: T, words: tuple[str, ...], help: str, only_for: tuple[str, ...] = ()) -> T:
     return _setting(default, values.one_of(words), "|".join(words), help, only_for)
 
 
@@ -112,11 +108,7 @@ class Settings:
 
     # Once the settings are loaded, this is the file that was read, whether or not it was named.
     config: Path | None = _setting(
-        None,
-        values.path,
-        "FILE",
-        "The settings file, if not config.toml in the platform's place",
-        (),
+        None, values.path, "FILE", "The settings file, if not config.toml in the platform's place"
     )
 
     runtime: HomeRuntime = _choice(
@@ -130,7 +122,6 @@ class Settings:
         values.path,
         "PATH",
         "Cursor's cursor-sdk-bridge program, if not the one that is installed",
-        _WITH_CALLS,
         fallback_variable="CURSOR_SDK_BRIDGE_BIN",
     )
 
@@ -192,7 +183,6 @@ class Settings:
         Endpoint.parse,
         "URL",
         "Where logins, models and the account's config come from. http:// is for loopback only",
-        _WITH_CALLS,
         fallback_variable="CURSOR_API_URL",
     )
     agent_endpoint: Endpoint | None = _setting(
@@ -203,11 +193,7 @@ class Settings:
         _WITH_CALLS,
     )
     cloud_endpoint: Endpoint = _setting(
-        Endpoint.parse("https://api.cursor.com"),
-        Endpoint.parse,
-        "URL",
-        "Where cloud runs go",
-        _WITH_CLOUD,
+        Endpoint.parse("https://api.cursor.com"), Endpoint.parse, "URL", "Where cloud runs go"
     )
     header: tuple[tuple[str, str], ...] = _setting(
         (), values.headers, "'NAME: VALUE'", "An extra header for every call to the service"
@@ -217,7 +203,6 @@ class Settings:
         values.header_value,
         "VERSION",
         "The protocol level that the service asks for in x-cursor-client-version",
-        _WITH_CALLS,
     )
     privacy_mode: bool = _setting(
         True,
@@ -231,7 +216,6 @@ class Settings:
         values.quirks,
         "NAME",
         "Take this side of a disputed behaviour, in place of the default or a saved probe's",
-        _WITH_CALLS,
     )
     model_alias: tuple[tuple[str, str], ...] = _setting(
         (),
@@ -263,19 +247,15 @@ class Settings:
         values.count,
         "BYTES",
         "For the blobs in memory. serve's checkpoints may take four times as much again",
-        _WITH_TURNS,
     )
-    blob_entries: int = _setting(
-        4096, values.count, "COUNT", "The most blobs in memory", _WITH_TURNS
-    )
-    blob_size: int = _setting(16 * MIB, values.count, "BYTES", "The largest blob", _WITH_TURNS)
-    blob_idle: float = _seconds(900, "How long an unused blob stays in memory", _WITH_TURNS)
+    blob_entries: int = _setting(4096, values.count, "COUNT", "The most blobs in memory")
+    blob_size: int = _setting(16 * MIB, values.count, "BYTES", "The largest blob")
+    blob_idle: float = _seconds(900, "How long an unused blob stays in memory")
 
     transport: str = _choice(
         "auto",
         ("auto", "h2", "http1"),
         "What carries a run. auto takes HTTP/1.1 where HTTP/2 cannot be had",
-        _WITH_CALLS,
     )
     ca_file: Path | None = _setting(
         None, values.path, "FILE", "Certificates to trust beside the system's, in PEM"
@@ -284,11 +264,9 @@ class Settings:
     mcp_config: Path | None = _setting(
         None, values.path, "FILE", "MCP servers for every run, as JSON with mcpServers", _WITH_TOOLS
     )
-    mcp_start_timeout: float = _seconds(
-        30, "For an MCP server to start and list its tools", _WITH_TOOLS
-    )
-    mcp_timeout: float = _seconds(300, "For an MCP server's answer to a call", _WITH_TOOLS)
-    shell_timeout: float = _seconds(600, "For a command with no timeout of its own", _WITH_TOOLS)
+    mcp_start_timeout: float = _seconds(30, "For an MCP server to start and list its tools")
+    mcp_timeout: float = _seconds(300, "For an MCP server's answer to a call")
+    shell_timeout: float = _seconds(600, "For a command that has no timeout of its own")
     sandbox_backend: str = _choice(
         "auto",
         ("auto", "bubblewrap", "landlock"),
@@ -323,42 +301,32 @@ class Settings:
         _WITH_TOOLS,
     )
 
-    settle_time: float = _seconds(0.05, "serve: the wait for more calls of a batch", _SERVE)
-    status_timeout: float = _seconds(
-        45, "serve: the longest that a stream's HTTP status is held", _SERVE
-    )
-    keepalive_interval: float = _seconds(5, "serve: between keep-alives in a quiet stream", _SERVE)
-    max_pauses: int = _setting(
-        64, values.count, "COUNT", "serve: the most runs paused on tools", _SERVE
-    )
+    settle_time: float = _seconds(0.05, "serve: the wait for more calls of a batch")
+    status_timeout: float = _seconds(45, "serve: the longest that a stream's HTTP status is held")
+    keepalive_interval: float = _seconds(5, "serve: between keep-alives in a quiet stream")
+    max_pauses: int = _setting(64, values.count, "COUNT", "serve: the most runs paused on tools")
 
     fake: bool = _switch("Use the embedded fake backend: no account and no network")
-    scenario: str | None = _setting(
-        None, str, "NAME_OR_FILE", "The fake backend's script", (*_WITH_BRIDGE, "fake-backend")
-    )
+    scenario: str | None = _setting(None, str, "NAME_OR_FILE", "The fake backend's script")
     watch_stdin: bool = _switch(
         "Shut down when stdin ends", ("stdio", "acp", "serve", "fake-backend")
     )
 
-    connect_timeout: float = _seconds(
-        15, "For DNS, TCP, the proxy, TLS and the HTTP/2 handshake", _WITH_BRIDGE
-    )
-    heartbeat_interval: float = _seconds(5, "Between heartbeats to the service", _WITH_TURNS)
-    ping_interval: float = _seconds(15, "The silence after which a PING is sent", _WITH_CALLS)
-    ping_timeout: float = _seconds(10, "For any sign of life after a PING", _WITH_CALLS)
+    connect_timeout: float = _seconds(15, "For DNS, TCP, the proxy, TLS and the HTTP/2 handshake")
+    heartbeat_interval: float = _seconds(5, "Between heartbeats to the service")
+    ping_interval: float = _seconds(15, "The silence after which a PING is sent")
+    ping_timeout: float = _seconds(10, "For any sign of life after a PING")
     first_progress_timeout: float = _seconds(180, "For a run's first progress")
     progress_timeout: float = _seconds(180, "For each further progress")
-    tool_timeout: float = _seconds(1800, "For the host's answer to a call", _WITH_TURNS)
+    tool_timeout: float = _seconds(1800, "For the host's answer to a call")
     run_timeout: float = _seconds(14400, "For a whole run that has no timeout of its own")
     cloud_timeout: float = _seconds(
-        90, "For each answer of the cloud API, and for an outage in mid-run", _WITH_CLOUD
+        90, "For each answer of the cloud API, and for an outage in mid-run"
     )
-    cloud_poll_interval: float = _seconds(
-        5, "Between polls of the cloud API, over all runs", _WITH_CLOUD
-    )
+    cloud_poll_interval: float = _seconds(5, "Between polls of the cloud API, over all runs")
     end_grace: float = _seconds(1, "For the stream's end once the turn has ended")
     retry_delay: float = _seconds(
-        0.25, "Before a run's second attempt; twice that before its third", _WITH_BRIDGE
+        0.25, "Before a run's second attempt; twice that before its third"
     )
 
     log_level: str | None = _setting(
@@ -366,12 +334,14 @@ class Settings:
         values.one_of(["off", "error", "warning", "info", "debug"]),
         "LEVEL",
         "Log in JSON lines: off, error, warning, info or debug",
+        _WITH_LOG,
     )
     log_file: Path | None = _setting(
         None,
         values.path,
         "FILE",
         "Log to this file in place of stderr; alone, it means info",
+        _WITH_LOG,
     )
     record: Path | None = _setting(
         None,

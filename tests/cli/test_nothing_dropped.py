@@ -28,10 +28,6 @@ def test_settings_are_for_commands_that_exist():
     assert {name for one in declarations() for name in one.only_for} <= {*COMMANDS, CLOUD_ASK}
 
 
-def test_only_two_flags_are_for_every_command():
-    assert [one.flag for one in declarations() if not one.only_for] == ["--config", "--fake"]
-
-
 def test_every_field_of_a_run_has_a_fate_in_the_cloud():
     assert sorted([*CLOUD_HONOURS, *CLOUD_REFUSES]) == sorted(attrs.fields_dict(Run))
 
@@ -75,14 +71,6 @@ def test_every_flag_of_ask_is_known_to_the_checks():
         (["ask", "--record", "run.json", "hi"], "run.2.json exists"),
         (["models", "--record", "other.json"], "--record: `models`"),
         (["serve", "--mirror", "."], "--mirror: `serve`"),
-        (["fake-backend", "--list", "--endpoint", NOWHERE], "--endpoint: `fake-backend`"),
-        (["conform", "--scenario", "reset", "--", "true"], "--scenario: `conform`"),
-        (["schema", "--state-dir", "."], "--state-dir: `schema`"),
-        (["cloud", "list", "--endpoint", NOWHERE], "--endpoint: `cloud`"),
-        (["ask", "--cloud-endpoint", NOWHERE, "hi"], "--cloud-endpoint: `ask`"),
-        (["ask", "--max-pauses", "1", "hi"], "--max-pauses: `ask`"),
-        (["serve", "--mcp-timeout", "1"], "--mcp-timeout: `serve`"),
-        (["models", "--run-timeout", "1"], "--run-timeout: `models`"),
         (["doctor", "--record", "other.json"], "--record needs"),
         (["--fake", "--endpoint", NOWHERE], "--endpoint: under --fake"),
         (["fake-backend", "--list", "--port", "1"], "--port"),
@@ -198,3 +186,15 @@ def test_a_later_flag_overrides_an_earlier_one(backend, command):
     fake = backend()
     assert command(fake, "--model=nope", "ask", "--model", "fake-fast", "hi").returncode == 0
     assert [run["model"] for run in fake.wait_idle()["runs"]] == ["fake-fast"]
+
+
+def test_the_cloud_does_not_go_to_its_usual_place_when_another_endpoint_is_named(tmp_path):
+    def refusal(*flags):
+        # With no key, nothing is dialled.
+        unset = dict.fromkeys(("CARET_BRIDGE_CLOUD_ENDPOINT", "CURSOR_ACCESS_TOKEN"))
+        words = [COMMAND, "cloud", "list", "--endpoint", NOWHERE, *flags]
+        environment = clean_environment(tmp_path, **unset)
+        return subprocess.run(words, env=environment, capture_output=True, check=False).stderr
+
+    assert b"Use --cloud-endpoint" in refusal()
+    assert b"needs an API key" in refusal("--cloud-endpoint", NOWHERE)
