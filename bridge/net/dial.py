@@ -29,8 +29,8 @@ _WRONG_NAME = (62, 64)
 _WRONG_TIME = (9, 10)
 
 
-def unreachable(endpoint: Endpoint, cause: str, code: Code = Code.CONNECT_FAILED) -> FailureError:
-    return failed(code, f"Cannot reach {endpoint.authority}: {cause}")
+def unreachable(endpoint: Endpoint, cause: str) -> FailureError:
+    return failed(Code.CONNECT_FAILED, f"Cannot reach {endpoint.authority}: {cause}")
 
 
 def _describe(error: BaseException) -> str:
@@ -54,9 +54,7 @@ def _describe(error: BaseException) -> str:
 def _explained(endpoint: Endpoint, proxy: Proxy | None = None) -> Iterator[None]:
     try:
         yield
-    except TrustError as error:
-        raise unreachable(endpoint, str(error), Code.INVALID_REQUEST) from None
-    except ProxyError as error:
+    except (ProxyError, TrustError) as error:
         raise unreachable(endpoint, str(error)) from None
     except (OSError, UnicodeError, trio.BrokenResourceError) as error:
         blamed = f"{proxy} failed: " if proxy else ""
@@ -73,10 +71,7 @@ async def _closed_on_error(wire: trio.abc.Stream) -> AsyncIterator[None]:
 
 
 class Dialler:
-    """Opens every connection of the process, or fails as `connect_failed`. Services holds it.
-
-    An unusable proxy URL or file of certificates is `invalid_request`, since no retry can help.
-    """
+    """Opens every connection of the process, or fails as `connect_failed`. Services holds it."""
 
     def __init__(self, settings: Settings, environ: Mapping[str, str], connect: Connect) -> None:
         self._timeout = settings.connect_timeout
@@ -89,10 +84,8 @@ class Dialler:
         return client_context(self.authorities)
 
     def proxy_for(self, endpoint: Endpoint) -> Proxy | None:
-        try:
+        with _explained(endpoint):
             return proxy_for(self._environ, endpoint)
-        except ProxyError as error:
-            raise unreachable(endpoint, str(error), Code.INVALID_REQUEST) from None
 
     @contextmanager
     def deadline(self, endpoint: Endpoint) -> Iterator[None]:

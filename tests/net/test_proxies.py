@@ -162,7 +162,7 @@ async def test_a_failing_proxy_is_named_and_never_bypassed(tmp_path, value, answ
         environ = {"HTTPS_PROXY": value, variable: "a-credential"}
         async with open_bridge(settings, environ, connect=connect) as runtime:
             _, end = await finish(start_run(runtime))
-        assert end.error.code == ("connect_failed" if dialled else "invalid_request")
+        assert end.error.code == "connect_failed"
         assert cause in end.error.message
         assert "hunter2" not in end.error.message
         assert "someone" not in end.error.message

@@ -10,10 +10,10 @@ from tests.support.network_rig import SERVICE, finish, settings_for, start_run
 TOKEN = {"CURSOR_ACCESS_TOKEN": "a-token"}
 
 
-async def failure(url, folder, environ, code="connect_failed"):
+async def failure(url, folder, environ):
     async with open_bridge(settings_for(url, folder), environ) as runtime:
         _, end = await finish(start_run(runtime))
-    assert end.error.code == code
+    assert end.error.code == "connect_failed"
     return end.error.message
 
 
@@ -40,7 +40,7 @@ async def test_a_trusted_certificate_for_another_name_is_refused(backend, tmp_pa
 async def test_a_bad_ssl_cert_file_is_named(backend, tmp_path, name, cause):
     (tmp_path / "text").write_text("not a certificate")
     environ = TOKEN | {"SSL_CERT_FILE": str(tmp_path / name)}
-    message = await failure(backend(tls=True).url, tmp_path, environ, "invalid_request")
+    message = await failure(backend(tls=True).url, tmp_path, environ)
     assert f"SSL_CERT_FILE names {tmp_path / name}" in message
     assert cause in message
 

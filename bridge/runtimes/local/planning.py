@@ -54,7 +54,7 @@ async def plan_attempt(
     host = services.routing.host(credential, quirks)
     unreachable = None
     if hosts and (failure := hosts.take_failure()):
-        if failure.code in (Code.CONNECT_FAILED, Code.INVALID_REQUEST):
+        if failure.code is Code.CONNECT_FAILED:
             unreachable = failure
             for lookup in (hosts, *models.lookups.values()):
                 lookup.forget_failure()
