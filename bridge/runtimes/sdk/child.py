@@ -25,7 +25,13 @@ from bridge.net.dial import Dialler
 from bridge.net.http1 import Http1Pool
 from bridge.runtimes.sdk.client import Client, Stream
 from bridge.runtimes.sdk.errors import DOCTOR, SdkError
-from bridge.runtimes.sdk.program import Folders, check_route, find_program, install_command
+from bridge.runtimes.sdk.program import (
+    Folders,
+    check_route,
+    find_program,
+    install_command,
+    unusable,
+)
 from bridge.system import process
 from bridge.system.awake import move_on_after_awake
 from bridge.system.files import cause, on_disk, state_folder
@@ -53,11 +59,11 @@ def _not_started(
 ) -> FailureError:
     """Return why no child runs. It is retryable only if the trouble may pass by itself."""
     quote = redact(said.decode(errors="replace"), ())
-    return failed(
-        Code.CONNECT_FAILED if may_pass else Code.INVALID_REQUEST,
+    message = (
         f"Cursor's SDK Bridge {problem}{f': {quote}' if quote else ''}. "
-        f"To install it again, run: {install_command()}",
+        f"To install it again, run: {install_command()}"
     )
+    return failed(Code.CONNECT_FAILED, message) if may_pass else unusable(message)
 
 
 def _how_it_ended(status: int) -> str:
@@ -204,8 +210,7 @@ async def _vet(child: Child) -> None:
         if error.connect_code == "invalid_argument" and "tool" in error.text.lower():
             return
         problem = f"did not show that it knows the list of allowed tools ({error.connect_code})"
-    raise failed(
-        Code.INVALID_REQUEST,
+    raise unusable(
         f"{child.program} {problem}. It is not used. To upgrade it, run: {install_command()}",
     )
 

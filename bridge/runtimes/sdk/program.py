@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 from filelock import FileLock
 
 from bridge.model.endpoint import is_loopback
-from bridge.model.failure import Code, failed
+from bridge.model.failure import Code, Failure, FailureError, failed
 from bridge.model.settings import Settings
 from bridge.net.proxy import ProxyError, proxy_for
 from bridge.programs import IS_BUILT, command_folder
@@ -26,6 +26,16 @@ _CURSOR = Settings().endpoint
 # All that is passed on. NODE_OPTIONS, or a CURSOR_ variable, could change the child's backend.
 _PASSED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _PASSED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "NoDefaultCurrentDirectoryInExePath")
+
+
+@frozen
+class _Lasting(Failure):
+    retryable: bool = field(init=False, default=False)
+
+
+def unusable(message: str) -> FailureError:
+    """Return the error for a program that the user must mend, so that no retry can help."""
+    return FailureError(_Lasting(Code.CONNECT_FAILED, message))
 
 
 def install_command() -> str:
@@ -48,8 +58,7 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
         if named.is_file() and os.access(named, os.X_OK):
             return str(named.absolute())
         problem = "is not a program" if named.exists() else "does not exist"
-        raise failed(
-            Code.INVALID_REQUEST,
+        raise unusable(
             f"--sdk-bridge or CURSOR_SDK_BRIDGE_BIN names {named}, which {problem}. "
             f"Correct it, or unset it and run: {install_command()}",
         )
@@ -63,8 +72,7 @@ def find_program(settings: Settings, environ: Mapping[str, str]) -> str:
         # Whoever points at a fake on loopback does not mean to reach Cursor, and to be billed.
         _refuse(_redirected(settings), " To stay on this machine, use --fake or --sdk-bridge.")
         return program
-    raise failed(
-        Code.INVALID_REQUEST,
+    raise unusable(
         f"The sdk runtime needs Cursor's program {NAME}, which is not installed. "
         f"Run: {install_command()}",
     )

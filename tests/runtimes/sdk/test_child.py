@@ -72,7 +72,8 @@ def test_a_missing_program_or_key_gives_the_command_that_mends_it(spawn):
         assert "`caret-bridge login --api-key --runtime sdk`" in message_of(events)
     host = spawn(None, "--runtime", "sdk", env={"CURSOR_API_KEY": KEY})
     for events in (host.run(), host.request("models"), host.request("account")):
-        assert events.outcome == "invalid_request"
+        assert events.outcome == "connect_failed"
+        assert not events.end["error"]["retryable"]
         assert "does not exist" in message_of(events)
         assert "cursor-sdk>=" in message_of(events)
 
@@ -95,7 +96,7 @@ def test_the_child_gets_private_folders_few_variables_and_none_of_our_pipes():
 def test_a_child_that_ignores_the_list_of_tools_never_sees_a_key_or_a_prompt():
     with SdkRig(scenario=with_sdk(ignores_tools=True)) as rig:
         events = rig.host.run()
-        assert events.outcome == "invalid_request"
+        assert events.outcome == "connect_failed"
         assert "ignores the list of allowed tools" in message_of(events)
         report = rig.fake.report()
         assert [one["method"] for one in report["requests"]][2:] == ["CreateAgent"]
@@ -116,6 +117,7 @@ def test_a_failed_start_is_told_to_all_who_wait_and_then_tried_again(fault, said
     with SdkRig(scenario=with_sdk(start=fault, times=1)) as rig:
         for run in [rig.host.start(prompt="hi") for _ in range(3)]:
             events = rig.host.finish(run)
+            assert events.outcome == "connect_failed"
             assert events.end["error"]["retryable"] == (fault in ("exit", "no_token"))
             assert re.search(said, message_of(events))
         assert child_folders(rig) == []

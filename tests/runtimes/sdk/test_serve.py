@@ -75,5 +75,5 @@ def test_a_client_is_told_not_to_retry_without_a_usable_program(tmp_path, progra
     with closing(Server(clean_environment(tmp_path, CURSOR_API_KEY=KEY), *flags)) as server:
         body = {"model": "auto", "messages": [{"role": "user", "content": "hi"}]}
         response = server.ask("/v1/chat/completions", body)
-    assert (response.status, response.headers["x-should-retry"]) == (400, "false"), response.text
+    assert (response.status, response.headers["x-should-retry"]) == (502, "false"), response.text
     assert "cursor-sdk>=" in response.text
