@@ -32,13 +32,14 @@ WITHOUT = (
     ),
     *("tool-withdrawn-at-once", "drop-in-tool-pause", "reset", "error-after-turn", "http-429"),
 )
-# What each host has no means for. Anything else must really be tested.
+# What each host has no means for. Anything else must really be tested. Only the Node driver has
+# a tool that quotes its argument, which shows whose result is whose.
 UNTESTED = {
     "node": set(),
-    "neovim": {"question"},
-    "emacs": {"question"},
+    "neovim": {"question", "parallel-tools"},
+    "emacs": {"question", "parallel-tools"},
     "go": {"parallel-tools"},
-    "manual": {"run-command", "command-refused", "question", "plan"},
+    "manual": {"run-command", "command-refused", "question", "plan", "parallel-tools"},
     "ask at a terminal": set(),
 }
 PLAYED = {"go": WITHOUT, "ask at a terminal": WITH_THE_USER}
