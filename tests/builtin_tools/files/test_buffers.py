@@ -50,7 +50,7 @@ def test_a_search_fails_where_a_buffer_that_conflicts_would_decide_it(play, work
     refused = [{"pattern": "typed"}, {"pattern": "new"}, {"pattern": "none", "path": "a"}]
     answered = [{"pattern": "other"}, {"pattern": "typed", "glob": "b"}]
     steps = [call("pi_grep", **each) for each in refused + answered]
-    command = call("shell", command="echo new > a; echo other > out")
+    command = call("shell", command="echo new > a && echo other > out")
     played = play(command, *steps, buffers={"a": "typed\n", "out": "other too\n"})
     failures = [each["text"] for each in played.activities("failed")]
     assert [text.startswith("a has changed on disk") for text in failures] == [True] * 3
