@@ -113,6 +113,8 @@ class FileLoader:
     # The call of the tool result, under which the user is asked.
     _call: str | None = None
     _room: int = MAX_IMAGE_FILE_BYTES
+    # The last folder that was judged in. To find its guards takes longer than to judge a file.
+    _last: tuple[str, Workspace | None, Gate] | None = None
 
     async def load_run(self) -> Run:
         """Return the run with every file part's text. Raises FailureError."""
@@ -139,11 +141,17 @@ class FileLoader:
                 raise _invalid("file", file.path, error) from None
         return tuple(parts)
 
+    def _guards_of(self, folder: str) -> tuple[Workspace | None, Gate]:
+        if not self._last or self._last[0] != folder:
+            workspace = find_workspace(folder, self._settings)
+            self._last = folder, workspace, Gate(workspace)
+        return self._last[1:]
+
     def _judge(self, file: FileContext) -> tuple[Workspace | None, Path | None, tuple[str, ...]]:
         """Return the workspace, the path if it must be read, and why the user must be asked."""
         # With no workspace, the guards of the file's own folder count.
         folder = self._run.workspace or str(Path(file.path).parent)
-        workspace, path = find_workspace(folder, self._settings), None
+        (workspace, gate), path = self._guards_of(folder), None
         if file.text is None:
             if workspace is None:
                 raise ToolError(
@@ -151,8 +159,8 @@ class FileLoader:
                 )
             path = workspace.locate(file.path)
         elif workspace is None and Path(file.path).is_absolute() and not self._run.workspace:
-            workspace = find_workspace(Path(file.path).anchor, self._settings)
-        gate, names = Gate(workspace), [file.path]
+            workspace, gate = self._guards_of(Path(file.path).anchor)
+        names = [file.path]
         if path is None and (bare := file.path.rpartition("#")[0]):
             # An editor may name a part of a file, as in .env#L0:3.
             names.append(bare)
@@ -175,6 +183,8 @@ class FileLoader:
                 raise failed(Code.LIMIT_EXCEEDED, f"The attached files hold more than {limit}.")
             file, self._room = evolve(file, text=text), room
         if reasons:
+            # The guards may change while the user is asked.
+            self._last = None
             title, call = f"Send {file.path} ({'; '.join(reasons)})", self._call or new_call_id()
             arguments = {"path": file.path}
             asked = Permission(call, "read", title, file.path, "read", arguments, must_ask=True)
