@@ -105,7 +105,10 @@ def under_wine(home: Path, *arguments: str, output: BinaryIO = sys.stdout.buffer
     shutil.copy(ROOT / "pyproject.toml", project)
     # Under Wine, Python's standard streams must be pipes. Ending the prefix's server ends the rest.
     script = f': | "$@" 2>&1; status=$?; {SERVER} --kill; exit $status'
-    command = [*LOOPBACK_ONLY, "sh", "-c", script, "sh", WINE, WINDOWS / "python.exe", *arguments]
+    # Debian's Wine has no preloader. A heap at a random address sometimes takes one that Windows
+    # needs, and that process then fails to start.
+    python = ["setarch", "--addr-no-randomize", WINE, WINDOWS / "python.exe"]
+    command = [*LOOPBACK_ONLY, "sh", "-c", script, "sh", *python, *arguments]
     with subprocess.Popen(command, cwd=project, env=variables, stdout=subprocess.PIPE) as wine:
         while data := wine.stdout.read1():
             output.write(data)
